@@ -1,0 +1,35 @@
+"""A callable with example inputs: what capture takes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import sympy
+
+from fxlint.finding import Location
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """What the user said about one input tensor. Symbols come from `domain.sizes.size_symbol`."""
+
+    shape: tuple[int | sympy.Expr, ...] | None = None
+    low: float | sympy.Expr | None = None
+    high: float | sympy.Expr | None = None
+
+
+@dataclass(frozen=True)
+class Program:
+    """A module or function, and one call of it."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...] = ()
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    declared: Mapping[str, Declaration] = field(default_factory=dict)
+    """By the name of the parameter that receives the tensor."""
+    example_sizes: Mapping[str, int] = field(default_factory=dict)
+    """The value that each named size has in the example."""
+    unwritten: Mapping[int, tuple[Location, ...]] = field(default_factory=dict)
+    """Where each never-initialised tensor was allocated, by the address of its storage."""
