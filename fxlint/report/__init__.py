@@ -1,0 +1,1 @@
+"""The result of a check, and its renderings. Nothing here imports torch."""
