@@ -1,0 +1,48 @@
+"""A numerical-safety linter for PyTorch."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from fxlint._version import __version__
+from fxlint.errors import FxlintError
+from fxlint.finding import Bounds, Finding, HazardWarning
+
+if TYPE_CHECKING:
+    from fxlint.api import check
+    from fxlint.capture.assumption import assume
+    from fxlint.ops.custom import register_op
+    from fxlint.report.result import Report
+
+__all__ = [
+    "Bounds",
+    "Finding",
+    "FxlintError",
+    "HazardWarning",
+    "Report",
+    "__version__",
+    "assume",
+    "check",
+    "register_op",
+]
+
+# Imported on first use, so that `import fxlint` and `fxlint --help` do not wait for torch.
+_LAZY = {
+    "Report": "fxlint.report.result",
+    "assume": "fxlint.capture.assumption",
+    "check": "fxlint.api",
+    "register_op": "fxlint.ops.custom",
+}
+
+if not TYPE_CHECKING:  # A visible __getattr__ would hide misspelt names from type checkers.
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'fxlint' has no attribute {name!r}")
+        value = globals()[name] = getattr(importlib.import_module(_LAZY[name]), name)
+        return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
