@@ -2,9 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal
+import math
+import numbers
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
+
+from fxlint.errors import UsageError
+from fxlint.spelling import suggest
+
+FLOAT_DTYPES = ("float16", "bfloat16", "float32", "float64")
+INTEGER_DTYPES = ("uint8", "int8", "int16", "int32", "int64")
+DTYPES = (*FLOAT_DTYPES, *INTEGER_DTYPES, "bool", "complex64", "complex128")
+AUTOCAST_DTYPES = ("float16", "bfloat16")
+CAPTURES = ("record", "dynamo")
+
+_DTYPE_ALIASES = {
+    "float16": "half fp16 f16",
+    "bfloat16": "bf16",
+    "float32": "float fp32 f32",
+    "float64": "double fp64 f64",
+    "uint8": "byte u8",
+    "int8": "i8",
+    "int16": "short i16",
+    "int32": "int i32",
+    "int64": "long i64",
+    "complex64": "cfloat",
+    "complex128": "cdouble",
+}
+DTYPE_SPELLINGS = {alias: name for name in DTYPES for alias in (name, *_DTYPE_ALIASES.get(name, "").split())}
 
 
 @dataclass(frozen=True)
@@ -13,6 +40,8 @@ class Options:
 
     dims: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     """The inclusive range of each named size."""
+    dim_examples: Mapping[str, int] = field(default_factory=dict)
+    """The example values that the user chose for named sizes: the 64 of `N=1..4096@64`."""
     dtype: str | None = None
     """Check a copy of the model, and its float inputs, in this dtype."""
     autocast: str | None = None
@@ -27,3 +56,127 @@ class Options:
     """Take wide sums and products not to overflow unless their likely range does."""
     max_paths: int = 16
     """How many sides of data-dependent branches to record beyond the example's own path."""
+
+
+def make_options(settings: Mapping[str, Any], rules: Collection[str]) -> Options:
+    """Validate options as a user spells them. `rules` names every rule; None means the default."""
+    known = [option.name for option in fields(Options) if option.name != "dim_examples"]
+    values: dict[str, Any] = {}
+    for name, value in settings.items():
+        if name not in known:
+            raise UsageError(f"unknown option `{name}`{suggest(name, known)}")
+        if value is None:
+            continue
+        if name == "dims":
+            values["dims"], values["dim_examples"] = _dims(value)
+        else:
+            values[name] = _validated(name, value, rules)
+    return Options(**values)
+
+
+def dtype_name(spelling: object, allowed: Collection[str] = DTYPES) -> str:
+    """Torch's own name for a dtype given as `fp16`, `half`, `torch.float16` or the dtype itself."""
+    text = str(spelling).strip()
+    key = text.lower().removeprefix("torch.")
+    name = DTYPE_SPELLINGS.get(key)
+    if name is None:
+        spellings = [alias for alias, meaning in DTYPE_SPELLINGS.items() if meaning in allowed]
+        hint = suggest(key, spellings) or f"; choose from {', '.join(allowed)}"
+        raise UsageError(f"unknown dtype `{text}`{hint}")
+    if name not in allowed:
+        raise UsageError(f"`{text}` cannot be used here; choose from {', '.join(allowed)}")
+    return name
+
+
+def rule_name(spelling: str, rules: Collection[str]) -> str:
+    """The rule that is meant, whatever the letter case and with `_` for `-`."""
+    name = spelling.strip().lower().replace("_", "-")
+    if name not in rules:
+        hint = suggest(name, rules) or "; `fxlint explain` lists the rules"
+        raise UsageError(f"unknown rule `{spelling.strip()}`{hint}")
+    return name
+
+
+def _validated(name: str, value: Any, rules: Collection[str]) -> Any:
+    if name in ("select", "ignore"):
+        return _rule_names(name, value, rules)
+    if name in ("dtype", "autocast"):
+        try:
+            return dtype_name(value, FLOAT_DTYPES if name == "dtype" else AUTOCAST_DTYPES)
+        except UsageError as error:
+            raise UsageError(f"{name}: {error}") from None
+    if name == "capture":
+        if value not in CAPTURES:
+            raise UsageError(f"unknown capture `{value}`{suggest(str(value), CAPTURES, 'there are')}")
+        return value
+    if name == "scale":
+        if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+            raise UsageError(f"the scale must be a positive, finite number, not {value!r}")
+        return float(value)
+    if name == "max_paths":
+        if not _is_count(value):
+            raise UsageError(f"the number of paths must be a whole number from 0 up, not {value!r}")
+        return int(value)
+    if not isinstance(value, bool):
+        raise UsageError(f"`{name}` must be True or False, not {value!r}")
+    return value
+
+
+def _rule_names(option: str, value: Any, rules: Collection[str]) -> frozenset[str]:
+    items = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if not all(isinstance(item, str) for item in items):
+        raise UsageError(f"`{option}` takes rule names, not {value!r}")
+    names = frozenset(rule_name(word, rules) for item in items for word in item.replace(",", " ").split())
+    if option == "select" and not names:
+        # Most often an unset shell variable. Checking nothing would pass for a clean result.
+        raise UsageError("`select` names no rule, so nothing would be checked")
+    return names
+
+
+def _dims(value: Any) -> tuple[dict[str, tuple[int, int]], dict[str, int]]:
+    if not isinstance(value, Mapping):
+        raise UsageError(f"`dims` maps each name to its range, as in {{'N': (1, 4096)}}, not {value!r}")
+    ranges, examples = {}, {}
+    for name, given in value.items():
+        if not isinstance(name, str) or not name.isidentifier():
+            raise UsageError(f"`{name}` cannot name a size; use a name such as N")
+        low, high, example = _dim(name, given)
+        if low > high:
+            raise UsageError(f"the range of {name}, {low}..{high}, is empty")
+        ranges[name] = (low, high)
+        if example is not None:
+            if not low <= example <= high:
+                raise UsageError(f"the example {name}={example} is outside its range, {low}..{high}")
+            examples[name] = example
+    return ranges, examples
+
+
+def _dim(name: str, given: Any) -> tuple[int, int, int | None]:
+    """The two ends of a size's range, and its example value if one is given."""
+    if isinstance(given, str):
+        span, at, example = given.partition("@")
+        low, dots, high = span.partition("..")
+        try:
+            return _count(low), _count(high if dots else low), _count(example) if at else None
+        except ValueError:
+            raise UsageError(
+                f"cannot read the size `{name}={given}`; write {name}=1..4096, "
+                f"or {name}=1..4096@64 to run the example with 64"
+            ) from None
+    ends = given if isinstance(given, tuple | list) else (given, given)
+    if len(ends) != 2 or not all(_is_count(end) for end in ends):
+        raise UsageError(f"the range of {name} must be two whole numbers such as (1, 4096), not {given!r}")
+    return int(ends[0]), int(ends[1]), None
+
+
+def _count(text: str) -> int:
+    """A whole number written as `4096`, `100_000`, `1e5` or `2**20`."""
+    match = re.fullmatch(r"(\d[\d_]*)(?:(e|\*\*|\^)(\d\d?))?", text.replace(" ", "").lower())
+    if match is None:
+        raise ValueError(text)
+    base, power = int(match[1]), int(match[3] or 0)
+    return int(base * 10**power if match[2] in (None, "e") else base**power)
+
+
+def _is_count(value: Any) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= 0
