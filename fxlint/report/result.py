@@ -24,9 +24,43 @@ class Report:
     error: str | None = None
     """Why the target could not be checked."""
     error_location: Location | None = None
+    strict: bool = False
+    """Whether notes are shown, and whether they and unchecked parts fail the check."""
 
     @property
     def status(self) -> Status:
         if self.error is not None:
             return "failed"
         return "partial" if self.unchecked else "complete"
+
+    @property
+    def shown(self) -> tuple[Finding, ...]:
+        """The errors and warnings; in a strict report, the notes too."""
+        return tuple(finding for finding in self.findings if self.strict or finding.severity != "note")
+
+    @property
+    def passed(self) -> bool:
+        """Whether the command line would exit with 0."""
+        return self.error is None and not self.shown and not (self.strict and self.unchecked)
+
+    def raise_for_findings(self) -> None:
+        """Raise an `AssertionError` that holds the text report, unless the check passed."""
+        __tracebackhide__ = True  # pytest then shows the caller's line instead of this one
+        if not self.passed:
+            raise FindingsError(self)
+
+    def __str__(self) -> str:
+        from fxlint.report.text import render_reports  # which imports this module
+
+        return render_reports([self]).plain
+
+
+class FindingsError(AssertionError):
+    """A check did not pass. The message is the text report."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report)
+        self.report = report
+
+    def __str__(self) -> str:
+        return f"fxlint reports:\n\n{self.report}"

@@ -1,0 +1,149 @@
+"""The text report. It is built from `Text` objects, so nothing in it is ever read as markup."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from rich.text import Text
+
+from fxlint.finding import Finding, Location, Step, Unchecked
+from fxlint.report.result import Report
+from fxlint.report.snippet import FRAME, Label, Snippet, hanging
+from fxlint.report.source import display_path, place, position, printable
+from fxlint.spelling import counted
+
+_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
+_UNCHECKED = "bold magenta"
+_MAX_CALLERS = 3
+
+
+def format_finding(finding: Finding) -> str:
+    """One finding, with its source, as plain text."""
+    return render_finding(finding).plain
+
+
+def render_reports(reports: Sequence[Report], *, with_errors: bool = True) -> Text:
+    """The findings and unchecked parts of every target, then the summary.
+
+    Without `with_errors`, a failed target appears in the summary alone: its error was shown elsewhere.
+    """
+    blocks = []
+    for report in reports:
+        details = [render_finding(finding) for finding in report.shown]
+        if report.unchecked:
+            details.append(render_unchecked(report.unchecked))
+        if report.error is not None and with_errors:
+            details.append(render_error(report.error, report.error_location))
+        if details and len(reports) > 1:
+            blocks.append(Text.assemble((f"== {printable(report.target)}", "bold")))
+        blocks += details
+    return Text("\n\n").join([*blocks, _summary(reports)])
+
+
+def render_finding(finding: Finding) -> Text:
+    style = _STYLES[finding.severity]
+    causes = [step for step in finding.steps if step.role == "cause"]
+    effects = [step for step in finding.steps if step.role == "effect"]
+    fault = [Label(finding.location, style=style)] if finding.location else []
+    snippet = Snippet([*_labels(causes), *fault, *_labels(effects)])
+
+    context = ", ".join(filter(None, [finding.dtype, f"{finding.phase} pass"]))
+    where = place(finding.location) if finding.location else "no source line"
+    head = Text.assemble((f"{finding.severity}[{finding.rule}]", style), (": ", "bold"))
+    lines = [*hanging(head, finding.message, "bold"), snippet.pointer(f"{where} ({context})")]
+    lines += snippet.body(finding.file)
+
+    for step in finding.steps:
+        if not snippet.shows(step.location):
+            at = f" ({position(step.location)})" if step.location else ""
+            lines += snippet.footnote(step.role, step.message + at)
+    if finding.stack:
+        lines += snippet.footnote("called from", _callers(finding.stack))
+    if finding.module:
+        lines += snippet.footnote("in module", finding.module)
+    for note in finding.notes:
+        lines += snippet.footnote("note", note)
+    if finding.help:
+        lines += snippet.footnote("help", finding.help)
+    return _stacked(lines)
+
+
+def render_error(message: str, location: Location | None = None) -> Text:
+    """Why a target or the call could not be handled. Lines after the first are set below the source."""
+    style = _STYLES["error"]
+    headline, *rest = message.splitlines() or [""]
+    lines = hanging(Text.assemble(("error", style), (": ", "bold")), headline, "bold")
+    if location is not None:
+        snippet = Snippet([Label(location, style=style)])
+        lines += [snippet.pointer(place(location)), *snippet.body(location.file)]
+    return _stacked([*lines, *(Text(f"  {printable(line)}".rstrip()) for line in rest)])
+
+
+def render_unchecked(gaps: Iterable[Unchecked]) -> Text:
+    lines = []
+    for gap in gaps:
+        lines += hanging(Text.assemble((f"unchecked[{gap.kind}]", _UNCHECKED), ": "), gap.detail)
+        if gap.file is not None:
+            where = display_path(gap.file) + (f":{gap.line}" if gap.line else "")
+            lines.append(Text.assemble("  ", ("-->", FRAME), " ", printable(where)))
+    return _stacked(lines)
+
+
+def render_assumptions(assumptions: Iterable[str], indent: str = "") -> list[Text]:
+    head = Text.assemble((f"{indent}assumed: ", "dim"))
+    return [line for assumption in assumptions for line in hanging(head, assumption, "dim")]
+
+
+def _labels(steps: list[Step]) -> list[Label]:
+    return [Label(step.location, step.message, "-", FRAME) for step in steps if step.location]
+
+
+def _callers(stack: Sequence[Location]) -> str:
+    places = [place(location) for location in stack]
+    if len(places) > _MAX_CALLERS + 1:
+        # The outermost caller is the user's own even when the rest are a library's.
+        places[_MAX_CALLERS - 1 : -1] = [f"... {len(places) - _MAX_CALLERS} more"]
+    return "\n".join(places)
+
+
+def _summary(reports: Sequence[Report]) -> Text:
+    checked = [report for report in reports if report.error is None]
+    first = checked[0].assumptions if checked else ()
+    shared = [item for item in first if all(item in report.assumptions for report in checked)]
+    lines = render_assumptions(shared)
+    for report in reports:
+        name = f"{printable(report.target)}: " if report.target else ""
+        verdict = _tally([report]) if report.error is None else Text("not checked", _STYLES["error"])
+        lines.append(Text.assemble((name, "bold"), verdict))
+        lines += render_assumptions((item for item in report.assumptions if item not in shared), "  ")
+    if len(reports) > 1 and checked:
+        failed = len(reports) - len(checked)
+        total = Text.assemble((f"{counted(len(reports), 'target')}: ", "bold"))
+        if failed:
+            total.append(f"{failed} not checked", _STYLES["error"]).append("; in the rest, ")
+        lines += [Text(), total + _tally(checked)]
+    return _stacked(lines)
+
+
+def _tally(reports: Sequence[Report]) -> Text:
+    """Such as "1 warning, 2 notes (--strict shows them), 5 risky operations proven safe"."""
+    counts = Counter(finding.severity for report in reports for finding in report.findings)
+    gaps = sum(len(report.unchecked) for report in reports)
+    safe = sum(report.proven_safe for report in reports)
+
+    parts = [Text(counted(counts[kind], kind), _STYLES[kind]) for kind in ("error", "warning") if counts[kind]]
+    if not parts:
+        parts.append(Text("no warnings in what was checked") if gaps else Text("no warnings", "bold green"))
+    if gaps:
+        parts.insert(0, Text(f"partial ({counted(gaps, 'place')} unchecked)", _UNCHECKED))
+    if notes := counts["note"]:
+        hint = "" if all(report.strict for report in reports) else " (shown with --strict)"
+        parts.append(Text(counted(notes, "note") + hint))
+    if safe:
+        parts.append(Text(f"{counted(safe, 'risky operation')} proven safe"))
+    return Text(", ").join(parts)
+
+
+def _stacked(lines: Iterable[Text]) -> Text:
+    return Text("\n").join(lines)
