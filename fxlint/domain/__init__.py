@@ -1,0 +1,1 @@
+"""What can be known about a tensor. Nothing here knows a graph, or imports torch."""

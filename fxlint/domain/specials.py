@@ -1,0 +1,80 @@
+"""Exact values that a tensor takes for a reason."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fxlint.domain.arrays import Array, anywhere, varies
+from fxlint.domain.ranges import Range
+
+MAX_SPECIALS = 6
+
+
+@dataclass(frozen=True)
+class Cause:
+    """One thing that can happen, such as "this mask is all false"."""
+
+    subject: Hashable
+    outcome: Hashable
+    """Two causes with one subject and different outcomes cannot hold together."""
+    text: str = field(compare=False)
+    origin: int = field(compare=False)
+    """The position in the graph of the operation that gives the value."""
+
+
+@dataclass(frozen=True, eq=False)
+class Special:
+    """What a tensor holds when all of some causes apply.
+
+    The range has a single value at one position at least. Op models evaluate it as they do any
+    other range, so special values need no rules of their own.
+    """
+
+    range: Range
+    causes: frozenset[Cause]
+    gaps: frozenset[int] = frozenset()
+    """The axes, counted from the right, that it cannot fill: a softmax's zeros never fill a row."""
+    extent: int = 1
+    """How many elements must take their special value at once for one element of this to."""
+
+    @cached_property
+    def value(self) -> Any:
+        """The most remarkable of the values that it pins down."""
+        r = self.range
+        for value in (-np.inf, np.inf, np.nan, 0.0, 1.0):
+            if anywhere(r.is_only(value)):
+                return value
+        if anywhere(~r.has_finite):
+            return np.nan
+        pinned = pinned_positions(r)
+        return np.broadcast_to(r.lo, pinned.shape)[pinned][0] if varies(pinned) else r.min
+
+
+def pinned_positions(r: Range) -> Array:
+    """Where a range holds one finite value, or none."""
+    return ((r.lo == r.hi) & ~r.has_nonfinite) | ~r.has_finite
+
+
+def are_compatible(causes: frozenset[Cause]) -> bool:
+    return len({cause.subject for cause in causes}) == len(causes)
+
+
+def most_useful(specials: Iterable[Special]) -> tuple[Special, ...]:
+    """The few worth carrying on: values at which ops are singular first, and simple causes first."""
+
+    def rank(special: Special) -> tuple[Any, ...]:
+        value = special.value
+        kind = 0 if value == 0 or not np.isfinite(float(value)) else 1 if abs(value) == 1 else 2
+        return kind, len(special.gaps), len(special.causes)
+
+    kept: list[Special] = []
+    for special in sorted(specials, key=rank):
+        same_value = [other for other in kept if str(other.value) == str(special.value)]
+        if len(same_value) < 3 and all(other.causes != special.causes for other in kept):
+            kept.append(special)
+    return tuple(kept[:MAX_SPECIALS])

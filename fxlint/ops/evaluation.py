@@ -1,0 +1,51 @@
+"""Running one op model: what all of them need before and after."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from fxlint.domain.ranges import Range
+from fxlint.ops.call import Call
+from fxlint.ops.casts import promote
+from fxlint.ops.table import Family, OpModel
+
+
+def evaluate(model: OpModel | None, op: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Range | None]:
+    """The range of each result of a call, with its shape. Numpy's warnings must be off."""
+    given = list(ranges_in([args, list(kwargs.values())]))
+    dtypes = {each.dtype for each in given} | {result.dtype for result in op.results if result}
+    if model is None or any(
+        dtype.name == "opaque" or (dtype.kind == "complex" and not model.complex) for dtype in dtypes
+    ):
+        outcome = op.anything()
+    elif all(result is None or 0 in result.shape for result in op.results):
+        outcome = [result and Range.exactly(result.dtype, 0) for result in op.results]
+    else:
+        if model.operands:
+            operands = [None if arg is None else promote(op, arg) for arg in args[: model.operands]]
+            args = [*operands, *args[model.operands :]]
+        outcome = model.apply(op, *args, **kwargs)
+        if model.family is Family.POINTWISE:
+            for each in given:
+                op.route(each, ((axis,) for axis in range(len(op.shape) - len(each.shape), len(op.shape))))
+    ranges = outcome if isinstance(outcome, list | tuple) else [outcome]
+    shaped: list[Range | None] = []
+    for each, result in zip(ranges, op.results, strict=True):
+        if result is None:
+            shaped.append(None)
+            continue
+        if each.dtype is not result.dtype:
+            raise TypeError(f"the model of {op.name} gave {each.dtype} for {result.dtype}")
+        if len(each.layout) > len(result.shape):
+            raise TypeError(f"the model of {op.name} gave bounds of shape {each.layout} for {result.shape}")
+        shaped.append(each.but(shape=result.shape))
+    return shaped
+
+
+def ranges_in(value: Any) -> Iterator[Range]:
+    if isinstance(value, Range):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from ranges_in(item)

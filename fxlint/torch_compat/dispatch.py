@@ -1,0 +1,155 @@
+"""The dispatcher: modes, op schemas and decompositions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeAlias
+
+import torch
+from torch.utils import _pytree
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+
+Op: TypeAlias = torch._ops.OpOverload
+
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+
+
+class DispatchMode(TorchDispatchMode):
+    """A dispatch mode that does not import dynamo, which takes longer than most checks do."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class OpInfo:
+    """What capture needs to know about an op."""
+
+    name: str
+    """The name of its model: that of the op without mutation, with a namespace unless it is ATen's."""
+    overload: str
+    functional: Op
+    """The same op without mutation, or the op itself if torch has none."""
+    writes: tuple[tuple[int, str], ...]
+    """The position and name of each argument that it writes to."""
+    out_names: tuple[str, ...]
+    in_place: bool
+    """Whether it writes its result to its first argument."""
+    is_view: bool
+    changes_metadata: bool
+    """Whether it makes its first argument a view of what it was, as `unsqueeze_` does."""
+    is_pointwise: bool
+    is_random: bool
+    has_dynamic_shape: bool
+    is_composite: bool
+
+
+@cache
+def describe(op: Op) -> OpInfo:
+    schema = op._schema
+    namespace, name = schema.name.split("::")
+    overload = schema.overload_name or "default"
+    written = [(i, arg) for i, arg in enumerate(schema.arguments) if arg.alias_info and arg.alias_info.is_write]
+    out_names = tuple(arg.name for _, arg in written if arg.kwarg_only)
+    is_builtin = namespace == "aten"
+    in_place = is_builtin and bool(written) and written[0][0] == 0 and name.endswith("_")
+    if in_place:
+        name = f"__{name[3:]}" if name.startswith("__i") else name[:-1]
+    functional = op
+    if is_builtin and (in_place or out_names):
+        functional = _without_mutation(op, name, out_names)
+        overload = overload if functional is op else functional._schema.overload_name or "default"
+    changes_metadata = torch.Tag.inplace_view in op.tags
+    return OpInfo(
+        name=name if is_builtin else f"{namespace}::{name}",
+        overload=overload,
+        functional=functional,
+        writes=() if changes_metadata else tuple((i, arg.name) for i, arg in written),
+        out_names=out_names if is_builtin else (),
+        in_place=in_place and not changes_metadata,
+        is_view=op.is_view or name == "_unsafe_view",
+        changes_metadata=changes_metadata,
+        is_pointwise=torch.Tag.pointwise in op.tags,
+        is_random=torch.Tag.nondeterministic_seeded in op.tags,
+        has_dynamic_shape=torch.Tag.dynamic_output_shape in op.tags,
+        is_composite=torch._C._dispatch_has_kernel(op.name()) and op.has_kernel_for_dispatch_key(_COMPOSITE),
+    )
+
+
+def _without_mutation(op: Op, name: str, out_names: tuple[str, ...]) -> Op:
+    def signature(each: Op) -> list[str]:
+        return [str(arg.type) for arg in each._schema.arguments if arg.name not in out_names]
+
+    packet = getattr(torch.ops.aten, name, None)
+    candidates: list[Op] = [getattr(packet, overload) for overload in packet.overloads()] if packet else []
+    matches = (each for each in candidates if not each._schema.is_mutable and signature(each) == signature(op))
+    return next(matches, op)
+
+
+def decomposition_of(op: Op) -> Callable[..., Any] | None:
+    """A function that computes the op from other ops, if torch has one."""
+    from torch._decomp import decomposition_table
+
+    if op.namespace == "prims":
+        return getattr(op, "prim_impl", None) and _aten_implementation(op)
+    if describe(op).is_composite:
+        return op.decompose
+    return decomposition_table.get(op)
+
+
+def _aten_implementation(prim: Op) -> Callable[..., Any] | None:
+    implementation: Callable[..., Any] | None = getattr(prim, "impl_aten", None)
+    return implementation
+
+
+def without_modes() -> AbstractContextManager[Any]:
+    """Run torch ops that no dispatch mode sees."""
+    return _disable_current_modes()  # type: ignore[no-any-return,no-untyped-call,unused-ignore]
+
+
+@contextmanager
+def overriding(kernels: dict[str, Callable[..., Any]]) -> Iterator[None]:
+    """Replace the kernels of composite ATen ops above autograd. This holds for the whole process."""
+    with torch.library._scoped_library("aten", "IMPL") as library:  # type: ignore[no-untyped-call,unused-ignore]
+        for name, kernel in kernels.items():
+            for key in ("AutogradCPU", "AutogradCUDA"):
+                library.impl(name, kernel, key)
+        yield
+
+
+def storage_id(tensor: torch.Tensor) -> int:
+    """An identity for the memory behind a tensor, valid while the tensor lives."""
+    if tensor.layout is not torch.strided or not torch._C._has_storage(tensor):
+        return id(tensor)
+    return int(tensor.untyped_storage()._cdata)
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    """A number that grows with each in-place write."""
+    return 0 if tensor.is_inference() else int(tensor._version)
+
+
+def next_sequence_number() -> int:
+    """The number that the next autograd node will get."""
+    return int(torch.autograd._get_sequence_nr())  # type: ignore[attr-defined,unused-ignore]
+
+
+def running_autograd_node() -> tuple[int, bool] | None:
+    """In the backward pass, the running autograd node's number, and whether a user wrote it."""
+    node = torch._C._current_autograd_node()
+    if node is None:
+        return None
+    return node._sequence_nr(), isinstance(node, torch.autograd.function.BackwardCFunction)
+
+
+def leaves_with_paths(tree: Any) -> list[tuple[str, Any]]:
+    """Everything in nested containers, each with the subscripts that reach it."""
+    return [(_pytree.keystr(path), leaf) for path, leaf in _pytree.tree_flatten_with_path(tree)[0]]
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    return _pytree.tree_map(function, tree)
