@@ -6,13 +6,20 @@ import difflib
 from collections.abc import Iterable
 
 
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    """The known name that a misspelt one most resembles, if any is close."""
+    # Leading dashes would make any two flags look alike.
+    by_key = {candidate.lower().lstrip("-"): candidate for candidate in known}
+    matches = difflib.get_close_matches(name.lower().lstrip("-"), by_key, n=1)
+    return by_key[matches[0]] if matches else None
+
+
 def suggest(name: str, known: Iterable[str], label: str | None = None) -> str:
     """The tail of a message about an unknown name: the nearest known one, or else a list under `label`."""
-    by_lowercase = {candidate.lower(): candidate for candidate in known}
-    nearest = difflib.get_close_matches(name.lower(), by_lowercase, n=1)
-    if nearest:
-        return f"; did you mean `{by_lowercase[nearest[0]]}`?"
-    return f"; {label} {quoted(by_lowercase.values())}" if label and by_lowercase else ""
+    names = list(known)
+    if match := nearest(name, names):
+        return f"; did you mean `{match}`?"
+    return f"; {label} {quoted(names)}" if label and names else ""
 
 
 def quoted(names: Iterable[str], limit: int = 8) -> str:

@@ -1,0 +1,1 @@
+"""From `model.py:Model` and descriptions of its inputs to a `Program`."""

@@ -1,0 +1,114 @@
+"""From the object that a target names to something that can be called on tensors."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from fxlint.errors import TargetError
+from fxlint.spelling import quoted
+from fxlint.targets.failure import running_user_code
+from fxlint.targets.inputs import unpack_exported
+from fxlint.targets.isolation import reseed
+from fxlint.targets.request import InputRequest
+from fxlint.targets.signatures import Call, Parameters, as_call
+
+_KINDS = "a module class, a module, a function of tensors or a function that builds a module"
+
+
+def build(
+    found: Any, name: str, module: ModuleType, init: Mapping[str, Any], request: InputRequest
+) -> tuple[Callable[..., Any], Call | None]:
+    """The callable, and the example inputs if it came with some."""
+    if inspect.isclass(found):
+        return _construct(found, name, module, init), None
+    is_built = isinstance(found, torch.nn.Module | torch.export.ExportedProgram)
+    if not is_built and not callable(found):
+        raise TargetError(f"`{name}` is {_kind(found)}; a target is {_KINDS}")
+    if is_built and init:
+        raise TargetError(f"`{name}` is already built, so --init does not apply to it")
+    if isinstance(found, torch.export.ExportedProgram):
+        return unpack_exported(found)
+    if not is_built and (init or _is_factory(Parameters(found), request)):
+        return _from_factory(name, _call(found, f"calling `{name}()`", Call(), init))
+    return found, None
+
+
+def from_helper(module: ModuleType, name: str, parameters: Parameters, *, needed: bool) -> Call:
+    """The arguments that `get_inputs()` or `get_init_inputs()` gives, if the module has that function."""
+    helper = vars(module).get(name)
+    if not callable(helper):
+        return Call()
+    reseed()
+    with running_user_code(f"`{name}()`"):
+        result = helper()
+    call = _arguments(result, f"`{name}()`")
+    try:
+        parameters.check(call, f"{name}()")
+    except TargetError:
+        if needed:
+            raise
+        return Call()  # It was written for another model in the same file.
+    return call
+
+
+def _construct(cls: type, name: str, module: ModuleType, init: Mapping[str, Any]) -> Callable[..., Any]:
+    if issubclass(cls, torch.autograd.Function):
+        raise TargetError(f"`{name}` is an autograd Function; check a function that calls `{name}.apply`")
+    if not any("__call__" in vars(base) for base in cls.__mro__):
+        raise TargetError(f"the class `{name}` is not an nn.Module; a target is {_KINDS}")
+    parameters = Parameters(cls)
+    needed = any(required not in init for required in parameters.required)
+    defaults = from_helper(module, "get_init_inputs", parameters, needed=needed)
+    instance: Callable[..., Any] = _call(cls, f"constructing `{name}`", defaults, init)
+    return instance
+
+
+def _call(maker: Callable[..., Any], doing: str, defaults: Call, init: Mapping[str, Any]) -> Any:
+    parameters = Parameters(maker)
+    for name in init:
+        parameters.check_name(name)
+    call = parameters.updated(defaults, init)
+    if missing := parameters.missing(call):
+        flags = " ".join(f"--init {name}=VALUE" for name in missing)
+        raise TargetError(
+            f"{doing} needs {quoted(missing)}\n"
+            f"help: add {flags}, or check a function without arguments that returns the built model"
+        )
+    reseed()
+    with running_user_code(doing):
+        return maker(*call.args, **call.kwargs)
+
+
+def _is_factory(parameters: Parameters, request: InputRequest) -> bool:
+    takes_inputs = parameters.required or parameters.takes_more_args
+    return not takes_inputs and not any(spec.name in parameters.named for spec in request.specs)
+
+
+def _from_factory(name: str, result: Any) -> tuple[Callable[..., Any], Call | None]:
+    is_pair = isinstance(result, tuple | list) and len(result) == 2
+    model = result[0] if is_pair else result
+    call = None
+    if isinstance(model, torch.export.ExportedProgram):
+        model, call = unpack_exported(model)
+    if not callable(model) or inspect.isclass(model):
+        raise TargetError(f"`{name}()` returned {_kind(result)}; it must return a module or (module, inputs)")
+    return model, _arguments(result[1], f"`{name}()`") if is_pair else call
+
+
+def _arguments(inputs: Any, source: str) -> Call:
+    call = as_call(inputs)
+    if call is None:
+        raise TargetError(
+            f"{source} gave {_kind(inputs)} as the arguments; "
+            "give a tuple or list of positional arguments, or a dict of keyword arguments"
+        )
+    return call
+
+
+def _kind(value: Any) -> str:
+    return "None" if value is None else f"a value of type {type(value).__name__}"

@@ -1,0 +1,163 @@
+"""Imports a target's file or module, and finds the named object in it."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import inspect
+import os
+import pkgutil
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from fxlint.errors import TargetError
+from fxlint.spelling import nearest, quoted, suggest
+from fxlint.targets.address import Address
+from fxlint.targets.failure import running_user_code
+from fxlint.targets.isolation import import_scope, reseed
+
+_HELPERS = ("get_inputs", "get_init_inputs")
+_USUAL_IMPORTS = ("torch", "nn", "F", "np", "math")
+
+# The user's modules as earlier targets imported them, by the directory that they were imported from.
+_earlier: dict[Path, dict[str, ModuleType]] = {}
+
+
+@contextmanager
+def search_path(address: Address) -> Iterator[None]:
+    """Let the target import its siblings, its package and the working directory's modules."""
+    root = _root(address)
+    others = [address.file.parent, Path.cwd()] if address.file else []
+    imported: dict[str, ModuleType] = {}
+    try:
+        with import_scope(root, others, imported):
+            yield
+    finally:
+        _earlier[root] = imported | _earlier.get(root, {})
+
+
+def import_target(address: Address) -> ModuleType:
+    """Import afresh, so that no target sees what an earlier one did to a module's globals."""
+    root = _root(address)
+    reseed()
+    try:
+        return _import(address)
+    except TargetError:
+        # Code that registers an op or a config class by name cannot run twice. Use its first import.
+        if not _earlier.get(root):
+            raise
+    sys.modules.update(_earlier[root])
+    reseed()
+    return _import(address)
+
+
+def find_object(module: ModuleType, address: Address) -> Any:
+    if not address.name:
+        names = _likely_targets(module)
+        choices = f"; it defines {quoted(names)}" if names else ""
+        example = f"{address.container}:{names[0] if names else 'Model'}"
+        raise TargetError(f"say what to check in `{address.container}`, as in `{example}`{choices}")
+    found: Any = module
+    owner = address.container
+    for part in address.name.split("."):
+        with running_user_code(f"looking up `{address.name}`"):
+            exists = hasattr(found, part)
+        if not exists:
+            public = [name for name in dir(found) if not name.startswith("_") and name not in _USUAL_IMPORTS]
+            likely = _likely_targets(module) if found is module else []
+            hint = suggest(part, likely) or suggest(part, public) or suggest(part, likely, "it defines")
+            raise TargetError(f"`{owner}` has no `{part}`{hint}")
+        found, owner = getattr(found, part), part
+    return found
+
+
+def _import(address: Address) -> ModuleType:
+    try:
+        with running_user_code(f"importing `{address.container}`"):
+            return _import_file(address.file) if address.file else importlib.import_module(address.container)
+    except TargetError as error:
+        cause = error.__cause__
+        absent = cause.name if isinstance(cause, ModuleNotFoundError) else None
+        if address.file is None and absent and f"{address.container}.".startswith(f"{absent}."):
+            raise TargetError(f"there is no module `{absent}`{_nearest_module(absent)}") from None
+        raise
+
+
+def _import_file(file: Path) -> ModuleType:
+    root = _package_root(file)
+    parts = file.relative_to(root).with_suffix("").parts
+    if (
+        len(parts) > 1
+        and file.stem.isidentifier()
+        and _resolves_to(parts[0], root / parts[0] / "__init__.py")
+    ):
+        # Under its full name, so that relative imports work.
+        return importlib.import_module(".".join(parts).removesuffix(".__init__"))
+
+    # Under its own name if that is free, so that a sibling which imports it back gets the same module.
+    is_free = file.stem.isidentifier() and file.stem not in sys.stdlib_module_names
+    if is_free and _resolves_to(file.stem, file):
+        return importlib.import_module(file.stem)
+    name = f"_fxlint_target_{zlib.crc32(os.fsencode(file)):x}"
+    if name in sys.modules:
+        return sys.modules[name]
+    spec = importlib.util.spec_from_file_location(name, file)
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        SourceFileLoader(name, str(file)).exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
+
+
+def _resolves_to(name: str, file: Path) -> bool:
+    try:
+        spec = importlib.util.find_spec(name)
+    except ValueError:  # A loaded module without a spec, such as __main__.
+        return False
+    return spec is not None and spec.origin is not None and Path(spec.origin).resolve() == file.resolve()
+
+
+def _root(address: Address) -> Path:
+    return _package_root(address.file) if address.file else Path.cwd()
+
+
+def _package_root(file: Path) -> Path:
+    """The directory that holds the file's outermost package, or the file itself if it is in none."""
+    directory = file.parent
+    while directory.name.isidentifier() and (directory / "__init__.py").is_file():
+        directory = directory.parent
+    return directory
+
+
+def _nearest_module(absent: str) -> str:
+    parent, dot, last = absent.rpartition(".")
+    path = getattr(sys.modules.get(parent), "__path__", []) if parent else None
+    name = nearest(last, [module.name for module in pkgutil.iter_modules(path)])
+    return f"; did you mean `{parent}{dot}{name}`?" if name else ""
+
+
+def _likely_targets(module: ModuleType) -> list[str]:
+    """The module's own models, then its own functions."""
+    models, functions = [], []
+    for name, value in vars(module).items():
+        if name.startswith("_") or name in _HELPERS:
+            continue
+        is_own = (inspect.isclass(value) or inspect.isfunction(value)) and value.__module__ == module.__name__
+        if isinstance(value, torch.nn.Module):
+            models.append(name)
+        elif is_own and inspect.isfunction(value):
+            functions.append(name)
+        elif is_own and issubclass(value, torch.nn.Module):
+            models.append(name)
+    return models + functions

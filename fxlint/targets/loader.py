@@ -1,0 +1,66 @@
+"""Loads a target, from its address to a `Program`."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from fxlint.capture.construction import watch_allocations
+from fxlint.capture.program import Program
+from fxlint.errors import TargetError
+from fxlint.targets.address import Address
+from fxlint.targets.building import build, from_helper
+from fxlint.targets.importing import find_object, import_target, search_path
+from fxlint.targets.inputs import make_program, unpack_exported
+from fxlint.targets.isolation import preserved_settings, reseed
+from fxlint.targets.request import InputRequest
+from fxlint.targets.signatures import Call, Parameters
+
+
+@contextmanager
+def open_target(address: Address, request: InputRequest, init: Mapping[str, Any]) -> Iterator[Program]:
+    """Import and build a target. Run it inside the block: `forward` may import its siblings too."""
+    with preserved_settings(address.container), search_path(address):
+        program = (_load_exported if address.is_exported else _load_source)(address, request, init)
+        reseed()
+        yield program
+
+
+def _load_source(address: Address, request: InputRequest, init: Mapping[str, Any]) -> Program:
+    # The import is watched too, as it is what builds a target that names an instance.
+    with watch_allocations() as allocations:
+        module = import_target(address)
+        function, example = build(find_object(module, address), address.name, module, init, request)
+    source = f"`{address.name}`"
+    if example is None:
+        source = "get_inputs()"
+        parameters, described = Parameters(function), {spec.name for spec in request.specs}
+        if parameters.named and described >= parameters.named.keys() and not parameters.takes_more_args:
+            example = Call()  # Nothing is left for get_inputs() to give, and it may be slow or broken.
+        else:
+            needed = not described >= set(parameters.required)
+            example = from_helper(module, "get_inputs", parameters, needed=needed or not described)
+    # With other flags in play, advice adds to the user's command instead of spelling out a new one.
+    target = "" if init or request.specs else shlex.quote(str(address))
+    program = make_program(function, example, request, source=source, target=target)
+    return replace(program, unwritten=allocations.unwritten(function))
+
+
+def _load_exported(address: Address, request: InputRequest, init: Mapping[str, Any]) -> Program:
+    assert address.file is not None
+    if init:
+        raise TargetError(f"`{address}` is already built, so --init does not apply to it")
+    try:
+        module, example = unpack_exported(torch.export.load(address.file))
+    except Exception as error:
+        # Torch logs the cause, and raises an error that only refers to that log.
+        raise TargetError(
+            f"cannot load `{address}`: it is not a program saved by torch.export.save, or it needs "
+            "a custom op or another version of torch\nhelp: FXLINT_DEBUG=1 shows what torch reports"
+        ) from error
+    return make_program(module, example, request, source=f"`{address}`")

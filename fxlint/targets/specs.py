@@ -1,0 +1,174 @@
+"""The descriptions of inputs that users write, such as `labels=int64[B] in 0..18`."""
+
+from __future__ import annotations
+
+import ast
+import math
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+from fxlint.config import DTYPE_SPELLINGS, FLOAT_DTYPES, INTEGER_DTYPES, dtype_name
+from fxlint.errors import UsageError
+from fxlint.targets.expressions import Quantity, parse_quantity, size_names
+
+_TENSOR = re.compile(r"(?P<dtype>[A-Za-z][\w.]*)\s*(?:\[(?P<square>[^\]]*)\]|\((?P<round>.*?)\)(?=\s+\w|$))")
+_GRAD = re.compile(r"(?<!\S)(?:requires_)?grad(?!\S)")
+_WORDS = {"true": True, "false": False, "none": None, "inf": math.inf, "-inf": -math.inf}
+_EXAMPLE = "x=float32[B,3,224,224]"
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """`logits=float32[B,19] in -10..10 grad`. A bound of None is open."""
+
+    name: str
+    dtype: str
+    shape: tuple[Quantity, ...]
+    low: Quantity | None = None
+    high: Quantity | None = None
+    grad: bool = False
+
+
+@dataclass(frozen=True)
+class SizeSpec:
+    """`n=N`: a Python int that follows the named sizes."""
+
+    name: str
+    size: Quantity
+
+
+@dataclass(frozen=True)
+class ValueSpec:
+    """`gamma=0.5`: a constant."""
+
+    name: str
+    value: Any
+
+
+Spec: TypeAlias = TensorSpec | SizeSpec | ValueSpec
+
+
+def parse_specs(texts: Iterable[str], dims: Collection[str] = ()) -> tuple[Spec, ...]:
+    """Parse the specs of one call. `dims` names the sizes that were given a range."""
+    pairs = assignments(texts, "input", _EXAMPLE)
+    specs: dict[str, Spec] = {}
+    sizes = set(dims)
+    # Tensors first: whether `n=edges` is a size or a word depends on the shapes.
+    for name in sorted(pairs, key=lambda name: not _is_tensor(pairs[name])):
+        text = pairs[name]
+        try:
+            specs[name] = _tensor(name, text) if _is_tensor(text) else _scalar(name, text, sizes)
+        except UsageError as error:
+            raise UsageError(f"in the input `{name}={text}`: {error}") from None
+        sizes.update(sizes_in(specs[name]))
+    return tuple(specs[name] for name in pairs)
+
+
+def sizes_in(spec: Spec) -> list[str]:
+    """The named sizes that a spec uses, in order of appearance."""
+    if isinstance(spec, ValueSpec):
+        return []
+    parts = [spec.size] if isinstance(spec, SizeSpec) else [*spec.shape, spec.low, spec.high]
+    return list(dict.fromkeys(name for part in parts for name in size_names(part)))
+
+
+def assignments(texts: Iterable[str], what: str, example: str) -> dict[str, str]:
+    """Split each `NAME=VALUE`."""
+    pairs = {}
+    for text in texts:
+        name, _, value = (part.strip() for part in text.partition("="))
+        if not name.isidentifier() or not value:
+            raise UsageError(f"cannot read the {what} `{text}`; write NAME=VALUE, as in `{example}`")
+        if name in pairs:
+            raise UsageError(f"the {what} `{name}` is given twice")
+        pairs[name] = value
+    return pairs
+
+
+def parse_value(text: str) -> Any:
+    """A Python literal or a dtype such as `torch.float16`. A word is a string: shells eat quotes."""
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    if text.startswith("torch."):
+        import torch
+
+        return getattr(torch, dtype_name(text))
+    try:
+        return ast.literal_eval(text)
+    except (SyntaxError, ValueError, TypeError, RecursionError):
+        if re.fullmatch(r"[\w./:+-]+", text):
+            return text
+    raise UsageError(f"`{text}` is not a Python literal such as 0.5, True, [1, 2] or 'two words'")
+
+
+def _is_tensor(text: str) -> bool:
+    return re.match(r"[A-Za-z][\w.]*\s*[\[(]", text) is not None
+
+
+def _tensor(name: str, text: str) -> TensorSpec:
+    match = _TENSOR.match(text)
+    if match is None:
+        raise UsageError(f"the shape is not closed; write it as in `{_EXAMPLE}`")
+    axes = (match["square"] or match["round"] or "").strip().removesuffix(",")
+    shape = tuple(_axis(axis) for axis in axes.split(",")) if axes else ()
+    rest, grads = _GRAD.subn("", text[match.end() :])
+    spec = TensorSpec(name, dtype_name(match["dtype"]), shape, grad=grads > 0)
+    if spec.grad and spec.dtype in (*INTEGER_DTYPES, "bool"):
+        raise UsageError(f"`grad` needs a float dtype, not {spec.dtype}")
+    return _with_range(spec, rest.strip()) if rest.strip() else spec
+
+
+def _axis(text: str) -> Quantity:
+    if not text.strip():
+        raise UsageError("the shape has an empty axis")
+    size = parse_quantity(text)
+    if isinstance(size, float) or (isinstance(size, int) and size < 0):
+        raise UsageError(f"an axis is a whole number from 0 up, or a name such as B, not `{text.strip()}`")
+    return size
+
+
+def _with_range(spec: TensorSpec, text: str) -> TensorSpec:
+    match = re.fullmatch(r"in\s+(.*?)\.\.(.*)", text)
+    if match is None:
+        raise UsageError(f"cannot read `{text}`; a shape may be followed by `in LO..HI` and by `grad`")
+    if spec.dtype not in (*FLOAT_DTYPES, *INTEGER_DTYPES):
+        raise UsageError(f"a {spec.dtype} tensor takes no range")
+    low, high = _bound(match[1], spec.dtype, -math.inf), _bound(match[2], spec.dtype, math.inf)
+    if isinstance(low, int | float) and isinstance(high, int | float) and low > high:
+        raise UsageError(f"the range {low}..{high} is empty")
+    return replace(spec, low=low, high=high)
+
+
+def _bound(text: str, dtype: str, open_end: float) -> Quantity | None:
+    bound = parse_quantity(text) if text.strip() else open_end
+    if bound == open_end:
+        return None
+    if bound == -open_end:
+        raise UsageError("the range holds no finite value")
+    if isinstance(bound, float) and dtype in INTEGER_DTYPES:
+        if not bound.is_integer():
+            raise UsageError(f"the bounds of an {dtype} tensor are whole numbers, not {bound}")
+        return int(bound)
+    return bound
+
+
+def _scalar(name: str, text: str, sizes: Collection[str]) -> SizeSpec | ValueSpec:
+    if text in DTYPE_SPELLINGS:
+        raise UsageError(
+            f"a tensor needs a shape, as in {text}[B,8] or {text}[]; "
+            f"the dtype itself is torch.{DTYPE_SPELLINGS[text]}"
+        )
+    try:
+        quantity = parse_quantity(text)
+    except UsageError:
+        if re.match(r"\[[^\]]*\]\s+(grad|in)\b|\[[^\]'\"]*\b[A-Z]\b", text):
+            raise UsageError(f"a tensor needs a dtype, as in `{name}=float32{text}`") from None
+        return ValueSpec(name, parse_value(text))
+    names = size_names(quantity)
+    if not names:
+        return ValueSpec(name, quantity)
+    if all(size in sizes or (size.isupper() and size.lower() not in _WORDS) for size in names):
+        return SizeSpec(name, quantity)
+    return ValueSpec(name, parse_value(text))
