@@ -65,7 +65,12 @@ def _unchecked(gap: Unchecked) -> dict[str, Any]:
 
 
 def _bounds(bounds: Bounds) -> dict[str, Any]:
-    return {"min": _end(bounds.min), "max": _end(bounds.max), "nan": bool(bounds.nan), "inf": bool(bounds.inf)}
+    return {
+        "min": _end(bounds.min),
+        "max": _end(bounds.max),
+        "nan": bool(bounds.nan),
+        "inf": bool(bounds.inf),
+    }
 
 
 def _end(value: float | None) -> float | None:

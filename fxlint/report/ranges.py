@@ -19,7 +19,8 @@ _HEADINGS = ("line", "expression", "type", "proven", "likely")
 _MAX_EXPRESSION = 44
 _LEGEND = (
     "proven: for every finite input and every value of the weights\n"
-    "likely: under ordinary conditions; a warning needs this range, or a special value (*), to reach the fault"
+    "likely: under ordinary conditions\n"
+    "     *: an exact value that the tensor takes for a reason"
 )
 
 

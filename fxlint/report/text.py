@@ -132,7 +132,9 @@ def _tally(reports: Sequence[Report]) -> Text:
     gaps = sum(len(report.unchecked) for report in reports)
     safe = sum(report.proven_safe for report in reports)
 
-    parts = [Text(counted(counts[kind], kind), _STYLES[kind]) for kind in ("error", "warning") if counts[kind]]
+    parts = [
+        Text(counted(counts[kind], kind), _STYLES[kind]) for kind in ("error", "warning") if counts[kind]
+    ]
     if not parts:
         parts.append(Text("no warnings in what was checked") if gaps else Text("no warnings", "bold green"))
     if gaps:
