@@ -1,0 +1,88 @@
+"""`fxlint.check`, for tests and notebooks."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from fxlint.config import make_options
+from fxlint.errors import UsageError
+from fxlint.linter import lint
+from fxlint.report.result import Report
+from fxlint.rules import all_rules
+from fxlint.targets.example_sizes import explaining_sizes
+from fxlint.targets.inputs import make_program, unpack_exported
+from fxlint.targets.request import Dialect, make_request
+from fxlint.targets.signatures import Call, as_call, name_of
+
+
+def check(
+    model: Callable[..., Any] | torch.export.ExportedProgram,
+    args: Sequence[Any] | Mapping[str, Any] | torch.Tensor | None = None,
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    inputs: str | Iterable[str] = (),
+    **options: Any,
+) -> Report:
+    """Find the numerical hazards in `model(*args, **kwargs)` and in its backward pass.
+
+    The example supplies shapes, dtypes and a path through the code; the result holds for other
+    values too. The model and the random state are left as they were.
+
+    Args:
+        model: A module, a function of tensors, a `GraphModule` or an `ExportedProgram`.
+        args: A tuple or list of example arguments, a lone tensor, or a dict of keyword arguments.
+            An `ExportedProgram` brings its own.
+        kwargs: Example keyword arguments.
+        inputs: Specs such as `"row=int32[E] in 0..N-1"`, which name sizes and declare ranges.
+            An argument that is missing or does not fit its spec is made up from the spec.
+        **options: `dims` (such as `{"N": (1, 100_000)}`), `dtype`, `autocast`, `eval`, `capture`,
+            `select`, `ignore`, `strict`, `scale`, `max_paths` and `assume_no_overflow`.
+
+    Raises:
+        FxlintError: If an option is malformed, the inputs do not fit, or the model raises on them.
+    """
+    settings = make_options(options, all_rules())
+    request = make_request(_spec_texts(inputs), settings, Dialect.PYTHON)
+    example = _example(args, kwargs)
+
+    function: Callable[..., Any]
+    if isinstance(model, torch.export.ExportedProgram):
+        function, exported_on = unpack_exported(model)
+        if args is None and kwargs is None:
+            example = exported_on
+    elif inspect.isclass(model):
+        raise UsageError(f"`{model.__name__}` is a class; pass an instance of it")
+    elif callable(model):
+        function = model
+    else:
+        raise UsageError(f"the model must be a module or a function, not {type(model).__name__}")
+
+    program = make_program(function, example, request, source="the example")
+    with explaining_sizes(program, request):
+        report = lint(program, settings)
+    return replace(report, target=name_of(model).removesuffix(".forward"), strict=settings.strict)
+
+
+def _example(args: Any, kwargs: Any) -> Call:
+    call = Call() if args is None else as_call(args)
+    if call is None:
+        raise UsageError(f"`args` must be a tuple, a list, a dict or a tensor, not {type(args).__name__}")
+    if kwargs is not None and not isinstance(kwargs, Mapping):
+        raise UsageError(
+            f"`kwargs` must be a dict, not {type(kwargs).__name__}; "
+            "positional arguments go in one tuple, as in check(model, (x, y))"
+        )
+    return Call(call.args, {**call.kwargs, **(kwargs or {})})
+
+
+def _spec_texts(inputs: Any) -> list[str]:
+    is_list = isinstance(inputs, Iterable) and not isinstance(inputs, str | Mapping | torch.Tensor)
+    texts = list(inputs) if is_list else [inputs]
+    if not all(isinstance(text, str) for text in texts):
+        raise UsageError('`inputs` takes specs such as "x=float32[B,8]"; example tensors go in `args`')
+    return texts

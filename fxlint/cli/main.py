@@ -1,0 +1,49 @@
+"""The entry point."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from fxlint.cli.arguments import parse_arguments
+from fxlint.cli.crash import internal_error, print_traceback_if_debugging
+from fxlint.cli.streams import close_standard_output, show
+from fxlint.errors import FxlintError
+from fxlint.report.text import render_error
+
+_INTERRUPTED = 130  # what a shell reports for SIGINT
+
+
+def run() -> NoReturn:
+    """The `fxlint` command."""
+    status = main(sys.argv[1:])
+    close_standard_output()
+    sys.exit(status)
+
+
+def main(argv: Sequence[str]) -> int:
+    """Run one command and return its exit status."""
+    try:
+        return _dispatch(parse_arguments(argv))
+    except FxlintError as error:
+        show(render_error(str(error), error.location), sys.stderr)
+    except KeyboardInterrupt:
+        show("interrupted", sys.stderr)
+        return _INTERRUPTED
+    except Exception as error:
+        print_traceback_if_debugging(error)
+        show(render_error(internal_error(error)), sys.stderr)
+    return 2
+
+
+def _dispatch(arguments: argparse.Namespace) -> int:
+    # Each command imports only what it needs, which keeps --help instant.
+    if arguments.command == "explain":
+        from fxlint.cli.explain import explain
+
+        return explain(arguments)
+    from fxlint.cli.check import check, ranges
+
+    return check(arguments) if arguments.command == "check" else ranges(arguments)

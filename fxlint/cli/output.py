@@ -1,0 +1,65 @@
+"""The file that `--output` names."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from fxlint.errors import UsageError
+from fxlint.targets.address import SUFFIXES
+
+
+class OutputFile:
+    """Checked before any work is done, and replaced only by a whole report."""
+
+    def __init__(self, name: str, targets: Iterable[str]) -> None:
+        self._name = name
+        self._given = Path(os.path.abspath(os.path.expanduser(name)))
+        self._path = Path(os.path.realpath(self._given))
+        # Such as /dev/stdout or a named pipe, which must be written and not replaced.
+        self._is_stream = os.path.exists(self._given) and not os.path.isfile(self._given)
+        if os.path.isdir(self._given):
+            raise self._refusal("it is a directory")
+        if self._is_stream:
+            return
+        if self._is_source(targets):
+            raise self._refusal("that would overwrite a program")
+        if not os.path.isdir(self._path.parent):
+            raise self._refusal("its directory does not exist")
+        if not os.access(self._path if os.path.exists(self._path) else self._path.parent, os.W_OK):
+            raise self._refusal("permission denied")
+
+    def write(self, report: str) -> None:
+        data = f"{report}\n".encode(errors="replace")
+        try:
+            if self._is_stream:
+                self._given.write_bytes(data)
+            else:
+                self._replace(data)
+        except OSError as error:
+            raise self._refusal(error.strerror or str(error)) from None
+
+    def _replace(self, data: bytes) -> None:
+        draft = self._path.with_name(f".fxlint-{os.getpid()}.tmp")
+        try:
+            draft.write_bytes(data)
+            with suppress(FileNotFoundError):
+                shutil.copymode(self._path, draft)
+            draft.replace(self._path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def _is_source(self, targets: Iterable[str]) -> bool:
+        if not os.path.exists(self._path):
+            return False
+        # The suffix also covers module targets and siblings, whose files are unknown until they are imported.
+        if self._given.suffix in SUFFIXES or self._path.suffix in SUFFIXES:
+            return True
+        files = (file for target in targets for file in (target, target.rpartition(":")[0]))
+        return any(os.path.exists(file) and os.path.samefile(file, self._path) for file in files)
+
+    def _refusal(self, reason: str) -> UsageError:
+        return UsageError(f"cannot write the report to `{self._name}`: {reason}")
