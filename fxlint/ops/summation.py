@@ -33,7 +33,7 @@ def total(op: Call, x: Range, axes: Iterable[int], keepdim: bool = False) -> Ran
     if terms.symbolic or not isinstance(count, int):
         low, high = symbolic_bounds(terms)
         symbolic = (count * low, count * high)
-    return _integer_sum(op, terms, fold, symbolic)
+    return integer_sum(op, terms, fold, symbolic)
 
 
 def repeated(op: Call, x: Range, count: Span) -> Range:
@@ -42,10 +42,10 @@ def repeated(op: Call, x: Range, count: Span) -> Range:
         return float_sum(op, x, Fold(count))
     terms = convert(op, x) if x.dtype.is_float else x
     symbolic = (0, count[1] * terms.symbolic[1]) if terms.symbolic and terms.min >= 0 else None
-    return _integer_sum(op, terms, Fold(count), symbolic)
+    return integer_sum(op, terms, Fold(count), symbolic)
 
 
-def _integer_sum(op: Call, x: Range, fold: Fold, symbolic: Symbolic | None) -> Range:
+def integer_sum(op: Call, x: Range, fold: Fold, symbolic: Symbolic | None) -> Range:
     lo, hi = (fold.sum(arrays.unbounded(end)) for end in (x.lo, x.hi))
     lows, highs = ([exactly(operator.mul, end, rounds) for rounds in fold.rounds] for end in (lo, hi))
     return op.integers(least(*lows), greatest(*highs), symbolic)
@@ -113,6 +113,8 @@ def nonfinite_sums(op: Call, x: Range, fold: Fold) -> tuple[Array, Array, Array]
         scale = fold.rounds[1] * (1 + fold.count[1] * op.dtype.opmath.eps)
         over, under = (fold.sum(greatest(end, 0.0)) * scale > narrowest.max for end in (x.hi, -x.lo))
         if anywhere(over | under):
-            op.flag(Hazard.OVERFLOW, over | under, limit=narrowest.max, reach=np.max(x.magnitude) * fold.count[1])
+            op.flag(
+                Hazard.OVERFLOW, over | under, limit=narrowest.max, reach=np.max(x.magnitude) * fold.count[1]
+            )
             pinf, ninf, rises, falls = pinf | over, ninf | under, rises | over, falls | under
     return nan | (rises & falls & several), pinf, ninf
