@@ -99,13 +99,8 @@ def _batch_norm(
     if not training and mean is not None and variance is not None:
         result = _by_running_statistics(op, x, weight, bias, mean, variance, eps)
         # The saved statistics are empty or unused.
-        return [
-            result,
-            *(
-                each and Range.finite(each.dtype) if not op.proving else each and Range.anything(each.dtype)
-                for each in op.results[1:]
-            ),
-        ]
+        unused = Range.anything if op.proving else lambda dtype: Range.exactly(dtype, 0)
+        return [result, *(each and unused(each.dtype) for each in op.results[1:])]
     channels = _channels(op, x, eps)
     saved = channels.mean(silent_output(op, 1)), channels.reciprocal_deviation(silent_output(op, 2))
     result = channels.result(op, weight, bias, folds_scale=True)

@@ -8,16 +8,16 @@ from typing import Any
 from fxlint.domain.ranges import Range
 from fxlint.ops.call import Call
 from fxlint.ops.casts import promote
-from fxlint.ops.table import Family, OpModel
+from fxlint.ops.table import Family, OpModel, find_complex_model
 
 
 def evaluate(model: OpModel | None, op: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Range | None]:
     """The range of each result of a call, with its shape. Numpy's warnings must be off."""
     given = list(ranges_in([args, list(kwargs.values())]))
     dtypes = {each.dtype for each in given} | {result.dtype for result in op.results if result}
-    if model is None or any(
-        dtype.name == "opaque" or (dtype.kind == "complex" and not model.complex) for dtype in dtypes
-    ):
+    if model and not model.complex and any(dtype.kind == "complex" for dtype in dtypes):
+        model = find_complex_model(op.name)
+    if model is None or any(dtype.name == "opaque" for dtype in dtypes):
         outcome = op.anything()
     elif all(result is None or 0 in result.shape for result in op.results):
         outcome = [result and Range.exactly(result.dtype, 0) for result in op.results]

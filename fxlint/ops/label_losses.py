@@ -13,7 +13,7 @@ from fxlint.domain.arrays import NO, anywhere, everywhere, floats, greatest, lea
 from fxlint.domain.dtypes import FLOAT64
 from fxlint.domain.hazards import Hazard
 from fxlint.domain.ranges import INF, Range, union
-from fxlint.domain.sizes import Size
+from fxlint.domain.sizes import Size, Span
 from fxlint.ops.arithmetic import negated
 from fxlint.ops.call import Call
 from fxlint.ops.casts import as_range
@@ -69,6 +69,24 @@ def _of_labelled_class(x: Range, labels: Range) -> Range:
     return x.merged([axis]).rearranged(lambda bound: bound.squeeze(axis))
 
 
+def _weights_of(labels: Range, weight: Range | None) -> Range:
+    """The weights of the classes that the labels can name."""
+    if weight is None:
+        return Range.exactly(FLOAT64, 1.0)
+    if not weight.layout:
+        return weight
+    first, last = (min(max(end, 0), weight.layout[0] - 1) for end in (labels.min, labels.max))
+    return weight.rearranged(lambda bound: bound[first : last + 1]).merged()
+
+
+def _total_weight(op: Call, weights: Range, counted: Span) -> Range:
+    step = silent_output(op, 1)
+    if not op.proving:
+        # Only the backward pass reads it, and only a CPU kernel adds it up in 16 bits.
+        step.ceiling = (step.dtype.min, step.dtype.max)
+    return Terms.of(step, weights, counted).rounded(step, narrow_sums=True)
+
+
 @model("nll_loss_forward", "nll_loss2d_forward")
 def nll_loss(
     op: Call, x: Range, labels: Range, weight: Range | None, reduction: int, ignore_index: Any
@@ -81,17 +99,10 @@ def nll_loss(
 
     can_skip, can_count = labels.contains(ignored), ~labels.is_only(ignored)
     losses = negated(_of_labelled_class(x, labels)).only_where(can_count).but(shape=labels.shape)
-    weights = Range.exactly(FLOAT64, 1.0) if weight is None else weight.merged()
+    weights = _weights_of(labels, weight)
     fewest, most = op.count(labels)
     counted = (int(fewest * (1 - np.mean(can_skip)) + 0.5), int(most * np.mean(can_count) + 0.5))
-    total_weight = Terms.of(op.step(quiet=True), weights, counted).rounded(
-        silent_output(op, 1), narrow_sums=True
-    )
-    if not op.proving:
-        # Only the backward pass reads it, and only a CPU kernel adds it up in 16 bits.
-        total_weight = total_weight.but(
-            lo=least(total_weight.lo, op.dtype.max), hi=least(abs(total_weight.hi), op.dtype.max), pinf=NO
-        )
+    total_weight = _total_weight(op, weights, counted)
 
     if is_kept:
         each = Terms.of_products(op, losses, weights, operands=(0, 2)).rounded(op).only_where(can_count)
@@ -107,7 +118,7 @@ def nll_loss(
     return [_weighted_mean(op, losses.merged(), weight and weights, counted), total_weight]
 
 
-def _weighted_mean(op: Call, losses: Range, weights: Range | None, counted: tuple[int, int]) -> Range:
+def _weighted_mean(op: Call, losses: Range, weights: Range | None, counted: Span) -> Range:
     share, nan, peak = (1.0, 1.0), counted[0] == 0, size_of(losses)
     if weights is not None:
         can_cancel = bool(weights.has_positive & weights.has_negative)
@@ -140,7 +151,7 @@ def nll_loss_backward(
     op.route(grad, ((axis + (axis > 0),) for axis in range(len(grad.shape))))
     if everywhere(labels.is_only(as_range(ignore_index).min)):
         return Range.exactly(op.dtype, 0)
-    weights = between(1.0, 1.0) if weight is None else weight.merged()
+    weights = _weights_of(labels, weight)
     peak, nan = 0.0, NO
     if reduction == MEAN:
         # A label that counts has its own weight in the total.
@@ -156,15 +167,15 @@ def nll_loss_backward(
 
 
 def _rows_reduced(op: Call, x: Range, size: Any, reduction: int, weight: Range | None = None) -> Range:
-    """Sums of hinges over the classes of each row, which add up to `size` at most before their mean is taken."""
-    rows = op.count(x, range(len(x.shape) - 1))
-    op.flag(Hazard.EMPTY, reduction == MEAN and rows[0] == 0, rows[1] == 0, limit=1)
-    classes = op.span(x.shape[-1]) if x.shape else (1, 1)
-    mean = size / max(classes[0], 1) * (rows[1] if reduction == SUM else 1)
-    return within(
-        op, mean, x, weight, count=rows[1] * classes[1] ** 2, peak=size * rows[1], signed=weight is not None and not weight.is_nonnegative,
-        wild=reduction == MEAN and rows[0] == 0,
-    )  # fmt: skip
+    """Means over the classes of each row, whose hinges add up to `size` at most."""
+    fewest, most = op.count(x, range(len(x.shape) - 1))
+    can_be_empty = reduction == MEAN and fewest == 0
+    op.flag(Hazard.EMPTY, can_be_empty, most == 0, limit=1)
+    classes = op.span(_classes(x))
+    loss = size / max(classes[0], 1) * (most if reduction == SUM else 1)
+    signed = weight is not None and not weight.is_nonnegative
+    count = most * classes[1] ** 2
+    return within(op, loss, x, weight, count=count, peak=size * most, signed=signed, wild=can_be_empty)
 
 
 def _classes(x: Range) -> Size:

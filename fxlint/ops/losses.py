@@ -36,14 +36,11 @@ def reduced(op: Call, losses: Range, like: Range, reduction: int) -> Range:
     op.flag(Hazard.EMPTY, count[0] == 0, count[1] == 0, limit=1)
     if count[1] == 0:
         return Range.exactly(op.dtype, np.nan)
-    terms = (
-        Terms.of(op, total(op.step(FLOAT64), losses, range(len(like.shape))))
-        if losses.layout and count[0] == count[1]
-        else None
-    )
-    terms = (
-        terms.times(Range.exactly(FLOAT64, 1 / count[1])) if terms else blend(op, losses.merged(), count[1])
-    )
+    if losses.layout and not op.proving and count[0] == count[1]:
+        summed = total(op.step(FLOAT64), losses, range(len(like.shape)))
+        terms = Terms.of(op, summed).times(Range.exactly(FLOAT64, 1 / count[1]))
+    else:
+        terms = blend(op, losses.merged(), count[1])
     terms.count, terms.peak, terms.nan = count[1], size_of(losses) * count[1], terms.nan | (count[0] == 0)
     return terms.rounded(op)
 

@@ -60,7 +60,7 @@ def _average(op: Call, x: Range, taps: int, weight: tuple[float, float] = (1.0, 
         return op.integers(-size if x.min < 0 or min(weight) < 0 else 0, size)
     terms = blend(op, x, taps, weight)
     terms.peak = x.magnitude * taps
-    return terms.rounded(op)
+    return terms.rounded(op, narrow_sums=op.name == "_adaptive_avg_pool3d")
 
 
 @model("avg_pool2d", "avg_pool3d")
@@ -189,7 +189,9 @@ def adaptive_max_pool_backward(op: Call, grad: Range, x: Range, indices: Range) 
 
 @model("fractional_max_pool2d_backward", "fractional_max_pool3d_backward")
 def fractional_max_pool_backward(op: Call, grad: Range, x: Range, kernel: Sequence[Size], *_: Any) -> Range:
-    return _scattered(op, grad, _area(op, _each(op, kernel))[1])
+    # The caller can supply the random numbers, and so put every window in one place.
+    windows = grad.shape[-_rank(op) :] if op.proving else _each(op, kernel)
+    return _scattered(op, grad, _area(op, windows)[1])
 
 
 @model("max_unpool2d", "max_unpool3d")

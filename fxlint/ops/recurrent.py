@@ -71,7 +71,7 @@ def lstm_layer(
 def _through_time(
     op: Call, grads: Sequence[Range | None], sources: Sequence[Range | None]
 ) -> list[Range | None]:
-    """Gradients through many steps. They can grow with each, so no bound is proven; ordinarily they do not."""
+    """Gradients through many steps. Ordinarily they do not grow with each, but that is not proven."""
     incoming = sum(size_of(grad, 0) for grad in grads)
     size = (
         np.inf if op.proving and incoming else product(incoming, max(1.0, *(size_of(x, 0) for x in sources)))

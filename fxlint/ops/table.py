@@ -42,6 +42,7 @@ class OpModel:
 
 
 _MODELS: dict[str, OpModel] = {}
+_COMPLEX_MODELS: dict[str, OpModel] = {}
 
 
 def model(*names: str, family: Family = Family.OTHER, **traits: Any) -> Callable[[Model], Model]:
@@ -63,6 +64,21 @@ def pointwise(*names: str, operands: int = 1, **traits: Any) -> Callable[[Model]
 
 def movement(*names: str) -> Callable[[Model], Model]:
     return model(*names, family=Family.MOVEMENT, complex=True, saturates=True)
+
+
+def complex_model(*names: str, family: Family = Family.OTHER) -> Callable[[Model], Model]:
+    """Register what stands in for an op's model when a call has complex tensors."""
+
+    def register(function: Model) -> Model:
+        _COMPLEX_MODELS.update(dict.fromkeys(names, OpModel(function, family, complex=True)))
+        return function
+
+    return register
+
+
+def find_complex_model(name: str) -> OpModel | None:
+    _load_families()
+    return _COMPLEX_MODELS.get(name)
 
 
 def replace_model(name: str, replacement: OpModel) -> None:

@@ -282,9 +282,13 @@ def blend(
     `overshoot` is the most that the negative weights add up to, as a share of that sum.
     """
     quiet = op.step(quiet=True)
-    terms = Terms.of_products(quiet, x, between(weight[0], weight[1] * (1 + overshoot)))
+    lightest, heaviest = weight
+    terms = Terms.of_products(quiet, x, between(lightest * (1 + overshoot), heaviest * (1 + overshoot)))
     if overshoot:
-        terms = terms.plus(quiet, Terms.of_products(quiet, x, between(-overshoot * weight[1], 0.0)))
+        negative = between(-overshoot * heaviest, -overshoot * lightest)
+        terms = terms.plus(quiet, Terms.of_products(quiet, x, negative))
+        # The axes are mixed one after the other, so an overflow can meet a negative weight.
+        terms.peak = terms.mass
     terms.count, terms.whole = count, False
     if not x.is_finite and count > 1:
         op.flag(Hazard.INVALID, x.pinf & x.ninf)
