@@ -26,23 +26,33 @@ from fxlint.domain.hazards import Hazard
 from fxlint.domain.ranges import INF, Range, Symbolic, choose, intersection, symbolic_bounds, union
 from fxlint.domain.sizes import Span
 from fxlint.ops.addressing import Addressing
-from fxlint.ops.arithmetic import mul
+from fxlint.ops.arithmetic import add, mul
 from fxlint.ops.arrivals import Arrivals
 from fxlint.ops.call import Call
+from fxlint.ops.casts import Operand
 from fxlint.ops.logic import larger, smaller
 from fxlint.ops.positions import zeros
 
 _ZERO = np.float64(0)
 
 
-def evenly(op: Call, values: Range, axes: Iterable[int], copies: Span) -> Arrivals:
-    """Arrivals at zeros where each slot gets this many elements, from anywhere along some axes."""
+def evenly(op: Call, start: Range, values: Range, axes: Iterable[int], copies: Span) -> Arrivals:
+    """Each slot of a uniform `start` gets this many elements, from anywhere along some axes."""
     merged = tuple(axes)
     shape = tuple(1 if axis in merged else length for axis, length in enumerate(values.shape)) or (1,)
     addressing = Addressing(shape, tuple(range(len(shape))))
-    arrivals = Arrivals(op, zeros(op, shape), addressing, values.merged(merged))
+    arrivals = Arrivals(op, start.but(shape=shape), addressing, values.merged(merged))
     arrivals.copies = copies
     return arrivals
+
+
+def weighted(op: Call, terms: Range, factor: Operand) -> Range:
+    """The terms of a sum, each multiplied on its way in."""
+    if op.dtype.kind == "complex":
+        return Range.anything(op.dtype)
+    scaled = add(op.step(op.dtype), zeros(op), terms, factor)
+    # A product that is fused with the sum can pass the dtype's end and come back.
+    return Range.anything(op.dtype) if op.proving and anywhere(scaled.inf) else scaled
 
 
 def _greatest_sum(arrivals: Arrivals, terms: Array) -> Array:

@@ -193,7 +193,8 @@ def joined(op: Call, pieces: Sequence[Range], axis: int) -> Range:
 
     result = Range(
         first.dtype, **{name: end_to_end(name) for name in _MERGES}, shape=shape,
-        nonzero=not any(anywhere(piece.has_zero) for piece in pieces), whole=all(piece.whole for piece in pieces),
+        nonzero=not any(anywhere(piece.has_zero) for piece in pieces),
+        whole=all(piece.whole for piece in pieces),
     )  # fmt: skip
     return with_bounds_of(op, result, *pieces)
 

@@ -6,9 +6,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from fxlint.domain.arrays import anywhere, highest, lowest
+from fxlint.domain.arrays import anywhere, highest
 from fxlint.domain.ranges import Range, union
-from fxlint.ops.accumulation import reduced, summed
+from fxlint.domain.sizes import Size
+from fxlint.ops.accumulation import reduced, summed, weighted
 from fxlint.ops.addressing import (
     Addressing,
     advanced,
@@ -38,7 +39,7 @@ def scattered(
     start: Range,
     addressing: Addressing,
     values: Range,
-    index: Range,
+    index: Range | None,
     reduce: str | None = None,
     include_start: bool = True,
 ) -> Range:
@@ -61,23 +62,33 @@ def scattered(
 
 
 def _why_untouched(
-    op: Call, arrivals: Arrivals, axes: tuple[int, ...], reduce: str | None, index: Range
+    op: Call, arrivals: Arrivals, axes: tuple[int, ...], reduce: str | None, index: Range | None
 ) -> str:
     if reduce is None:
         return "this stays {value} wherever the index does not point"
     start, total = arrivals.start, arrivals.total
     slots = math.prod(start.shape[axis] for axis in axes)
-    places = "rows" if axes == (0,) else "slots"
-    if index.is_constant:
-        reason = f"the index leaves out some of the {slots} {places}"
-    elif op.is_at_most(total + 1, slots):
-        reason = f"{total} {'index' if total == 1 else 'indices'} cannot reach all {slots} {places}"
+    number = f"{slots} " if _has_a_name(slots) else ""
+    places = number + ("rows" if axes == (0,) else "slots")
+    if index is None:
+        reason = f"nothing makes the values reach all {number}bins"
+    elif index.is_constant:
+        reason = f"the index leaves out some of the {places}"
+    elif _has_a_name(total) and op.is_at_most(total + 1, slots):
+        reason = f"{total} {'index' if total == 1 else 'indices'} cannot reach all {places}"
     else:
-        reason = f"nothing makes the index reach all {slots} {places}"
+        reason = f"nothing makes the index reach all {places}"
     if _OUTCOMES[reduce] == "sum" and arrivals.values.value == 1 and start.value == 0:
         most = highest(arrivals.most) if isinstance(total, int) else total
-        return f"a count in [{lowest(arrivals.fewest)}, {most}]: {reason}"
+        return (
+            f"a count in [0, {most}]: {reason}" if _has_a_name(most) else f"a count that can be 0: {reason}"
+        )
     return f"a {_OUTCOMES[reduce]} that stays {{value}} where nothing arrives: {reason}"
+
+
+def _has_a_name(size: Size) -> bool:
+    """Whether a reader knows the size. Those that depend on the data are only numbered."""
+    return "#" not in str(size)
 
 
 def _route(op: Call, start: Range, addressing: Addressing, *arriving: Operand) -> None:
@@ -130,11 +141,7 @@ def _by_slices(
 def index_add(op: Call, x: Range, dim: int, index: Range, source: Range, *, alpha: Operand = 1) -> Range:
     addressing = _by_slices(op, x, dim, index, source)
     if isinstance(alpha, Range) or alpha != 1:
-        if op.dtype.kind == "complex":
-            return Range.anything(op.dtype)
-        scaled = add(op.step(op.dtype), zeros(op), source, alpha)
-        # A product that is fused with the sum can pass the dtype's end and come back.
-        source = union(scaled, Range.anything(op.dtype)) if op.proving and anywhere(scaled.inf) else scaled
+        source = weighted(op, source, alpha)
     return scattered(op, x, addressing, source, index, "sum")
 
 
