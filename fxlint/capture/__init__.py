@@ -1,0 +1,1 @@
+"""From a program to an FX graph of ATen ops, forward and backward, without mutation."""

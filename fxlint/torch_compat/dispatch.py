@@ -153,3 +153,9 @@ def leaves_with_paths(tree: Any) -> list[tuple[str, Any]]:
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     return _pytree.tree_map(function, tree)
+
+
+def restore_version(tensor: torch.Tensor, version: int) -> None:
+    """Hide an undone write from autograd, which would refuse an earlier graph's saved copy of the tensor."""
+    if not tensor.is_inference():
+        torch._C._autograd._unsafe_set_version_counter((tensor,), (version,))

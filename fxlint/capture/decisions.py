@@ -1,0 +1,114 @@
+"""What happens when Python looks at a tensor's value: a branch, a symbolic number, or an escape."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import sympy
+from torch import fx
+
+from fxlint.capture.graph import Branch, Escape, GraphBuilder, Recording, SourceKind, info_of
+from fxlint.capture.sites import SiteFinder, innermost_user_frame, is_internal
+from fxlint.capture.symbols import Symbols
+from fxlint.domain.dtypes import BOOL
+from fxlint.finding import Unchecked
+from fxlint.source import raises_unless
+
+_CONVERSIONS = {"__int__": "int()", "__float__": "float()", "__index__": "an index", "__complex__": "complex()"}
+_TRUTH_TESTS = {"__bool__", "is_nonzero"}
+
+
+class Decisions:
+    def __init__(
+        self,
+        recording: Recording,
+        builder: GraphBuilder,
+        symbols: Symbols,
+        sites: SiteFinder,
+        forced: Sequence[bool],
+        symbolic: bool,
+    ) -> None:
+        self.symbolic = symbolic
+        """Whether numbers and sizes that depend on data become symbols, or keep the example's values."""
+        self.torch_call: str | None = None
+        """The name of the torch function that the program is in."""
+        self.kind_of_literals: SourceKind = "literal"
+        """Once a whole tensor has escaped, a tensor built from Python data may be made of its values."""
+        self.escaped_from: dict[int, dict[str, Any]] = {}
+        """The globals of each module in which a number escaped."""
+        self._recording, self._builder, self._symbols, self._sites = recording, builder, symbols, sites
+        self._forced = forced
+        self._depth = 0
+
+    @contextmanager
+    def inside_torch(self) -> Iterator[None]:
+        """Questions about sizes are torch's own here, such as whether two shapes fit."""
+        self._depth += 1
+        try:
+            yield
+        finally:
+            self._depth -= 1
+
+    def on_value(self, nodes: Sequence[fx.Node], value: Any) -> Any:
+        """Python reads a tensor's one element, or the result of `torch.equal` on two tensors."""
+        if not any(info_of(node).varies for node in nodes):
+            return value
+        if len(nodes) > 1:
+            return self._branch(self._builder.call("fxlint::unknown", nodes, (BOOL, ())), value)
+        if isinstance(value, bool) or self.torch_call in _TRUTH_TESTS:
+            return type(value)(self._branch(nodes[0], bool(value)))
+        is_finite = isinstance(value, int | float) and value - value == 0
+        if self.symbolic and is_finite and self.torch_call not in _CONVERSIONS:
+            return self._symbols.item(nodes[0], value)
+        self.escape(nodes[0], f"the value read by {_CONVERSIONS.get(self.torch_call or '', '.item()')}")
+        return value
+
+    def on_symbol(self, expr: sympy.Basic, example: Any) -> Any:
+        """Python, or torch, needs a plain value for a symbolic one."""
+        if self._depth:
+            return example
+        if isinstance(example, bool) or not isinstance(expr, sympy.Expr):
+            if self.torch_call is not None or not _is_asked_by_user():
+                return example
+            self._builder.context = {"site": self._sites.here()}
+            return self._branch(self._symbols.numbers.argument(expr), bool(example))
+        self._builder.context = {"site": self._sites.here()}
+        names = sorted(symbol.name for symbol in expr.free_symbols)
+        what = "a number that depends on data" if any("#" in name for name in names) else f"the size {expr}"
+        self.escape(self._symbols.numbers.argument(expr), what)
+        return example
+
+    def escape(self, node: fx.Node, what: str, *, always: bool = False) -> None:
+        """Note that the program goes on with the example's value. That is harmless for a constant."""
+        site = self._sites.here()
+        detail = f"{what} is fixed to the example's"
+        if always:
+            location = site.location
+            self._recording.unchecked.append(
+                Unchecked("scalar", detail, location and location.file, location and location.line)
+            )
+        else:
+            self._recording.escapes.append(Escape(node, detail, site))
+        if frame := innermost_user_frame():
+            self.escaped_from[id(frame.f_globals)] = frame.f_globals
+
+    def _branch(self, condition: fx.Node, natural: bool) -> bool:
+        branches = self._recording.branches
+        outcome = self._forced[len(branches)] if len(branches) < len(self._forced) else natural
+        site = self._builder.context["site"]
+        tested_at = self._sites.caller()
+        is_check = tested_at is not None and raises_unless(tested_at, outcome)
+        node = self._builder.call("fxlint::branch", (condition, outcome, is_check), [])
+        branches.append(Branch(node, outcome, site, is_check))
+        return outcome
+
+
+def _is_asked_by_user() -> bool:
+    """Whether the `bool()` being answered was called by the program, not by Python code of torch's."""
+    frame: Any = sys._getframe(1)
+    while frame is not None and frame.f_code.co_name != "__bool__":
+        frame = frame.f_back if is_internal(frame.f_code.co_filename) else None
+    return frame is not None and not is_internal(frame.f_back.f_code.co_filename)

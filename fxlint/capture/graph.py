@@ -1,0 +1,176 @@
+"""The result of capture: an FX graph, and what the analysis needs to know about its nodes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, Literal
+
+import sympy
+import torch
+from torch import fx
+
+from fxlint.capture.program import Declaration
+from fxlint.capture.sites import Site
+from fxlint.domain.dtypes import DType
+from fxlint.domain.sizes import Shape
+from fxlint.finding import Phase, Unchecked
+
+Type = tuple[DType, Shape]
+SourceKind = Literal["input", "parameter", "frozen", "buffer", "literal", "seed", "size"]
+"""`frozen` is a parameter that is not trained; `seed` is the gradient that starts the backward pass."""
+
+
+@dataclass
+class Source:
+    """A value that enters the graph from outside."""
+
+    kind: SourceKind
+    name: str
+    example: torch.Tensor | None = None
+    declared: Declaration | None = None
+    allocated_at: Site | None = None
+    """Set if the tensor's memory was never initialised."""
+
+
+@dataclass
+class NodeInfo:
+    name: str
+    overload: str
+    types: Sequence[Type | None]
+    site: Site
+    has_many_results: bool = False
+    source: Source | None = None
+    symbol: sympy.Symbol | None = None
+    """The symbol by which shapes refer to this node's value."""
+    phase: Phase = "forward"
+    forward: fx.Node | None = None
+    """For a node of the backward pass, the node whose derivative it helps to compute."""
+    is_derivative: bool = False
+    """Part of one of torch's own derivative formulas, as opposed to code that someone wrote."""
+    decomposed_from: str | None = None
+    gradient_inputs: tuple[fx.Node, ...] = ()
+    """The arguments that carried gradient when the op ran."""
+    varies: bool = True
+    """False if it depends on nothing but literals."""
+    raised: bool = False
+    abandoned: bool = False
+    """Part of a decomposition that failed half way."""
+
+
+def info_of(node: fx.Node) -> NodeInfo:
+    info: NodeInfo = node.meta["fxlint"]
+    return info
+
+
+@dataclass(frozen=True)
+class Branch:
+    """A Python decision on a tensor's value."""
+
+    node: fx.Node
+    """The `fxlint::branch` node, whose arguments are the condition and the outcome."""
+    outcome: bool
+    site: Site
+    is_check: bool
+    """Whether the program raises on the other side."""
+
+
+@dataclass(frozen=True)
+class Escape:
+    """A value that left for plain Python, where capture cannot follow it."""
+
+    node: fx.Node
+    detail: str
+    site: Site
+
+
+@dataclass
+class Recording:
+    """One path through a program."""
+
+    graph: fx.Graph = field(default_factory=fx.Graph)
+    outputs: list[fx.Node] = field(default_factory=list)
+    differentiable_outputs: list[fx.Node] = field(default_factory=list)
+    gradients: dict[fx.Node, fx.Node | None] = field(default_factory=dict)
+    """The gradient of each source that requires one."""
+    updates: dict[fx.Node, fx.Node] = field(default_factory=dict)
+    """The value that each buffer or parameter written by the program has afterwards."""
+    branches: list[Branch] = field(default_factory=list)
+    forced: int = 0
+    """How many of the first branches had their outcome dictated."""
+    escapes: list[Escape] = field(default_factory=list)
+    unchecked: list[Unchecked] = field(default_factory=list)
+    error: BaseException | None = None
+    """What the program raised, if it did not finish."""
+
+
+class GraphBuilder:
+    """Appends nodes, giving each the context of the op that is being recorded."""
+
+    def __init__(self, graph: fx.Graph) -> None:
+        self.graph = graph
+        self.context: dict[str, Any] = {"site": Site()}
+        """The `NodeInfo` fields that the nodes of the current op share."""
+        self._count = 0
+
+    def source(self, source: Source, type_: Type) -> fx.Node:
+        node = self.graph.create_node("placeholder", self._name("source"))
+        varies = source.kind != "literal"
+        node.meta["fxlint"] = NodeInfo("source", "", [type_], self.context["site"], source=source, varies=varies)
+        return node
+
+    def call(
+        self,
+        name: str,
+        args: Sequence[Any],
+        type_: Type | list[Type | None],
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        target: Callable[..., Any] | None = None,
+        overload: str = "default",
+        **more: Any,
+    ) -> fx.Node:
+        """Add a call. A list of types stands for an op with several results."""
+        node = self.graph.create_node(
+            "call_function", target or _target_named(name), tuple(args), dict(kwargs or {}),
+            name=self._name(name.rpartition(":")[2]),
+        )  # fmt: skip
+        types = type_ if isinstance(type_, list) else [type_]
+        more.setdefault("varies", any(info_of(each).varies for each in node.all_input_nodes))
+        node.meta["fxlint"] = NodeInfo(
+            name, overload, types, has_many_results=isinstance(type_, list), **(self.context | more)
+        )
+        return node
+
+    def result(self, node: fx.Node, position: int) -> fx.Node:
+        """One result of an op that has several."""
+        type_ = info_of(node).types[position]
+        assert type_ is not None
+        return self.call("getitem", (node, position), type_, target=operator.getitem, gradient_inputs=(node,))
+
+    def _name(self, stem: str) -> str:
+        # FX searches for a free suffix otherwise, which is slow in large graphs.
+        self._count += 1
+        return f"{stem.strip('_')}_{self._count}"
+
+
+def type_of(node: fx.Node) -> Type:
+    type_ = info_of(node).types[0]
+    assert type_ is not None
+    return type_
+
+
+@cache
+def _target_named(name: str) -> Callable[..., Any]:
+    """The ATen op of this name, or a marker for one of the steps that only fxlint's graphs have."""
+    if "::" not in name and hasattr(torch.ops.aten, name):
+        target: Callable[..., Any] = getattr(torch.ops.aten, name)
+        return target
+
+    def marker(*_: Any) -> None:
+        raise NotImplementedError(f"{name} describes a step for the analysis, and cannot be run")
+
+    marker.__name__ = marker.__qualname__ = name.rpartition(":")[2]
+    return marker

@@ -1,0 +1,151 @@
+"""Following values through calls that never reach the dispatcher, such as `tolist` and `int`."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from fxlint.capture.graph import info_of
+from fxlint.capture.recorder import Recorder
+from fxlint.capture.symbols import SYMBOLIC_NUMBERS
+from fxlint.torch_compat.dispatch import leaves_with_paths, without_modes
+
+_EXPORTS = {"tolist": ".tolist()", "numpy": ".numpy()", "__array__": "numpy", "__dlpack__": "DLPack"}
+_PRINTING = {"__repr__", "__format__"}
+_SET_DATA = torch.Tensor.data.__set__  # type: ignore[attr-defined]
+
+
+class PythonCalls(TorchFunctionMode):
+    """Tells the recorder which torch function is running, and handles those that bypass it."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()
+        self._recorder = recorder
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        recorder, decisions = self._recorder, self._recorder.decisions
+        name = getattr(func, "__name__", "")
+        if name in _PRINTING or name in _EXPORTS:
+            if name in _EXPORTS and info_of(node := recorder.node_of(args[0])).varies:
+                decisions.escape(node, f"the tensor passed to {_EXPORTS[name]}")
+                decisions.kind_of_literals = "input"
+            with without_modes():
+                return func(recorder.symbols.plain(args[0]).detach(), *args[1:], **kwargs)
+        if name == "__set__" and func == _SET_DATA:
+            return self._set_data(*args)
+        if func in (torch.tensor, torch.as_tensor) and args and _holds_traced_values(args[0]):
+            return self._stacked(func, *args, **kwargs)
+        outer, decisions.torch_call = decisions.torch_call, name
+        try:
+            return func(*args, **kwargs)
+        finally:
+            decisions.torch_call = outer
+
+    def _set_data(self, tensor: torch.Tensor, data: torch.Tensor) -> None:
+        recorder = self._recorder
+        recorder.node_of(tensor)
+        node = recorder.node_of(data)
+        with without_modes():
+            if recorder.memory.outside_owner(tensor) is not None:
+                recorder.undo.before_rebinding(tensor)
+            same_type = (tensor.dtype, tensor.shape) == (data.dtype, data.shape)
+            tensor.data = recorder.symbols.plain(data)
+        (recorder.memory.write if same_type else recorder.memory.bind)(tensor, node)
+
+    def _stacked(self, func: Callable[..., Any], data: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
+        """`torch.tensor([a, b])` copies values where no op shows it, so build the same tensor from ops."""
+        with without_modes():
+            wanted: torch.Tensor = func(self._recorder.symbols.plain(data), *args, **kwargs)
+
+        def build(part: Any) -> torch.Tensor:
+            if isinstance(part, list | tuple):
+                return torch.stack([build(item) for item in part])
+            if isinstance(part, torch.Tensor):
+                return part.detach().reshape(()).to(wanted)
+            return torch.scalar_tensor(part, dtype=wanted.dtype, device=wanted.device)
+
+        return build(data).requires_grad_(wanted.requires_grad)
+
+
+def _holds_traced_values(data: Any) -> bool:
+    if not isinstance(data, list | tuple):
+        return isinstance(data, SYMBOLIC_NUMBERS)
+    return any(isinstance(leaf, (torch.Tensor, *SYMBOLIC_NUMBERS)) for _, leaf in leaves_with_paths(data))
+
+
+class _NumberType(type):
+    """Stands in for `int` or `float`, which would turn a symbolic number into the example's value."""
+
+    real_type: type
+    symbolic_type: type
+    convert: Callable[[Any], Any]
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        value = args[0] if len(args) == 1 and not kwargs else None
+        if isinstance(value, torch.Tensor):
+            value = value.item()
+        if isinstance(value, torch.SymInt | torch.SymFloat):
+            return value if isinstance(value, cls.symbolic_type) else cls.convert(value)
+        return cls.real_type(*args, **kwargs) if value is None else cls.real_type(value)
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, (cls.real_type, cls.symbolic_type))
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is cls.real_type
+
+    def __hash__(cls) -> int:
+        return hash(cls.real_type)
+
+
+def _number_type(real_type: type, symbolic_type: type, convert: Callable[[Any], Any]) -> type:
+    fields = {"real_type": real_type, "symbolic_type": symbolic_type, "convert": staticmethod(convert)}
+    return _NumberType(real_type.__name__, (real_type,), fields)
+
+
+def _len(value: Any) -> Any:
+    return value.shape[0] if isinstance(value, torch.Tensor) and value.dim() else builtins.len(value)
+
+
+class _Math:
+    """Stands in for the `math` module."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(math, name)
+
+    @staticmethod
+    def sqrt(value: Any) -> Any:
+        return torch.sym_sqrt(value) if isinstance(value, SYMBOLIC_NUMBERS) else math.sqrt(value)  # type: ignore[attr-defined,unused-ignore]
+
+
+_STAND_INS = {
+    "int": _number_type(int, torch.SymInt, torch.sym_int),
+    "float": _number_type(float, torch.SymFloat, torch.sym_float),
+    "len": _len,
+}
+
+
+@contextmanager
+def symbolic_builtins(namespaces: Iterable[dict[str, Any]]) -> Iterator[None]:
+    """Shadow `int`, `float`, `len` and `math` in some modules, so that they keep numbers symbolic."""
+    namespaces = list(namespaces)
+    added = [(namespace, name) for namespace in namespaces for name in _STAND_INS if name not in namespace]
+    with_math = [namespace for namespace in namespaces if namespace.get("math") is math]
+    for namespace, name in added:
+        namespace[name] = _STAND_INS[name]
+    for namespace in with_math:
+        namespace["math"] = _Math()
+    try:
+        yield
+    finally:
+        for namespace, name in added:
+            namespace.pop(name, None)
+        for namespace in with_math:
+            namespace["math"] = math

@@ -1,0 +1,365 @@
+"""The dispatch mode that writes each ATen op into an FX graph as the program runs."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import fx
+
+from fxlint.capture.decisions import Decisions
+from fxlint.capture.graph import GraphBuilder, Recording, Source, info_of, type_of
+from fxlint.capture.isolation import Undo
+from fxlint.capture.memory import Memory
+from fxlint.capture.sites import SiteFinder
+from fxlint.capture.symbols import SYMBOLIC_NUMBERS, Symbols
+from fxlint.domain.dtypes import dtype_named
+from fxlint.torch_compat.dispatch import (
+    DispatchMode,
+    Op,
+    OpInfo,
+    decomposition_of,
+    describe,
+    next_sequence_number,
+    running_autograd_node,
+    without_modes,
+)
+
+MAX_NODES = 200_000
+HasModel = Callable[[str, str], bool]
+
+_BOOKKEEPING = ("prim::", "profiler::", "sym_", "is_same_size", "is_pinned", "record_stream", "_has_")
+_ALIASES = {"detach", "alias", "lift_fresh"}
+# Their schemas do not say that they update the running statistics at these positions.
+_BATCH_NORMS = {"native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"}
+_RUNNING_STATISTICS, _TRAINING = (3, 4), 5
+
+_running = threading.local()
+
+
+class OutOfBudget(BaseException):
+    """The graph has grown past `MAX_NODES`. Not an `Exception`, so that the program cannot catch it."""
+
+
+class _NeedsValues(Exception):
+    """A decomposition looked at a tensor's values, so its graph would hold for the example alone."""
+
+
+def active_recorder() -> Recorder | None:
+    """The recorder that is taking down this thread's ops."""
+    recorder: Recorder | None = getattr(_running, "recorder", None)
+    return recorder
+
+
+@contextmanager
+def _as_active(recorder: Recorder | None) -> Iterator[None]:
+    outer, _running.recorder = active_recorder(), recorder
+    try:
+        yield
+    finally:
+        _running.recorder = outer
+
+
+class Recorder(DispatchMode):
+    def __init__(
+        self,
+        has_model: HasModel,
+        sites: SiteFinder,
+        identify: Callable[[torch.Tensor], Source],
+        cleanup: ExitStack,
+        *,
+        forced: Sequence[bool] = (),
+        symbolic: bool = True,
+    ) -> None:
+        """`identify` says what a tensor from outside is. `cleanup` gets what must be undone afterwards."""
+        super().__init__()
+        self.recording = Recording(forced=len(forced))
+        self.sites = sites
+        self.builder = GraphBuilder(self.recording.graph)
+        self.symbols: Symbols = Symbols(self.builder, self.node_of, lambda *asked: self.decisions.on_symbol(*asked), cleanup)
+        self.decisions = Decisions(self.recording, self.builder, self.symbols, sites, forced, symbolic)
+        self.memory = Memory(self.builder, self.symbols.type_of)
+        self.undo = Undo(cleanup)
+        self._has_model, self._identify = has_model, identify
+        self._decomposing: list[Op] = []
+        self._forward_nodes: dict[int, fx.Node] = {}
+        self._sequence_number = next_sequence_number()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with _as_active(self), self:
+            yield
+
+    def node_of(self, tensor: torch.Tensor) -> fx.Node:
+        return self.memory.read(tensor) or self.add_source(tensor, self._identify(tensor))
+
+    def add_source(self, tensor: torch.Tensor, source: Source) -> fx.Node:
+        node = self.builder.source(source, self.symbols.type_of(tensor))
+        self.memory.bind(tensor, node)
+        return node
+
+    def record_whole(self, name: str, args: Sequence[Any], compute: Callable[..., Any], shapes: Sequence[Any]) -> Any:
+        """Record a step as one node, whatever ops `compute` runs. `shapes` are those of its results."""
+        self.enter_op()
+        with _as_active(None), without_modes(), self.decisions.inside_torch():
+            nodes = self._argument(args)
+            result = compute(*self.symbols.plain(args))
+            results = result if isinstance(result, list) else [result]
+            wrapped = [each if each is None else self.symbols.wrap(each, shape) for each, shape in zip(results, shapes, strict=True)]
+            result = wrapped if isinstance(result, list) else wrapped[0]
+            node = self.builder.call(name, nodes, self._types(result), gradient_inputs=self._with_gradient(args))
+            self._bind(result, node)
+        self._claim_sequence_numbers(node)
+        return result
+
+    def enter_op(self) -> None:
+        """Note where the next nodes come from."""
+        if len(self.recording.graph.nodes) > MAX_NODES:
+            raise OutOfBudget
+        running = running_autograd_node()
+        if running is None:
+            self.builder.context = {"site": self.sites.here()}
+            return
+        number, is_custom = running
+        forward = self._forward_nodes.get(number)
+        site = self.sites.here() if is_custom or forward is None else None
+        if forward is not None and not (site and site.frames):
+            site = info_of(forward).site
+        self.builder.context = {"site": site, "phase": "backward", "forward": forward, "is_derivative": not is_custom}
+
+    def __torch_dispatch__(self, func: Op, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        info = describe(func)
+        if info.name.startswith(_BOOKKEEPING):
+            return func(*args, **kwargs)
+        if info.is_composite and not self._has_model(info.name, info.overload):
+            # Only seen where autograd is off, since autograd is what takes composite ops apart.
+            with self:
+                return func.decompose(*args, **kwargs)
+        if info.name.startswith("_foreach_") and (each_op := getattr(torch.ops.aten, _element_op(info), None)):
+            with self:
+                results = [each_op(*row, **kwargs) for row in _rows(args)]
+            return None if info.in_place else results
+        if not self._decomposing:
+            self.enter_op()
+        if info.name in ("_local_scalar_dense", "equal", "allclose"):
+            return self._read_value(func, args, kwargs)
+        with self.decisions.inside_torch():
+            return self._record(func, info, args, kwargs)
+
+    def _read_value(self, func: Op, args: Any, kwargs: Any) -> Any:
+        if self._decomposing:
+            raise _NeedsValues
+        nodes = [self.node_of(arg) for arg in args if isinstance(arg, torch.Tensor)]
+        return self.decisions.on_value(nodes, func(*self.symbols.plain(args), **kwargs))
+
+    def _record(self, func: Op, info: OpInfo, args: Any, kwargs: dict[str, Any]) -> Any:
+        if info.name == "lift_fresh" and self.memory.read(args[0]) is None:
+            self.add_source(args[0], Source(self.decisions.kind_of_literals, "a literal", args[0].clone()))
+        operands = {key: value for key, value in kwargs.items() if key not in info.out_names}
+        node_args, node_kwargs = self._argument(args), {key: self._argument(arg) for key, arg in operands.items()}
+        written = self._written(info, args, kwargs)
+        for tensor in written:
+            self.node_of(tensor)
+            if (owner := self.memory.outside_owner(tensor)) is not None:
+                self.undo.before_write(self.symbols.plain(owner))
+        if info.name in _ALIASES:
+            result = self._run(func, info, args, kwargs)
+            self.memory.bind_view(result, args[0])
+            return result
+
+        more = {"target": info.functional, "overload": info.overload, "gradient_inputs": self._with_gradient(args)}
+        if info.is_random or info.name.startswith(("empty", "new_empty")):
+            more["varies"] = True
+        pieces = None if self._is_known(info) else self._decomposed(info, args, operands)
+        try:
+            result = self._run(func, info, args, kwargs)
+        except Exception:
+            # On a side that the example did not take, the op that raises may be the finding.
+            if args and isinstance(args[0], torch.Tensor):
+                self.builder.call(info.name, node_args, type_of(node_args[0]), node_kwargs, raised=True, **more)
+            raise
+        outcome = args[0] if info.in_place else result
+
+        if info.name == "copy":
+            node = self._copied(node_args[1], args[0], more["gradient_inputs"])
+        elif info.name in ("resize", "resize_as", "set"):
+            self.memory.bind(args[0], self.builder.call("fxlint::unknown", (), self._types(args[0]), varies=True))
+            return result
+        elif pieces is not None and len(pieces) == len(_listed(outcome)):
+            node = self._bind_pieces(info, outcome, pieces, written)
+            self._claim_sequence_numbers(node)
+            return result
+        else:
+            node = self._call(info, args, node_args, node_kwargs, outcome, more)
+        self._store(info, args, outcome, written, node)
+        self._claim_sequence_numbers(node)
+        return result
+
+    def _is_known(self, info: OpInfo) -> bool:
+        return info.is_view or info.changes_metadata or info.name == "copy" or self._has_model(info.name, info.overload)
+
+    def _run(self, func: Op, info: OpInfo, args: Any, kwargs: dict[str, Any]) -> Any:
+        symbols = self.symbols
+        is_dynamic = symbols.has_dynamic_shape(func, args, kwargs)
+        if is_dynamic and not self.decisions.symbolic:
+            self.decisions.escape(self.node_of(args[0]), f"the size of {info.name}'s result", always=True)
+            is_dynamic = False
+        with _as_active(None):
+            if not (is_dynamic or symbols.is_symbolic(args) or symbols.is_symbolic(list(kwargs.values()))):
+                return func(*args, **kwargs)
+            if info.changes_metadata or info.out_names:
+                raise NotImplementedError(f"{func} cannot change a symbolic shape")
+            # A carrier claims to be contiguous, so torch may ask for a view that its tensor cannot give.
+            real_op = torch.reshape if info.name in ("view", "_unsafe_view") and info.overload != "dtype" else func
+            result = real_op(*symbols.plain(args), **symbols.plain(kwargs))
+            if info.in_place:
+                return args[0]
+            wrapped = symbols.wrap_results(func, args, kwargs, _listed(result))
+        return type(result)(wrapped) if isinstance(result, list | tuple) else wrapped[0]
+
+    def _call(self, info: OpInfo, args: Any, nodes: Any, kwargs: Any, outcome: Any, more: dict[str, Any]) -> fx.Node:
+        types = self._types(outcome)
+        if info.is_pointwise and (info.in_place or info.out_names) and isinstance(types, tuple):
+            # `half.add_(single)` computes in the wider dtype, and then rounds.
+            tensors = [arg for arg in args if isinstance(arg, torch.Tensor) and arg.dim()]
+            widest = tensors[0].dtype if tensors else outcome.dtype
+            for tensor in tensors[1:]:
+                widest = torch.promote_types(widest, tensor.dtype)
+            if widest != outcome.dtype and dtype_named(widest).kind == types[0].kind:
+                node = self.builder.call(info.name, nodes, (dtype_named(widest), types[1]), kwargs, **more)
+                return self.builder.call("fxlint::cast", (node,), types, gradient_inputs=(node,))
+        return self.builder.call(info.name, nodes, types, kwargs, **more)
+
+    def _copied(self, source: Any, destination: torch.Tensor, with_gradient: Sequence[fx.Node]) -> fx.Node:
+        dtype, shape = self.symbols.type_of(destination)
+        if not isinstance(source, fx.Node):
+            return self.builder.call("full", (list(shape), source), (dtype, shape))
+        flowing = (source,) if source in with_gradient else ()
+        node = self.builder.call("fxlint::cast", (source,), (dtype, type_of(source)[1]), gradient_inputs=flowing)
+        if type_of(node)[1] == shape:
+            return node
+        name = "expand" if len(type_of(node)[1]) <= len(shape) else "fxlint::part_of"
+        return self.builder.call(name, (node, list(shape)), (dtype, shape), gradient_inputs=(node,))
+
+    def _store(self, info: OpInfo, args: Any, outcome: Any, written: list[torch.Tensor], node: fx.Node) -> None:
+        """Point the results of an op, and all that it wrote to, at their new nodes."""
+        results = _listed(outcome)
+        many = info_of(node).has_many_results
+        if info.changes_metadata:
+            self.memory.bind_view(args[0], args[0], node)
+        elif info.is_view:
+            for position, tensor in enumerate(results):
+                self.memory.bind_view(tensor, args[0], node, position if many else None)
+        else:
+            for position, tensor in enumerate(results):
+                if isinstance(tensor, torch.Tensor):
+                    self._assign(tensor, self.builder.result(node, position) if many else node, written)
+        for tensor in written:
+            if not any(tensor is result for result in results):
+                name = "fxlint::running_statistic" if "batch_norm" in info.name else "fxlint::unknown"
+                inputs = (self.node_of(tensor), self.node_of(args[0])) if "batch_norm" in info.name else ()
+                self.memory.write(tensor, self.builder.call(name, inputs, self._types(tensor), varies=True))
+
+    def _assign(self, tensor: torch.Tensor, node: fx.Node, written: list[torch.Tensor]) -> None:
+        old = self.memory.read(tensor) if any(tensor is each for each in written) else None
+        # An `out=` tensor that had to be resized is a new tensor.
+        if old is not None and type_of(old) == type_of(node):
+            self.memory.write(tensor, node)
+        else:
+            self.memory.bind(tensor, node)
+
+    def _bind(self, result: Any, node: fx.Node) -> None:
+        for position, tensor in enumerate(_listed(result)):
+            if tensor is not None:
+                self.memory.bind(tensor, self.builder.result(node, position) if isinstance(result, list) else node)
+
+    def _decomposed(self, info: OpInfo, args: Any, kwargs: dict[str, Any]) -> list[fx.Node | None] | None:
+        """Record torch's decomposition of an op without a model, and return the nodes of its results."""
+        op = info.functional
+        decomposition = decomposition_of(op)
+        if decomposition is None or op in self._decomposing or describe(op).writes:
+            return None
+        last = next(reversed(self.recording.graph.nodes), None)
+        context = self.builder.context
+        self.builder.context = {"decomposed_from": info.name} | context
+        self._decomposing.append(op)
+        try:
+            with self:
+                result = decomposition(*args, **kwargs)
+            if result is not NotImplemented:
+                return [self.node_of(each) if isinstance(each, torch.Tensor) else None for each in _listed(result)]
+        except Exception:  # The op is recorded whole instead, and so gets listed as unchecked.
+            for node in reversed(self.recording.graph.nodes):
+                if node is last:
+                    break
+                info_of(node).abandoned = True
+        finally:
+            self._decomposing.pop()
+            self.builder.context = context
+        return None
+
+    def _bind_pieces(self, info: OpInfo, outcome: Any, pieces: list[fx.Node | None], written: list[torch.Tensor]) -> fx.Node | None:
+        node = None
+        for tensor, piece in zip(_listed(outcome), pieces, strict=True):
+            if isinstance(tensor, torch.Tensor):
+                type_ = self.symbols.type_of(tensor)
+                if piece is None or type_of(piece)[1] != type_[1]:
+                    node = self.builder.call("fxlint::unknown", (), type_, varies=True)
+                else:
+                    if type_of(piece)[0] is not type_[0]:
+                        piece = self.builder.call("fxlint::cast", (piece,), type_, gradient_inputs=(piece,))  # noqa: PLW2901
+                    node = self.builder.call(
+                        "fxlint::approximately", (piece,), type_, gradient_inputs=(piece,), decomposed_from=info.name
+                    )
+                self._assign(tensor, node, written)
+        return node
+
+    def _written(self, info: OpInfo, args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor]:
+        if info.name in _BATCH_NORMS and args[_TRAINING]:
+            values = [args[position] for position in _RUNNING_STATISTICS]
+        else:
+            values = [args[position] if position < len(args) else kwargs.get(name) for position, name in info.writes]
+        return [each for value in values for each in _listed(value) if isinstance(each, torch.Tensor)]
+
+    def _with_gradient(self, args: Sequence[Any]) -> tuple[fx.Node, ...]:
+        tensors = [each for arg in args for each in _listed(arg) if isinstance(each, torch.Tensor)]
+        # Autograd does not see the steps inside a decomposition or a custom function.
+        if self._decomposing or self.builder.context["site"].in_custom_function:
+            return tuple(self.node_of(each) for each in tensors if each.is_floating_point() or each.is_complex())
+        return tuple(self.node_of(each) for each in tensors if each.requires_grad) if torch.is_grad_enabled() else ()
+
+    def _claim_sequence_numbers(self, node: fx.Node | None) -> None:
+        """An op gets every autograd node made since the op before it, which covers custom functions."""
+        if node is not None and not self._decomposing:
+            current = next_sequence_number()
+            self._forward_nodes.update(dict.fromkeys(range(self._sequence_number, current), node))
+            self._sequence_number = current
+
+    def _argument(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return self.node_of(value)
+        if isinstance(value, list | tuple):
+            return [self._argument(item) for item in value]
+        return self.symbols.argument(value) if isinstance(value, SYMBOLIC_NUMBERS) else value
+
+    def _types(self, result: Any) -> Any:
+        if isinstance(result, torch.Tensor):
+            return self.symbols.type_of(result)
+        return [self.symbols.type_of(each) if isinstance(each, torch.Tensor) else None for each in _listed(result)]
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _element_op(info: OpInfo) -> str:
+    return info.name.removeprefix("_foreach_") + "_" * info.in_place
+
+
+def _rows(args: Sequence[Any]) -> list[list[Any]]:
+    """The arguments of a foreach op, for each of its tensors."""
+    return [[arg[row] if isinstance(arg, list | tuple) else arg for arg in args] for row in range(len(args[0]))]

@@ -1,0 +1,116 @@
+"""Where in the user's code an op was called."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
+from types import CodeType, FrameType, TracebackType
+
+import torch
+
+from fxlint.finding import Location
+from fxlint.source import character_column
+
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_FXLINT = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_INTERNAL_PREFIXES = (_TORCH, _FXLINT, contextlib.__file__, "<frozen ", "<eval_with_key>")
+_PLUMBING = (_FXLINT, torch.__file__, _TORCH + "fx", _TORCH + "_", _TORCH + "overrides")
+_MODULE_CALL = "_call_impl"
+_FUNCTION_APPLY = torch.autograd.Function.apply.__code__
+
+
+@dataclass(frozen=True)
+class Site:
+    """The frames outside torch and fxlint, innermost first. Looking up their lines waits until needed."""
+
+    frames: tuple[tuple[CodeType, int] | Location, ...] = ()
+    module: str | None = None
+    in_custom_function: bool = False
+    """Inside the forward of an `autograd.Function`, whose author answers for the gradient."""
+
+    @cached_property
+    def stack(self) -> tuple[Location, ...]:
+        return tuple(frame if isinstance(frame, Location) else _locate(*frame) for frame in self.frames)
+
+    @property
+    def location(self) -> Location | None:
+        return self.stack[0] if self.frames else None
+
+
+class SiteFinder:
+    """Finds the site of the running op, looking no further out than the frame that made the finder."""
+
+    def __init__(self, module_paths: Mapping[int, str], outermost: FrameType | None) -> None:
+        self._module_paths = module_paths
+        self._outermost = outermost
+        self.fixed: Site | None = None
+        """Overrides the Python stack while a graph that has its own source lines is running."""
+
+    def here(self) -> Site:
+        if self.fixed is not None:
+            return self.fixed
+        frames = []
+        module, in_custom_function = None, False
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and frame is not self._outermost:
+            code = frame.f_code
+            if not is_internal(code.co_filename):
+                frames.append((code, frame.f_lasti))
+            elif module is None and code.co_name == _MODULE_CALL:
+                module = self._module_paths.get(id(frame.f_locals.get("self")))
+            elif code is _FUNCTION_APPLY:
+                in_custom_function = True
+            frame = frame.f_back
+        return Site(tuple(frames), module or None, in_custom_function)
+
+    @staticmethod
+    def caller() -> Location | None:
+        """The Python code that called into torch's kernels or symbols, even if it is torch's own."""
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and frame.f_code.co_filename.startswith(_PLUMBING):
+            frame = frame.f_back
+        return frame and _locate(frame.f_code, frame.f_lasti)
+
+
+@cache
+def is_internal(file: str) -> bool:
+    return file.startswith(_INTERNAL_PREFIXES)
+
+
+def innermost_user_frame() -> FrameType | None:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and is_internal(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame
+
+
+def raised_at(traceback: TracebackType | None) -> Location | None:
+    """The innermost line of the user's code that an exception passed through."""
+    location = None
+    while traceback is not None:
+        code = traceback.tb_frame.f_code
+        if not is_internal(code.co_filename):
+            location = _locate(code, traceback.tb_lasti)
+        traceback = traceback.tb_next
+    return location
+
+
+def _locate(code: CodeType, instruction: int) -> Location:
+    file, name = code.co_filename, getattr(code, "co_qualname", code.co_name)
+    if sys.version_info >= (3, 11):
+        line, end_line, column, end_column = _positions(code, file)[instruction // 2]
+        if line and end_line and column is not None and end_column is not None:
+            start, end = character_column(file, line, column), character_column(file, end_line, end_column)
+            return Location(file, line, start, end_line, end, name)
+    lines = (line for start, end, line in code.co_lines() if start <= instruction < end and line)
+    return Location(file, next(lines, code.co_firstlineno), function=name)
+
+
+@lru_cache(maxsize=512)
+def _positions(code: CodeType, file: str) -> list[tuple[int | None, ...]]:
+    # The file is part of the key because equal code objects can come from different files.
+    return list(code.co_positions())  # type: ignore[attr-defined,unused-ignore]

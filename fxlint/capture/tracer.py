@@ -1,0 +1,249 @@
+"""Recording one path through a program, forward and backward."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import sympy
+import torch
+from torch import fx, nn
+
+from fxlint.capture.graph import Recording, Source, SourceKind, info_of
+from fxlint.capture.isolation import same_attributes, same_randomness, training_settings
+from fxlint.capture.program import Declaration, Program
+from fxlint.capture.python_calls import PythonCalls, symbolic_builtins
+from fxlint.capture.recorder import MAX_NODES, HasModel, OutOfBudget, Recorder
+from fxlint.capture.replay import Replay
+from fxlint.capture.sites import Site, SiteFinder, raised_at
+from fxlint.capture.structure import modules_of, owned_tensors, positional_names, tensors_in
+from fxlint.capture.whole_ops import keeping_ops_whole
+from fxlint.config import Options
+from fxlint.errors import TargetError
+from fxlint.finding import Unchecked
+from fxlint.torch_compat.dispatch import map_leaves, storage_id, without_modes
+
+_MAX_RETRIES_FOR_ESCAPES = 3
+
+
+@dataclass(frozen=True)
+class _Method:
+    """How closely to follow the program. Each step down works on more programs and proves less."""
+
+    symbolic: bool = True
+    implicit_gradients: bool = True
+    shadowed: dict[int, dict[str, Any]] = field(default_factory=dict)
+    """The globals of the modules in which `int`, `float` and `len` are replaced."""
+
+
+class Tracer:
+    """Records a program as often as needed, changing nothing."""
+
+    def __init__(self, program: Program, options: Options, has_model: HasModel) -> None:
+        self.program, self._options, self._has_model = program, options, has_model
+        self._method = _Method()
+        self._escaped_from: dict[int, dict[str, Any]] = {}
+        self._modules = modules_of(program.function)
+        self._owned = owned_tensors(program.function)
+        self._names = {id(tensor): name for name, tensor in self._owned.items()}
+
+    def record_example(self) -> Recording:
+        """The example's own path, by the most exact method that the program runs under."""
+        for method in (_Method(), _Method(symbolic=False), _Method(symbolic=False, implicit_gradients=False)):
+            self._method = method
+            recording = self.record()
+            if recording.error is None:
+                break
+        else:
+            error = recording.error
+            assert error is not None
+            message = f"the model raised {type(error).__name__} on its example inputs: {error}"
+            raise TargetError(message, raised_at(error.__traceback__)) from error
+        if not method.symbolic:
+            for name in self._options.dims:
+                recording.unchecked.append(Unchecked("scalar", f"the size {name} is fixed to the example's"))
+            return recording
+        for _ in range(_MAX_RETRIES_FOR_ESCAPES):
+            if self._escaped_from.keys() <= method.shadowed.keys():
+                break
+            self._method = replace(method, shadowed=method.shadowed | self._escaped_from)
+            closer = self.record()
+            if closer.error is not None:
+                self._method = method
+                break
+            recording, method = closer, self._method
+        return recording
+
+    def record(self, forced: Sequence[bool] = (), program: Program | None = None) -> Recording:
+        """The path on which the first branches have these outcomes. What the program raises is kept."""
+        modules = list(self._modules.values())
+        with ExitStack() as cleanup:
+            for context in (same_randomness(), training_settings(), same_attributes(modules), keeping_ops_whole()):
+                cleanup.enter_context(context)
+            cleanup.enter_context(symbolic_builtins(self._method.shadowed.values()))
+            for module in modules if self._options.eval else ():
+                module.eval()
+            sites = SiteFinder({id(module): path for path, module in self._modules.items()}, sys._getframe())
+            recorder = Recorder(
+                self._has_model, sites, self._identify, cleanup, forced=forced, symbolic=self._method.symbolic
+            )
+            recording = recorder.recording
+            try:
+                self._run(recorder, program or self.program)
+            except OutOfBudget:
+                detail = f"everything after the first {MAX_NODES:,} operations"
+                recording.unchecked.append(Unchecked("branch", detail))
+            except Exception as error:  # The caller decides what a failure means on this path.
+                recording.error = error
+            self._escaped_from = recorder.decisions.escaped_from
+        gradients = [node for node in recording.gradients.values() if node]
+        recording.graph.output((recording.outputs, gradients, list(recording.updates.values())))
+        return recording
+
+    def _run(self, recorder: Recorder, program: Program) -> None:
+        recording = recorder.recording
+        args, kwargs, leaves = self._prepare_inputs(recorder, program)
+        function: Any = program.function
+        if isinstance(function, fx.GraphModule) and not kwargs:
+            function = Replay(function, recorder.sites).run
+        with self._autocast(args, kwargs), recorder.running(), PythonCalls(recorder):
+            result = function(*args, **kwargs)
+        outputs = [tensor for _, tensor in tensors_in(result)]
+        recording.outputs = [recorder.node_of(tensor) for tensor in outputs]
+        recording.updates = self._updates(recorder)
+        differentiable = [tensor for tensor in outputs if tensor.requires_grad]
+        recording.differentiable_outputs = [recorder.node_of(tensor) for tensor in differentiable]
+        for node, tensor in recorder.memory.sources():
+            if tensor.requires_grad:
+                leaves.setdefault(node, tensor)
+        recording.gradients = dict.fromkeys(leaves)
+        if not (differentiable and leaves):
+            return
+        try:
+            with recorder.running(), recorder.decisions.inside_torch():
+                gradients = _backward(recorder, differentiable, list(leaves.values()))
+        except Exception as error:
+            if recorder.symbols.in_use and not recording.forced:
+                raise  # Perhaps the symbols' fault, so the next method gets its turn.
+            recording.gradients = {}
+            detail = f"the backward pass, which raised {type(error).__name__}: {str(error).partition(chr(10))[0]}"
+            recording.unchecked.append(Unchecked("op", detail))
+            return
+        for node, gradient in zip(leaves, gradients, strict=True):
+            recording.gradients[node] = None if gradient is None else recorder.node_of(gradient)
+
+    def _autocast(self, args: Any, kwargs: Any) -> Any:
+        if self._options.autocast is None:
+            return ExitStack()
+        device = next((tensor.device.type for _, tensor in tensors_in([args, kwargs])), "cpu")
+        return torch.autocast(device, getattr(torch, self._options.autocast))
+
+    def _prepare_inputs(self, recorder: Recorder, program: Program) -> tuple[Any, Any, dict[fx.Node, torch.Tensor]]:
+        """Copies of the arguments, each a source of the graph, and the leaves to differentiate by."""
+        names = [*positional_names(program), *program.kwargs]
+        values = [*program.args, *program.kwargs.values()]
+        named_sizes = set(self._options.dims) if self._method.symbolic else set()
+        for name in sorted(named_sizes & program.example_sizes.keys()):
+            recorder.symbols.name_size(name, program.example_sizes[name])
+        marked = any(tensor.requires_grad for _, tensor in (*tensors_in(values), *self._owned.items()))
+        implicit = self._method.implicit_gradients and not marked
+        leaves: dict[fx.Node, torch.Tensor] = {}
+
+        def resolved(expr: Any) -> Any:
+            """An expression over the sizes that vary; the others keep the example's value."""
+            if not isinstance(expr, sympy.Expr):
+                return expr
+            fixed = {s: program.example_sizes[s.name] for s in expr.free_symbols if s.name not in named_sizes}
+            expr = expr.subs(fixed)
+            return expr if expr.free_symbols else int(expr) if expr.is_Integer else float(expr)
+
+        def symbolic(expr: Any, example: int) -> Any:
+            return recorder.symbols.named(expr, example) if isinstance(expr := resolved(expr), sympy.Expr) else example
+
+        def prepare(name: str, value: Any) -> Any:
+            declared = program.declared.get(name, Declaration())
+            if type(value) is int and declared.low is not None and declared.low == declared.high:
+                return symbolic(declared.low, value)
+            limits = Declaration(None, resolved(declared.low), resolved(declared.high))
+            paths = {id(tensor): path for path, tensor in tensors_in(value, name)}
+
+            def copied(example: Any) -> Any:
+                if not isinstance(example, torch.Tensor):
+                    return example
+                leaf = example.detach().clone()
+                if declared.shape is not None:
+                    leaf = recorder.symbols.wrap(leaf, list(map(symbolic, declared.shape, example.shape)))
+                tensor = leaf
+                if example.requires_grad or (implicit and _may_carry_gradient(example)):
+                    # The program may write to its argument, which autograd forbids on a leaf.
+                    with recorder.running():
+                        recorder.add_source(leaf.requires_grad_(), Source("input", paths[id(example)], example.detach(), limits))
+                        tensor = leaf.clone()
+                    leaves[recorder.node_of(leaf)] = leaf
+                else:
+                    recorder.add_source(tensor, Source("input", paths[id(example)], example.detach(), limits))
+                return tensor
+
+            value = map_leaves(copied, value) if paths else value
+            for path, tensor in tensors_in(value, name):
+                if recorder.memory.read(tensor) is None:
+                    recorder.add_source(tensor, Source("input", path, tensor.detach(), limits))
+            return value
+
+        prepared = list(map(prepare, names, values))
+        count = len(program.args)
+        return prepared[:count], dict(zip(program.kwargs, prepared[count:], strict=True)), leaves
+
+    def _identify(self, tensor: torch.Tensor) -> Source:
+        name = self._names.get(id(tensor))
+        if name is None:  # `weight.data` is a new tensor on the weight's memory.
+            sharing = (path for path, each in self._owned.items() if storage_id(each) == storage_id(tensor))
+            name = next(sharing, None)
+        owner = self._owned.get(name or "", tensor)
+        kind: SourceKind = "parameter" if owner.requires_grad else "frozen" if isinstance(owner, nn.Parameter) else "buffer"
+        allocated_at = self.program.unwritten.get(storage_id(tensor))
+        with without_modes():
+            example = tensor.detach()
+        return Source(kind, name or "a tensor", example, None, None if allocated_at is None else Site(allocated_at))
+
+    def _updates(self, recorder: Recorder) -> dict[fx.Node, fx.Node]:
+        """The state that the forward pass changed, in place or by assigning to an attribute."""
+        updates = recorder.memory.written_sources()
+        sources = {id(tensor): node for node, tensor in recorder.memory.sources()}
+        for name, tensor in owned_tensors(self.program.function).items():
+            before = self._owned.get(name)
+            if before is not None and before is not tensor and id(before) in sources:
+                updates[sources[id(before)]] = recorder.node_of(tensor)
+        kinds = {node: source.kind for node in updates if (source := info_of(node).source)}
+        return {node: new for node, new in updates.items() if kinds[node] in ("parameter", "frozen", "buffer")}
+
+
+def _may_carry_gradient(example: torch.Tensor) -> bool:
+    """A float input that is not a mask."""
+    if not (example.is_floating_point() or example.is_complex()) or example.layout is not torch.strided:
+        return False
+    return not (bool(example.eq(1).any()) and bool((example.eq(0) | example.eq(1)).all()))
+
+
+def _backward(recorder: Recorder, outputs: list[torch.Tensor], leaves: list[torch.Tensor]) -> Sequence[Any]:
+    seeds = [torch.ones_like(output) for output in outputs]
+    for seed in seeds:
+        recorder.add_source(seed, Source("seed", "the incoming gradient"))
+    try:
+        return torch.autograd.grad(outputs, leaves, seeds, retain_graph=True, allow_unused=True)
+    except RuntimeError as error:
+        if "checkpoint" not in str(error):
+            raise
+    # Reentrant checkpointing works only with `backward`, which leaves its results in `.grad`.
+    saved = [leaf.grad for leaf in leaves]
+    try:
+        for leaf in leaves:
+            leaf.grad = None
+        torch.autograd.backward(outputs, seeds, retain_graph=True)
+        return [leaf.grad for leaf in leaves]
+    finally:
+        for leaf, gradient in zip(leaves, saved, strict=True):
+            leaf.grad = gradient

@@ -1,0 +1,98 @@
+"""Composite ops that are recorded as one node, because taken apart they lose what makes them safe."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+
+from fxlint.capture.recorder import active_recorder
+from fxlint.torch_compat.dispatch import overriding
+
+_ATTENTION = torch.ops.aten.scaled_dot_product_attention.default
+_ONE_HOT = torch.ops.aten.one_hot.default
+
+
+def _run_attention(*args: Any) -> Any:
+    *positional, scale, enable_gqa = args
+    return _ATTENTION.decompose(*positional, scale=scale, enable_gqa=enable_gqa)
+
+
+class _Attention(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *args: Any) -> Any:
+        recorder = active_recorder()
+        assert recorder is not None
+        query, _, value = args[:3]
+        ctx.save_for_backward(*args[:4])
+        ctx.options, ctx.recorder = args[4:], recorder
+        return recorder.record_whole("fxlint::attention", args, _run_attention, [(*query.shape[:-1], value.shape[-1])])
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        inputs = ctx.saved_tensors
+
+        def shaped_like_inputs(_: torch.Tensor, *args: Any) -> list[torch.Tensor | None]:
+            # Only the shapes matter: the example's values bound nothing.
+            needed = [True, True, True, ctx.needs_input_grad[3]]
+            return [torch.zeros_like(each) if wanted else None for each, wanted in zip(args, needed, strict=False)]
+
+        shapes = [each if each is None else each.shape for each in inputs]
+        args = (*gradients, *inputs, *ctx.options)
+        results = ctx.recorder.record_whole("fxlint::attention_backward", args, shaped_like_inputs, shapes)
+        return *results, *(None for _ in ctx.options)
+
+
+def _attention(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attn_mask: torch.Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Any:
+    args = (query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
+    return _Attention.apply(*args) if active_recorder() else _run_attention(*args)  # type: ignore[no-untyped-call,unused-ignore]
+
+
+def _one_hot(labels: torch.Tensor, num_classes: int = -1) -> Any:
+    recorder = active_recorder()
+    if recorder is None:
+        return _ONE_HOT.decompose(labels, num_classes)
+    if isinstance(num_classes, int) and num_classes < 0 and labels.numel():
+        num_classes = labels.max().item() + 1  # type: ignore[assignment]
+    shape = (*labels.shape, num_classes)
+    return recorder.record_whole("fxlint::one_hot", (labels, num_classes), _ONE_HOT.decompose, [shape])
+
+
+class _Overrides:
+    """The overrides hold for the whole process, so recordings that overlap share them."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._installed = ExitStack()
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if not self._users:
+                kernels = {"scaled_dot_product_attention": _attention, "one_hot": _one_hot}
+                self._installed.enter_context(overriding(kernels))  # type: ignore[arg-type,unused-ignore]
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._installed.close()
+
+
+keeping_ops_whole = _Overrides()

@@ -1,0 +1,112 @@
+"""Reading the user's source, to name things as they wrote them."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+from collections.abc import Iterator
+from functools import lru_cache
+
+from fxlint.finding import Location
+
+_LONGEST_NAME = 40
+
+
+def expression_at(location: Location | None) -> ast.AST | None:
+    """The expression or statement that spans exactly this location."""
+    if location is None or location.column is None:
+        return None
+    matches = [node for node in _nodes_around(location) if _ends_with(node, location)]
+    # A method call on a later line of a chain is reported from the method's name on.
+    starts = [node for node in matches if _start(node, location.file) <= (location.line, location.column)]
+    return starts[-1] if starts else None
+
+
+def short_text(node: ast.AST | None) -> str | None:
+    """The source of an expression, if it is short enough to quote in a sentence."""
+    if not isinstance(node, ast.expr):
+        return None
+    text = ast.unparse(node)
+    return text if len(text) <= _LONGEST_NAME else None
+
+
+def assigned_name(location: Location | None) -> str | None:
+    """The variable that receives the expression at this location."""
+    if location is None or (expression := expression_at(location)) is None:
+        return None
+    for node in _nodes_around(location):
+        if isinstance(node, ast.Assign) and node.value is expression:
+            return short_text(node.targets[0])
+    return None
+
+
+def raises_unless(location: Location, outcome: bool) -> bool:
+    """Whether the test at this location is a plain check: with the other outcome, the code raises."""
+    for node in reversed(list(_nodes_around(location))):
+        if isinstance(node, ast.Assert | ast.If) and _is_test_of(node, location):
+            test, expected = node.test, outcome
+            while isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+                test, expected = test.operand, not expected
+            parts = test.values if isinstance(test, ast.BoolOp) else [test]
+            if any(isinstance(inner, ast.BoolOp | ast.Not | ast.IfExp) for part in parts for inner in ast.walk(part)):
+                return False
+            if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And) != expected:
+                return False
+            if isinstance(node, ast.Assert):
+                return expected
+            other_side = node.orelse if expected else node.body
+            return bool(other_side) and isinstance(other_side[-1], ast.Raise)
+    return False
+
+
+def _is_test_of(statement: ast.Assert | ast.If, location: Location) -> bool:
+    """Python places a truth test at its statement or at the tested expression, depending on the release."""
+    test = statement.test
+    if not statement.lineno <= location.line <= (test.end_lineno or test.lineno):
+        return False
+    # A comparison inside a call, as in `assert max(a > b, c)`, does not decide the statement.
+    spanned = expression_at(location)
+    calls = (node for node in ast.walk(test) if isinstance(node, ast.Call))
+    return not any(spanned is inner for call in calls for inner in ast.walk(call) if inner is not call)
+
+
+def _nodes_around(location: Location) -> Iterator[ast.AST]:
+    """The nodes that cover the location's first line, outermost first."""
+    tree = _parse("".join(linecache.getlines(location.file)))
+    pending: list[ast.AST] = [tree] if tree else []
+    while pending:
+        node = pending.pop()
+        if hasattr(node, "lineno"):
+            if not node.lineno <= location.line <= (getattr(node, "end_lineno", None) or node.lineno):
+                continue
+            yield node
+        pending.extend(ast.iter_child_nodes(node))
+
+
+def _start(node: ast.AST, file: str) -> tuple[int, int]:
+    line = getattr(node, "lineno", 0)
+    return line, character_column(file, line, getattr(node, "col_offset", 0))
+
+
+def _ends_with(node: ast.AST, location: Location) -> bool:
+    line, offset = getattr(node, "end_lineno", None), getattr(node, "end_col_offset", 0)
+    return line is not None and (line, character_column(location.file, line, offset)) == (
+        location.end_line,
+        location.end_column,
+    )
+
+
+def character_column(file: str, line: int, byte_offset: int) -> int:
+    """Python counts columns in UTF-8 bytes from 0; people count characters from 1."""
+    text = linecache.getline(file, line)
+    if text.isascii():
+        return byte_offset + 1
+    return len(text.encode()[:byte_offset].decode(errors="ignore")) + 1
+
+
+@lru_cache(maxsize=32)
+def _parse(text: str) -> ast.Module | None:
+    try:
+        return ast.parse(text)
+    except (SyntaxError, ValueError):
+        return None
