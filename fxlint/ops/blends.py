@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from fxlint.domain import arrays
-from fxlint.domain.arrays import greatest, least, pick
+from fxlint.domain.arrays import Array, anywhere, greatest, least, pick
 from fxlint.domain.dtypes import FLOAT32
 from fxlint.domain.ranges import INF, Range, aligned, union
 from fxlint.ops.arithmetic import add, mul, quotient, reround, sub
 from fxlint.ops.call import Call
-from fxlint.ops.casts import Operand, as_range, convert, promote
+from fxlint.ops.casts import Operand, convert, promote
 from fxlint.ops.curves import hull, or_anything
 from fxlint.ops.exponentials import exp2
 from fxlint.ops.table import pointwise
@@ -58,21 +58,29 @@ def add_scaled(op: Call, x: Range, a: Range, b: Range, *, value: Operand = 1) ->
     term = combined(a if scale.value == 1 else mul(step, scale, a))
     if not is_float:
         return add(op, x, term)
-    if not op.proving:
-        return reround(op, add(step, x, term))
-    if scale.value != 1:
+    if op.proving and scale.value != 1:
         # GPU kernels apply the scale last.
         term = union(term, mul(step, scale, combined(a)))
-    result = reround(op, add(step, x, reround(step, term, ulps=1)))
-    # A fused product that is too large on its own may still leave a finite sum.
-    rescued = term.inf & a.has_finite & b.has_finite & (x.magnitude > step.dtype.max * step.dtype.eps / 4)
-    return or_anything(result, rescued & (op.name == "addcmul"))
+    return fused_sum(op, x, term, a.has_finite & b.has_finite & (op.name == "addcmul"))
+
+
+def fused_sum(op: Call, x: Range, product: Range, finite_factors: Array, ulps: float = 1) -> Range:
+    """x plus a product that the kernel need not round first."""
+    step = op.step()
+    result = reround(op, add(step, x, reround(step, product, ulps)))
+    if not (op.proving and anywhere(product.inf)):
+        return result
+    # A product that is too large on its own may still leave a finite sum.
+    large = x.magnitude > step.dtype.max * step.dtype.eps / 4
+    rescued = union(result, Range.finite(op.dtype).only_where(product.inf & finite_factors & large))
+    # Nor does it cancel an infinity.
+    return rescued.but(pinf=rescued.pinf | x.pinf, ninf=rescued.ninf | x.ninf)
 
 
 @pointwise("ldexp", operands=0)
 def ldexp(op: Call, x: Range, exponent: Range) -> Range:
-    x, power = aligned(convert(op, x), as_range(exponent))
-    # Kernels multiply by a power of two that they may round to the exponent's dtype or to the result's...
+    x, power = aligned(convert(op, x), exponent)
+    # Kernels multiply by a power of two that they may round to the exponent's dtype or to the result's.
     factors = [exp2(op.step(op.dtype), convert(op, power, op.dtype.opmath))]
     if op.proving:
         other = power.dtype if power.dtype.is_float else FLOAT32
@@ -81,7 +89,7 @@ def ldexp(op: Call, x: Range, exponent: Range) -> Range:
     result = mul(op, x, union(*factors))
     if power.dtype.is_float or not op.proving:
         return result
-    # ...or they add a whole exponent to that of x, where only the result can overflow.
+    # Or they add a whole exponent to that of x, where only the result can overflow.
     ends = [np.int32(arrays.clip(end, -5000, 5000)) for end in (power.lo, power.hi)]
     lo, hi = hull((x.has_finite, [np.ldexp(value, end) for value in (x.lo, x.hi) for end in ends]))
     return union(result, op.floats(lo, hi, nan=x.nan, pinf=x.pinf, ninf=x.ninf, explosive=True))

@@ -80,6 +80,11 @@ def image(
     )  # fmt: skip
 
 
+def coarse_ulp(op: Call) -> float:
+    """The `ulps` of one step that a 16-bit kernel rounds to its own dtype instead of to float32."""
+    return op.dtype.eps / op.dtype.opmath.eps
+
+
 def hull(*pieces: Piece) -> tuple[Array, Array]:
     """Bounds on the values of all cases together, with `lo > hi` where there is none."""
     lo, hi = INF, -INF

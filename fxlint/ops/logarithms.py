@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from fxlint.domain.arrays import Array, anywhere, greatest, least, pick
+from fxlint.domain.arrays import Array, greatest, least, pick
 from fxlint.domain.ranges import INF, Range, aligned, union
 from fxlint.ops.arithmetic import mul, reround
 from fxlint.ops.call import Call
-from fxlint.ops.curves import between, constant_options, image
+from fxlint.ops.curves import between, coarse_ulp, constant_options, image
 from fxlint.ops.logic import larger, smaller
 from fxlint.ops.table import pointwise
 
@@ -55,14 +55,10 @@ def logit(op: Call, x: Range, eps: float | None = None) -> Range:
 @pointwise("xlogy", "special_xlog1py", operands=2)
 def xlogy(op: Call, x: Range, y: Range) -> Range:
     x, y = aligned(x, y)
-    inner = op.step(quiet=True)
-    logarithm = (log if op.name == "xlogy" else log1p)(inner, y)
     # Where x is 0 the logarithm is never looked at.
-    used = x.has_nonzero & ~x.is_only(np.nan)
-    for flag in inner.flags:
-        certain = flag.certain & ~x.has_zero
-        if anywhere(used & (y.contains(flag.limit) if not flag.hazard.is_a_limit else y.bottom < flag.limit)):
-            op.flags.append(replace(flag, certain=certain & used, operand=1))
+    inner = op.step(quiet=True)
+    logarithm = (log if op.name == "xlogy" else log1p)(inner, y.only_where(x.has_nonzero))
+    op.flags.extend(replace(flag, certain=flag.certain & ~x.has_zero, operand=1) for flag in inner.flags)
     op.checks.extend(inner.checks)
     tiny = 1.0 if x.whole else x.dtype.smallest
     factor = union(between(x, high=-tiny), between(x, low=tiny)).but(nonzero=True)
@@ -78,7 +74,7 @@ def entr(op: Call, x: Range) -> Range:
     def entropy(p: Array) -> Array:
         return pick(p == 0, 0.0, -p * np.log(p))
 
-    ulps = 8 + op.dtype.eps / op.dtype.opmath.eps
+    ulps = 8 + coarse_ulp(op)
     result = image(op, x, entropy, turns=(1 / math.e,), domain=(0, np.inf), ulps=ulps)
     # Below its domain it gives -inf, not NaN.
     return result.but(nan=x.nan, ninf=result.ninf | x.has_negative)

@@ -18,7 +18,8 @@ from fxlint.ops.table import model
 def _one_of(x: Range, fold: Fold) -> Range:
     """Any of the elements."""
     return Range(
-        x.dtype, fold.min(x.lo), fold.max(x.hi), nan=fold.any(x.nan), pinf=fold.any(x.pinf), ninf=fold.any(x.ninf),
+        x.dtype, fold.min(x.lo), fold.max(x.hi),
+        nan=fold.any(x.nan), pinf=fold.any(x.pinf), ninf=fold.any(x.ninf),
         nonzero=x.nonzero, whole=x.whole, symbolic=x.symbolic,
     )  # fmt: skip
 

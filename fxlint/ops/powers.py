@@ -14,7 +14,7 @@ from fxlint.domain.ranges import INF, Range, Symbolic, aligned, union
 from fxlint.ops.arithmetic import absolute, reciprocal, reround, square
 from fxlint.ops.call import Call
 from fxlint.ops.casts import Operand, as_range, convert, promote
-from fxlint.ops.curves import Piece, hull, image, not_crossing
+from fxlint.ops.curves import Piece, coarse_ulp, hull, image, not_crossing
 from fxlint.ops.table import pointwise
 
 _HUGE_BITS = 600
@@ -33,7 +33,7 @@ def rsqrt(op: Call, x: Range) -> Range:
         return 1 / np.sqrt(value)
 
     # The scalar 16-bit kernels round the root before they divide.
-    ulps = 3 + op.dtype.eps / op.dtype.opmath.eps
+    ulps = 3 + coarse_ulp(op)
     result = image(
         op,
         x,
@@ -63,7 +63,8 @@ def power(op: Call, base: Operand, exponent: Operand) -> Range:
     if not op.dtype.is_float:
         return _integer_power(op, *aligned(x, convert(op, y) if y.shape else y))
     if y.value is None or not y.is_finite:
-        return _float_power(op, *aligned(x, promote(op, y)))
+        x, y = aligned(x, promote(op, y))
+        return _float_power(op, x, y)
     # Kernels differ in what they round a scalar exponent to.
     given = np.float64(y.value)
     result = _constant_power(op, x, given)
@@ -109,7 +110,7 @@ def _cube(op: Call, x: Range) -> Range:
         return value * value * value
 
     is_exact = x.whole and arrays.highest(x.magnitude) ** 3 <= op.dtype.exact_integers
-    ulps = 0 if is_exact else 2 * op.dtype.eps / op.dtype.opmath.eps
+    ulps = 0 if is_exact else 2 * coarse_ulp(op)
     return image(op, x, cubed, ulps=ulps, exact=(-1, 1), whole=is_exact)
 
 

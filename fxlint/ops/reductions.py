@@ -49,12 +49,12 @@ def average(op: Call, x: Range, fold: Fold) -> Range:
     lo = pick(fold.all(x.lo >= 0), greatest(lo, fold.max(x.lo) / most), lo)
     hi = pick(fold.all(x.hi <= 0), least(hi, fold.min(x.hi) / most), hi)
     finite = summed.has_finite & fold.all(x.has_finite)
-    # Some kernels multiply by 1 / n, and n times that never rounds to more than 1. Nor does a finite sum grow.
+    # Some kernels multiply by 1 / n. That never takes a sum of at most n past 1, or any sum to inf.
     largest = op.dtype.opmath.max
     limits = pick(lo >= -1, -1.0, -largest), pick(hi <= 1, 1.0, largest)
     return op.floats(
-        pick(finite, lo, INF), pick(finite, hi, -INF),
-        nan=summed.nan | (fewest == 0), pinf=summed.pinf, ninf=summed.ninf, ulps=2 * (most > 1), limits=limits,
+        pick(finite, lo, INF), pick(finite, hi, -INF), nan=summed.nan | (fewest == 0),
+        pinf=summed.pinf, ninf=summed.ninf, ulps=2 * (most > 1), limits=limits,
     )  # fmt: skip
 
 

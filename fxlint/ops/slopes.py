@@ -33,9 +33,10 @@ def _times(op: Call, grad: Range, slope: Range, rounds_each_step: bool = False) 
     negative = (grad.has_positive & slope.has_negative) | (grad.has_negative & slope.has_positive)
     # A slope of at most 1 cannot make a finite gradient overflow.
     size = pick(slope.magnitude <= 1, grad.magnitude, INF)
+    limits = pick(negative, -size, 0.0), pick(positive, size, 0.0)
     return op.floats(
         product.lo, product.hi, nan=product.nan, pinf=product.pinf, ninf=product.ninf,
-        ulps=4 * dtype.eps / dtype.opmath.eps, error=lost, limits=(pick(negative, -size, 0.0), pick(positive, size, 0.0)),
+        ulps=4 * dtype.eps / dtype.opmath.eps, error=lost, limits=limits,
     )  # fmt: skip
 
 
@@ -128,7 +129,8 @@ def softplus_backward(op: Call, grad: Range, x: Range, beta: Operand, threshold:
     scaled, switch = aligned(mul(inner, x, promote(op, beta)), promote(op, threshold))
     soft = between(scaled, high=switch.top)
     straight = Range.exactly(inner.dtype, 1).only_where(scaled.top > switch.bottom)
-    result = _times(op, grad, union(sigmoid(inner, soft), straight))
+    slope = image(inner, soft, lambda value: np.exp(-np.logaddexp(0, -value)))
+    result = _times(op, grad, union(slope, straight))
     # The kernel multiplies the gradient by exp(x) before it divides by 1 + exp(x).
     reach = np.exp(soft.top) * arrays.greatest(grad.magnitude, 1.0)
     return or_anything(result, op.proving & op.may_overflow & (2 * reach > inner.dtype.max))
@@ -168,7 +170,7 @@ def elu_backward(
         if is_result
         else mul(step, depth, exp(step, mul(step, negative, input_scale)))
     )
-    result = _either_side(op, grad, x, mul(step, input_scale, curve), scale)
+    result = _either_side(op, grad, x, reround(step, mul(step, input_scale, curve), ulps=2), scale)
     # The kernel scales the gradient first, which may overflow where the whole product would not.
     gain = input_scale.magnitude * arrays.greatest(depth.magnitude, 1.0)
     overflows = (gain > 1) & (grad.magnitude * gain * (1 + op.dtype.eps) > step.dtype.max)
@@ -192,7 +194,9 @@ def glu_backward(op: Call, grad: Range, x: Range, dim: int) -> Range:
     gate = sigmoid(op.step(op.dtype), gates)
     slope = image(op.step(), gate, lambda y: y * (1 - y), turns=(0.5,), ulps=2)
     to_values = _times(op, grad, gate)
-    to_gates = _times(op, grad, _times(op.step(op.dtype), values, slope, True), rounds_each_step=True)
+    to_gates = _times(
+        op, grad, _times(op.step(op.dtype), values, slope, rounds_each_step=True), rounds_each_step=True
+    )
     if op.proving:
         to_gates = union(to_gates, _times(op, grad, _times(op.step(), values, slope)))
     return _side_by_side(op, to_values, to_gates, dim)

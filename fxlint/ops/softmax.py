@@ -12,10 +12,11 @@ from fxlint.domain import arrays
 from fxlint.domain.arrays import Array, anywhere, clip, greatest, least, pick
 from fxlint.domain.hazards import Hazard
 from fxlint.domain.ranges import INF, Range, aligned
-from fxlint.ops.arithmetic import mul, reround, sub
+from fxlint.ops.arithmetic import mul, negated, reround, sub
+from fxlint.ops.blends import fused_sum
 from fxlint.ops.call import Call
 from fxlint.ops.casts import convert
-from fxlint.ops.curves import hull
+from fxlint.ops.curves import coarse_ulp, hull
 from fxlint.ops.exponentials import exp, saturation_gap, underflow_gap
 from fxlint.ops.extremes import largest_of
 from fxlint.ops.folds import Dims, Fold
@@ -112,9 +113,10 @@ def softmax(op: Call, x: Range, dim: int, half_to_float: Any = None, dtype: Any 
     zero = shares.masked | (shares.all_masked & is_safe)
     lo, hi = hull((shares.finite, [np.exp(lo), np.exp(hi)]), (zero, [np.float64(0)]))
     nan = shares.nan | (shares.all_masked & (not is_safe))
-    return op.floats(
-        lo, hi, nan=nan, ulps=2, limits=(pick(shares.alone & shares.finite & ~zero, 1.0, 0.0), 1)
-    )
+    # Along any axis but the last, the 16-bit kernels round each exp to their own dtype.
+    error = pick(hi > 0, op.dtype.smallest, 0.0)
+    floor = pick(shares.alone & shares.finite & ~zero, 1.0, 0.0)
+    return op.floats(lo, hi, nan=nan, ulps=1 + coarse_ulp(op), error=error, limits=(floor, 1))
 
 
 @model("_log_softmax", saturates=True)
@@ -129,10 +131,10 @@ def log_softmax(op: Call, x: Range, dim: int, half_to_float: bool = False) -> Ra
     trail = x.lo - fold.max(x.hi)
     floor = least(op.dtype.round(trail), op.dtype.opmath.round(trail), trail) - log_count - error
     lo, hi = hull((shares.finite, [shares.lo, shares.hi]))
+    nan, limits = shares.nan | shares.all_masked, (pick(shares.alone, 0.0, least(floor, 0.0)), 0)
     result = op.floats(
-        lo, hi, nan=shares.nan | shares.all_masked, ninf=shares.masked,
-        ulps=2 * op.dtype.eps / op.dtype.opmath.eps, error=error, limits=(pick(shares.alone, 0.0, least(floor, 0)), 0),
-    )  # fmt: skip
+        lo, hi, nan=nan, ninf=shares.masked, ulps=2 * coarse_ulp(op), error=error, limits=limits
+    )
     if op.proving and fold.count[1] > op.dtype.max:
         op.flag(Hazard.OVERFLOW, shares.finite, reach=fold.count[1], limit=op.dtype.max)
         return result.but(ninf=result.ninf | shares.finite)
@@ -141,7 +143,7 @@ def log_softmax(op: Call, x: Range, dim: int, half_to_float: bool = False) -> Ra
 
 def _loosely(op: Call, x: Range) -> Range:
     """A step of a backward kernel, which may fuse it with the next or round it to 16 bits."""
-    return reround(op.step(), x, ulps=2 * op.dtype.eps / op.dtype.opmath.eps)
+    return reround(op.step(), x, ulps=2 * coarse_ulp(op))
 
 
 @model("_softmax_backward_data")
@@ -165,7 +167,9 @@ def log_softmax_backward(op: Call, grad: Range, output: Range, dim: int, input_d
     op.mixes(output, dim)
     step = op.step()
     summed = _loosely(op, total(step, grad, op.mixes(grad, dim), keepdim=True))
-    return reround(op, sub(step, grad, _loosely(op, mul(step, exp(step, output), summed))))
+    shares = exp(step, output)
+    taken = negated(mul(step, shares, summed))
+    return fused_sum(op, grad, taken, shares.has_finite & summed.has_finite, ulps=2 * coarse_ulp(op))
 
 
 @model("logsumexp", saturates=True)

@@ -95,7 +95,7 @@ def _upper_bound(hi: Array, fold: Fold, dtype: DType, narrowest: DType) -> Array
     is_exact = fold.all(on_grid >= hi) & (
         fold.sum(abs(on_grid)) * float(fold.rounds[1]) <= step * narrowest.exact_integers
     )
-    return pick(is_exact & np.isfinite(reach), least(bound, fold.sum(on_grid)), bound)
+    return pick(is_exact & np.isfinite(mass + 2 * reach), least(bound, fold.sum(on_grid)), bound)
 
 
 def nonfinite_sums(op: Call, x: Range, fold: Fold) -> tuple[Array, Array, Array]:

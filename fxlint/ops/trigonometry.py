@@ -13,7 +13,7 @@ from fxlint.ops.call import Call
 from fxlint.ops.curves import hull, image, not_crossing
 from fxlint.ops.table import pointwise
 
-_STEEPEST_TANGENT = {8: 2.0**17, 11: 2.0**8, 24: 2.0**31, 53: 2.0**62}
+_STEEPEST_TANGENT = {8: 2.0**17, 11: 2.0**17, 24: 2.0**31, 53: 2.0**62}
 """By the digits of a dtype: no float lies close enough to a pole for its tangent to pass this."""
 
 
