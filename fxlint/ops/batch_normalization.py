@@ -11,7 +11,7 @@ from fxlint.domain.dtypes import FLOAT64
 from fxlint.domain.hazards import Hazard
 from fxlint.domain.ranges import INF, Range, union
 from fxlint.ops.arithmetic import negated
-from fxlint.ops.call import Call
+from fxlint.ops.call import Call, Result
 from fxlint.ops.estimates import (
     keeps_axes,
     output,
@@ -82,6 +82,11 @@ def _by_running_statistics(
     return union(result, Range.anything(op.dtype).only_where(scale.has_nonfinite))
 
 
+def _unused(op: Call, result: Result) -> Range:
+    is_unknown = op.proving and 0 not in result.shape
+    return Range.anything(result.dtype) if is_unknown else Range.exactly(result.dtype, 0)
+
+
 def _batch_norm(
     op: Call,
     x: Range,
@@ -99,8 +104,7 @@ def _batch_norm(
     if not training and mean is not None and variance is not None:
         result = _by_running_statistics(op, x, weight, bias, mean, variance, eps)
         # The saved statistics are empty or unused.
-        unused = Range.anything if op.proving else lambda dtype: Range.exactly(dtype, 0)
-        return [result, *(each and unused(each.dtype) for each in op.results[1:])]
+        return [result, *(_unused(op, each) if each else None for each in op.results[1:])]
     channels = _channels(op, x, eps)
     saved = channels.mean(silent_output(op, 1)), channels.reciprocal_deviation(silent_output(op, 2))
     result = channels.result(op, weight, bias, folds_scale=True)

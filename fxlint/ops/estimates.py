@@ -29,7 +29,7 @@ def silent_output(op: Call, position: int) -> Call:
 
 def with_rest_unknown(op: Call, *known: Range | None) -> list[Range | None]:
     """All results of a call: these first, and then anything."""
-    rest = [result and Range.anything(result.dtype) for result in op.results[len(known) :]]
+    rest = [Range.anything(result.dtype) if result else None for result in op.results[len(known) :]]
     return [*known[: len(op.results)], *rest]
 
 

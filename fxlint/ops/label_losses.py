@@ -160,7 +160,9 @@ def nll_loss_backward(
         if op.proving and not (lightest > 0 and weights.is_finite):
             return Range.anything(op.dtype)
         peak, nan = size_of(grad) / least_total, total_weight.nan | weights.has_nonfinite | weights.is_only(0)
-        weights = between(0.0, least(size_of(weights) / least_total, 1.0))
+        share = size_of(weights) / least_total if least_total else 1.0
+        can_cancel = weights.has_positive & weights.has_negative
+        weights = between(-share, share) if can_cancel else between(0.0, least(share, 1.0))
     terms = Terms.of_products(op, negated(grad.merged()), weights, (0, 1))
     terms.peak, terms.nan, terms.leverage = peak, terms.nan | nan, size_of(weight, 0)
     return terms.rounded(op, narrow_sums=True)
@@ -261,7 +263,8 @@ def ctc_loss(
     too_short = fewest_frames < (2 * most_labels - 1 if op.proving else most_labels)
     impossible = most_frames < fewest_labels
     infinite = too_short | anywhere(log_probs.ninf)
-    op.flag(Hazard.POLE, infinite, impossible, operand=0 if anywhere(log_probs.ninf) else 2)
+    if not zero_infinity:
+        op.flag(Hazard.POLE, infinite, impossible, operand=0 if anywhere(log_probs.ninf) else 2)
     longest = op.span(log_probs.shape[0])[1]
     # Each frame has at most three ways on. Scores that are log-probabilities never add up to more than 1.
     lo = -longest * (max(log_probs.max, 0.0) + math.log(3) * op.proving)

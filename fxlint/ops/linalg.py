@@ -34,15 +34,18 @@ def _norm(op: Call, a: Range) -> Any:
 def _stable(op: Call, position: int, size: Any, a: Range, signed: bool = True) -> Range:
     """A result of an orthogonal method, whose error is a small multiple of its size."""
     side = _side(op, a)
-    return within(
-        output(op, position), size, a, count=32 * side * side, peak=4 * side * _norm(op, a), signed=signed
-    )
+    # Complex kernels take the reciprocal of a column's norm, which may be subnormal.
+    peak = np.inf if a.dtype.kind == "complex" else 4 * side * _norm(op, a)
+    return within(output(op, position), size, a, count=32 * side * side, peak=peak, signed=signed)
 
 
 def _unproven(op: Call, a: Range, *sources: Range, size: Any = None) -> list[Range | None]:
-    """Every result of an op on the matrix `a`: floats of an ordinary size, and pivots, ranks and error codes."""
+    """Every result of an op on `a`: floats of an ordinary size, and pivots, ranks and error codes."""
     if size is None:
         size = max(size_of(x) for x in (a, *sources, None))
+    if op.proving and op.may_overflow:
+        op.flag(Hazard.OVERFLOW, True, limit=op.dtype.max)
+    can_fail = bool(op.flags) or any_nonfinite(a, *sources)
     results: list[Range | None] = []
     for position, result in enumerate(op.results):
         if result is None:
@@ -52,7 +55,7 @@ def _unproven(op: Call, a: Range, *sources: Range, size: Any = None) -> list[Ran
             side = _side(op, a)
             results.append(Range(result.dtype, -side if "ldl" in op.name else 0, min(side, result.dtype.max)))
         elif op.proving:
-            results.append(Range.anything(result.dtype))
+            results.append(Range.anything(result.dtype) if can_fail else Range.finite(result.dtype))
         else:
             results.append(within(output(op, position), size, a, *sources))
     return results
@@ -100,16 +103,20 @@ def product_of_reflectors(op: Call, a: Range, scales: Range) -> list[Range | Non
 
 
 @model(
-    "ormqr", "linalg_lu", "linalg_lu_factor_ex", "linalg_ldl_factor_ex", "linalg_pinv", "linalg_matrix_exp",
+    "ormqr", "linalg_lu", "linalg_lu_factor_ex", "linalg_ldl_factor_ex", "linalg_pinv",
     complex=True,
 )  # fmt: skip
 def without_hazards(op: Call, a: Range, *args: Any, **kwargs: Any) -> list[Range | None]:
     results = _unproven(op, a, *ranges_in(args))
     if op.name == "linalg_lu":
         results[0] = Range(op.dtype, 0, 1, whole=True)
-    if op.name == "linalg_matrix_exp" and op.proving:
-        op.flag(Hazard.OVERFLOW, True, limit=op.dtype.max)
     return results
+
+
+@model("linalg_matrix_exp", complex=True)
+def matrix_exp(op: Call, a: Range) -> list[Range | None]:
+    op.flag(Hazard.OVERFLOW, op.proving, limit=op.dtype.max)
+    return _unproven(op, a)
 
 
 @model("lu_unpack", complex=True)
@@ -150,6 +157,7 @@ def solve_with_matrix_last(op: Call, b: Range, a: Range, *options: bool) -> list
 
 @model("linalg_lstsq", complex=True)
 def least_squares(op: Call, a: Range, b: Range, *_: Any, **__: Any) -> list[Range | None]:
+    op.flag(Hazard.ZERO_DIVISOR, op.proving)
     results = _unproven(op, a, b)
     if not op.proving:
         results[1] = within(output(op, 1), product(_side(op, a), size_of(b) ** 2), a, b, signed=False)
@@ -160,9 +168,7 @@ def least_squares(op: Call, a: Range, b: Range, *_: Any, **__: Any) -> list[Rang
 @model("_linalg_det", complex=True)
 def determinant(op: Call, a: Range) -> list[Range | None]:
     results = _unproven(op, a)
-    if op.proving:
-        op.flag(Hazard.OVERFLOW, True, limit=op.dtype.max)
-    else:
+    if not op.proving:
         # Hadamard's bound, which ordinary matrices stay far below once they have a few rows.
         side = _side(op, a)
         bound = (_norm(op, a) / math.sqrt(max(side, 1))) ** side

@@ -110,6 +110,9 @@ def distance_loss_backward(
         slope = steepest * pick(gap.inf | (gap.magnitude >= knee), 1.0, gap.magnitude / (knee or 1))
         gap = gap.but(pinf=False, ninf=False) if not op.proving else gap
     size = product(slope, size_of(grad), share_of_each(op.count(x), reduction))
+    if op.proving and knee:
+        # What underflows on the way is then divided by the knee.
+        size = size + (size > 0) * op.dtype.smallest * (1 + size_of(grad)) * (1 + 1 / knee)
     peak = (
         product(least(gap.magnitude * 2, op.dtype.max), size_of(grad))
         if op.name != "mse_loss_backward"

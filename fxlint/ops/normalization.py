@@ -84,6 +84,8 @@ def standardize(
     score = np.sqrt(np.float64(most - 1))
     if op.proving:
         score = np.sqrt(np.float64(most)) * (1 + (most + 8) * wide.eps + product(drift, size, largest_scale))
+        # Kernels scale the value and the mean before they subtract them.
+        score = score + product(2 * wide.eps, size, largest_scale)
     score = least(score, spread * largest_scale)
 
     nan = values.has_nonfinite

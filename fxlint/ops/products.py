@@ -260,4 +260,5 @@ def cross(op: Call, a: Range, b: Range, *, dim: int = -1) -> Range:
         size = 2 * int(arrays.highest(a.magnitude)) * int(arrays.highest(b.magnitude))
         return op.integers(-size, size)
     op.propose(0, "the cross product of parallel vectors is 0")
-    return within(op, product(4 if op.dtype.kind == "complex" else 2, size_of(a), size_of(b)), a, b)
+    size = product(4 if op.dtype.kind == "complex" else 2, size_of(a), size_of(b))
+    return within(op, size, a, b, narrow_sums=True)

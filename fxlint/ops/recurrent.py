@@ -77,8 +77,8 @@ def _through_time(
         np.inf if op.proving and incoming else product(incoming, max(1.0, *(size_of(x, 0) for x in sources)))
     )
     return [
-        result and within(output(op, position), size, *grads, *sources, wild=op.proving and op.may_overflow)
-        for position, result in enumerate(op.results)
+        within(output(op, position), size, *grads, *sources, wild=op.proving and op.may_overflow)
+        for position in range(len(op.results))
     ]
 
 

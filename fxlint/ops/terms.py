@@ -143,13 +143,16 @@ class Terms:
             return Terms(_ZERO, INF, _ZERO, INF, self.count, nan=YES, pinf=YES, ninf=YES)
         up_lo, up_hi, down_lo, down_hi = _split(floats(factor.min), floats(factor.max))
 
+        # A least total that has overflowed here may come back into range.
+        gain_lo, loss_lo = least(self.gain_lo, FLOAT64.max), least(self.loss_lo, FLOAT64.max)
+
         def scaled(total: Array, by: Array) -> Array:
             return total * by if by else _ZERO
 
         return Terms(
-            scaled(self.gain_lo, up_lo) + scaled(self.loss_lo, down_lo),
+            scaled(gain_lo, up_lo) + scaled(loss_lo, down_lo),
             scaled(self.gain_hi, up_hi) + scaled(self.loss_hi, down_hi),
-            scaled(self.loss_lo, up_lo) + scaled(self.gain_lo, down_lo),
+            scaled(loss_lo, up_lo) + scaled(gain_lo, down_lo),
             scaled(self.loss_hi, up_hi) + scaled(self.gain_hi, down_hi),
             self.count, self.whole and factor.whole, self.finite | factor.has_zero,
             self.nan | ((self.pinf | self.ninf) & factor.has_zero),
