@@ -43,7 +43,7 @@ def _unproven(op: Call, a: Range, *sources: Range, size: Any = None) -> list[Ran
     """Every result of an op on `a`: floats of an ordinary size, and pivots, ranks and error codes."""
     if size is None:
         size = max(size_of(x) for x in (a, *sources, None))
-    if op.proving and op.may_overflow:
+    if op.proving and op.may_overflow and not op.flags:
         op.flag(Hazard.OVERFLOW, True, limit=op.dtype.max)
     can_fail = bool(op.flags) or any_nonfinite(a, *sources)
     results: list[Range | None] = []
