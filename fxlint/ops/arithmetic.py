@@ -234,6 +234,11 @@ def remainder(op: Call, a: Range, b: Range) -> Range:
     same_sign = (a.lo >= 0) & (signed_like.lo >= 0)
     hi = pick(same_sign, least(hi, a.hi), hi)
     lo = pick(same_sign & (a.hi < size.lo), a.lo, lo)
+    if not is_float and anywhere(single := (a.lo == a.hi) & (b.lo == b.hi) & (b.lo != 0)):
+        top = absolute(a).lo if op.name == "fmod" else a.lo
+        rest = exactly(operator.mod, top, pick(single, size.lo if op.name == "fmod" else b.lo, 1))
+        rest = pick((a.lo < 0) & (op.name == "fmod"), -rest, rest)
+        lo, hi = pick(single, rest, lo), pick(single, rest, hi)
     if anywhere(b.has_nonzero & negate(a.is_only(0))) and whole:
         op.propose(0, "a remainder is 0 for each multiple of the divisor")
     if not is_float:
