@@ -32,7 +32,7 @@ def _times(op: Call, grad: Range, slope: Range, rounds_each_step: bool = False) 
     positive = (grad.has_positive & slope.has_positive) | (grad.has_negative & slope.has_negative)
     negative = (grad.has_positive & slope.has_negative) | (grad.has_negative & slope.has_positive)
     # A slope of at most 1 cannot make a finite gradient overflow.
-    size = pick(slope.magnitude <= 1, grad.magnitude, INF)
+    size = pick(slope.magnitude <= 1, grad.magnitude + lost, INF)
     limits = pick(negative, -size, 0.0), pick(positive, size, 0.0)
     return op.floats(
         product.lo, product.hi, nan=product.nan, pinf=product.pinf, ninf=product.ninf,

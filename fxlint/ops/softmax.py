@@ -16,7 +16,7 @@ from fxlint.ops.arithmetic import mul, negated, reround, sub
 from fxlint.ops.blends import fused_sum
 from fxlint.ops.call import Call
 from fxlint.ops.casts import convert
-from fxlint.ops.curves import coarse_ulp, hull
+from fxlint.ops.curves import coarse_ulp, hull, or_anything
 from fxlint.ops.exponentials import exp, saturation_gap, underflow_gap
 from fxlint.ops.extremes import largest_of
 from fxlint.ops.folds import Dims, Fold
@@ -152,8 +152,13 @@ def softmax_backward(op: Call, grad: Range, output: Range, dim: int, input_dtype
     op.mixes(output, dim)
     step = op.step()
     grad, output = aligned(grad, output)
-    weighted = total(step, _loosely(op, mul(step, grad, output)).but(shape=op.shape), axes, keepdim=True)
-    if not op.proving:
+    terms = _loosely(op, mul(step, grad, output)).but(shape=op.shape)
+    weighted = total(step, terms, axes, keepdim=True)
+    if op.proving:
+        # A product that is fused with the sum does not overflow on its own.
+        overflows = terms.inf & grad.has_finite & output.has_finite
+        weighted = or_anything(weighted, Fold.of(op, terms, axes, keepdim=True).any(overflows))
+    else:
         # The output of a real softmax sums to 1, or to 0. A proof cannot tell that this is one.
         row = grad.merged(axes)
         low, high = least(row.lo, 0.0), greatest(row.hi, 0.0)

@@ -136,6 +136,11 @@ def test_ternary(name, dtype):
     assert_sound(TERNARY[name], *samples(3, dtype))
 
 
+def test_a_subnormal_gradient_can_grow_through_a_slope_below_one():
+    grad, x = torch.full((37,), 5e-324, dtype=torch.float64), torch.full((37,), -0.3, dtype=torch.float64)
+    assert_sound(BINARY["elu_backward"], grad, x, rounds=1)
+
+
 @pytest.mark.parametrize("training", [False, True])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64], ids=str)
 def test_rrelu(dtype, training):

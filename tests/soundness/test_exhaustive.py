@@ -271,8 +271,8 @@ BINARY_INTEGER = [
     *cases("add", "Tensor", kwargs={"alpha": -1}),
     *cases("pow", "Tensor_Tensor"),
 ]
-BITWISE = [
-    *cases("bitwise_not"),
+SOUND_ONLY_INTEGER = [
+    *cases("bitwise_not gcd lcm"),
     *cases("bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift", "Tensor"),
 ]
 DIVISIONS = [
@@ -298,8 +298,8 @@ def test_integer_division(case):
             check(case, tensors, does_not_wrap(case, tensors) & (not is_remainder or width == 1))
 
 
-@pytest.mark.parametrize("case", BITWISE, ids=str)
-def test_bitwise(case):
+@pytest.mark.parametrize("case", SOUND_ONLY_INTEGER, ids=str)
+def test_bitwise_ops_and_common_divisors(case):
     for width in (1, 6, 50):
         tensors = interval_pairs(INT8, INT8, width)
         check(case, tensors[: 1 if case.func is aten.bitwise_not.default else 2], judged=False)

@@ -86,6 +86,13 @@ def test_rounding_errors_of_long_constant_axes(dtype, value):
         assert_sound(reductions, torch.full((length, 2), value, dtype=dtype), rounds=1)
 
 
+def test_a_float64_sum_that_overflows_only_in_some_orders():
+    x = torch.tensor([1.7e308, 1.7e308, -1.7e308, -1.7e308, 1e308], dtype=torch.float64)
+    assert_sound(
+        lambda x: [x[order].sum() for order in torch.arange(5).repeat(2).unfold(0, 5, 1)], x, rounds=1
+    )
+
+
 @pytest.mark.filterwarnings("ignore:.*degrees of freedom")
 @pytest.mark.parametrize("shape", [(), (1,), (0,), (0, 3), (1, 3)], ids=str)
 def test_few_elements(shape):
