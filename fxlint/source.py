@@ -48,7 +48,11 @@ def raises_unless(location: Location, outcome: bool) -> bool:
             while isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
                 test, expected = test.operand, not expected
             parts = test.values if isinstance(test, ast.BoolOp) else [test]
-            if any(isinstance(inner, ast.BoolOp | ast.Not | ast.IfExp) for part in parts for inner in ast.walk(part)):
+            if any(
+                isinstance(inner, ast.BoolOp | ast.Not | ast.IfExp)
+                for part in parts
+                for inner in ast.walk(part)
+            ):
                 return False
             if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And) != expected:
                 return False

@@ -33,3 +33,11 @@ def quoted(names: Iterable[str], limit: int = 8) -> str:
 def counted(number: int, noun: str) -> str:
     """Such as "1 warning" or "2 warnings"."""
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def number(value: float) -> str:
+    """Such as "65,504", "0.25" or "3.4e+38". Integers are given in full, since their last digit can matter."""
+    if isinstance(value, int) or (abs(value) < 1e7 and float(value).is_integer()):
+        return f"{int(value):,}" if abs(value) < 1e20 else f"{float(value):.3g}"
+    short = f"{value:.3g}"
+    return "NaN" if short == "nan" else f"{value:.9g}" if abs(float(short)) == 1 else short

@@ -35,7 +35,11 @@ class Allocations(DispatchMode):
             elif not (info.is_view or info.writes):
                 # Follow copies, as made by `.half()`. The address may also be that of freed memory.
                 self._origins.pop(storage_id(result), None)
-                if args and isinstance(args[0], torch.Tensor) and (origin := self._origins.get(storage_id(args[0]))):
+                if (
+                    args
+                    and isinstance(args[0], torch.Tensor)
+                    and (origin := self._origins.get(storage_id(args[0])))
+                ):
                     self._origins[storage_id(result)] = origin
         return result
 

@@ -17,7 +17,12 @@ from fxlint.domain.dtypes import BOOL
 from fxlint.finding import Unchecked
 from fxlint.source import raises_unless
 
-_CONVERSIONS = {"__int__": "int()", "__float__": "float()", "__index__": "an index", "__complex__": "complex()"}
+_CONVERSIONS = {
+    "__int__": "int()",
+    "__float__": "float()",
+    "__index__": "an index",
+    "__complex__": "complex()",
+}
 _TRUTH_TESTS = {"__bool__", "is_nonzero"}
 
 

@@ -33,6 +33,8 @@ class Source:
     declared: Declaration | None = None
     allocated_at: Site | None = None
     """Set if the tensor's memory was never initialised."""
+    gradient_is_assumed: bool = False
+    """It carries gradient only because the program has nothing else that does."""
 
 
 @dataclass
@@ -51,6 +53,8 @@ class NodeInfo:
     is_derivative: bool = False
     """Part of one of torch's own derivative formulas, as opposed to code that someone wrote."""
     decomposed_from: str | None = None
+    called_as: str | None = None
+    """The torch function that the program called, such as `half` or `linear`."""
     gradient_inputs: tuple[fx.Node, ...] = ()
     """The arguments that carried gradient when the op ran."""
     varies: bool = True
@@ -118,7 +122,8 @@ class GraphBuilder:
     def source(self, source: Source, type_: Type) -> fx.Node:
         node = self.graph.create_node("placeholder", self._name("source"))
         varies = source.kind != "literal"
-        node.meta["fxlint"] = NodeInfo("source", "", [type_], self.context["site"], source=source, varies=varies)
+        site = source.allocated_at or (Site() if varies else self.context["site"])
+        node.meta["fxlint"] = NodeInfo("source", "", [type_], site, source=source, varies=varies)
         return node
 
     def call(

@@ -52,7 +52,10 @@ def same_randomness() -> Iterator[None]:
             random.seed(0)
             np.random.seed(0)  # noqa: NPY002
             # `torch.manual_seed` would also queue a seed for devices that have not started yet.
-            for generator in (torch.default_generator, *(torch.cuda.default_generators[each] for each in devices)):
+            for generator in (
+                torch.default_generator,
+                *(torch.cuda.default_generators[each] for each in devices),
+            ):
                 generator.manual_seed(0)
             yield
     finally:

@@ -61,7 +61,11 @@ class Memory:
             self._source_of_root[slot] = (node, tensor)
 
     def bind_view(
-        self, tensor: torch.Tensor, base: torch.Tensor, view: fx.Node | None = None, position: int | None = None
+        self,
+        tensor: torch.Tensor,
+        base: torch.Tensor,
+        view: fx.Node | None = None,
+        position: int | None = None,
     ) -> None:
         parent = self._slot(base)
         assert parent is not None
@@ -132,7 +136,9 @@ class Memory:
         return self._builder.call(name, args, type_of(base), gradient_inputs=(base, value))
 
     @staticmethod
-    def _inverse(view: fx.Node, position: int | None, base: fx.Node, value: fx.Node) -> tuple[str, tuple[Any, ...]]:
+    def _inverse(
+        view: fx.Node, position: int | None, base: fx.Node, value: fx.Node
+    ) -> tuple[str, tuple[Any, ...]]:
         info = info_of(view)
         name = info.name
         args: tuple[Any, ...] = view.args[1:]

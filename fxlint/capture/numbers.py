@@ -54,7 +54,9 @@ class Numbers:
         if function in _COMPARISONS:
             return self._fold(_COMPARISONS[function], args, BOOL)
         if function in _SAME_TYPE:
-            return self._fold(_SAME_TYPE[function], args, FLOAT64 if any(map(_is_float, args)) else PYTHON_INT)
+            return self._fold(
+                _SAME_TYPE[function], args, FLOAT64 if any(map(_is_float, args)) else PYTHON_INT
+            )
         if function in _TO_FLOAT or function.startswith(_MATH_PREFIX):
             return self._fold(_TO_FLOAT.get(function, function.removeprefix(_MATH_PREFIX)), args, FLOAT64)
         if function in _TO_INT:

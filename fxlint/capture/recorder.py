@@ -79,7 +79,9 @@ class Recorder(DispatchMode):
         self.recording = Recording(forced=len(forced))
         self.sites = sites
         self.builder = GraphBuilder(self.recording.graph)
-        self.symbols: Symbols = Symbols(self.builder, self.node_of, lambda *asked: self.decisions.on_symbol(*asked), cleanup)
+        self.symbols: Symbols = Symbols(
+            self.builder, self.node_of, lambda *asked: self.decisions.on_symbol(*asked), cleanup
+        )
         self.decisions = Decisions(self.recording, self.builder, self.symbols, sites, forced, symbolic)
         self.memory = Memory(self.builder, self.symbols.type_of)
         self.undo = Undo(cleanup)
@@ -101,16 +103,23 @@ class Recorder(DispatchMode):
         self.memory.bind(tensor, node)
         return node
 
-    def record_whole(self, name: str, args: Sequence[Any], compute: Callable[..., Any], shapes: Sequence[Any]) -> Any:
+    def record_whole(
+        self, name: str, args: Sequence[Any], compute: Callable[..., Any], shapes: Sequence[Any]
+    ) -> Any:
         """Record a step as one node, whatever ops `compute` runs. `shapes` are those of its results."""
         self.enter_op()
         with _as_active(None), without_modes(), self.decisions.inside_torch():
             nodes = self._argument(args)
             result = compute(*self.symbols.plain(args))
             results = result if isinstance(result, list) else [result]
-            wrapped = [each if each is None else self.symbols.wrap(each, shape) for each, shape in zip(results, shapes, strict=True)]
+            wrapped = [
+                each if each is None else self.symbols.wrap(each, shape)
+                for each, shape in zip(results, shapes, strict=True)
+            ]
             result = wrapped if isinstance(result, list) else wrapped[0]
-            node = self.builder.call(name, nodes, self._types(result), gradient_inputs=self._with_gradient(args))
+            node = self.builder.call(
+                name, nodes, self._types(result), gradient_inputs=self._with_gradient(args)
+            )
             self._bind(result, node)
         self._claim_sequence_numbers(node)
         return result
@@ -121,14 +130,19 @@ class Recorder(DispatchMode):
             raise OutOfBudget
         running = running_autograd_node()
         if running is None:
-            self.builder.context = {"site": self.sites.here()}
+            self.builder.context = {"site": self.sites.here(), "called_as": self.decisions.torch_call}
             return
         number, is_custom = running
         forward = self._forward_nodes.get(number)
         site = self.sites.here() if is_custom or forward is None else None
         if forward is not None and not (site and site.frames):
             site = info_of(forward).site
-        self.builder.context = {"site": site, "phase": "backward", "forward": forward, "is_derivative": not is_custom}
+        self.builder.context = {
+            "site": site,
+            "phase": "backward",
+            "forward": forward,
+            "is_derivative": not is_custom,
+        }
 
     def __torch_dispatch__(self, func: Op, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -139,7 +153,9 @@ class Recorder(DispatchMode):
             # Only seen where autograd is off, since autograd is what takes composite ops apart.
             with self:
                 return func.decompose(*args, **kwargs)
-        if info.name.startswith("_foreach_") and (each_op := getattr(torch.ops.aten, _element_op(info), None)):
+        if info.name.startswith("_foreach_") and (
+            each_op := getattr(torch.ops.aten, _element_op(info), None)
+        ):
             with self:
                 results = [each_op(*row, **kwargs) for row in _rows(args)]
             return None if info.in_place else results
@@ -160,7 +176,10 @@ class Recorder(DispatchMode):
         if info.name == "lift_fresh" and self.memory.read(args[0]) is None:
             self.add_source(args[0], Source(self.decisions.kind_of_literals, "a literal", args[0].clone()))
         operands = {key: value for key, value in kwargs.items() if key not in info.out_names}
-        node_args, node_kwargs = self._argument(args), {key: self._argument(arg) for key, arg in operands.items()}
+        node_args, node_kwargs = (
+            self._argument(args),
+            {key: self._argument(arg) for key, arg in operands.items()},
+        )
         written = self._written(info, args, kwargs)
         for tensor in written:
             self.node_of(tensor)
@@ -171,7 +190,11 @@ class Recorder(DispatchMode):
             self.memory.bind_view(result, args[0])
             return result
 
-        more = {"target": info.functional, "overload": info.overload, "gradient_inputs": self._with_gradient(args)}
+        more = {
+            "target": info.functional,
+            "overload": info.overload,
+            "gradient_inputs": self._with_gradient(args),
+        }
         if info.is_random or info.name.startswith(("empty", "new_empty")):
             more["varies"] = True
         pieces = None if self._is_known(info) else self._decomposed(info, args, operands)
@@ -180,14 +203,18 @@ class Recorder(DispatchMode):
         except Exception:
             # On a side that the example did not take, the op that raises may be the finding.
             if args and isinstance(args[0], torch.Tensor):
-                self.builder.call(info.name, node_args, type_of(node_args[0]), node_kwargs, raised=True, **more)
+                self.builder.call(
+                    info.name, node_args, type_of(node_args[0]), node_kwargs, raised=True, **more
+                )
             raise
         outcome = args[0] if info.in_place else result
 
         if info.name == "copy":
             node = self._copied(node_args[1], args[0], more["gradient_inputs"])
         elif info.name in ("resize", "resize_as", "set"):
-            self.memory.bind(args[0], self.builder.call("fxlint::unknown", (), self._types(args[0]), varies=True))
+            self.memory.bind(
+                args[0], self.builder.call("fxlint::unknown", (), self._types(args[0]), varies=True)
+            )
             return result
         elif pieces is not None and len(pieces) == len(_listed(outcome)):
             node = self._bind_pieces(info, outcome, pieces, written)
@@ -200,7 +227,12 @@ class Recorder(DispatchMode):
         return result
 
     def _is_known(self, info: OpInfo) -> bool:
-        return info.is_view or info.changes_metadata or info.name == "copy" or self._has_model(info.name, info.overload)
+        return (
+            info.is_view
+            or info.changes_metadata
+            or info.name == "copy"
+            or self._has_model(info.name, info.overload)
+        )
 
     def _run(self, func: Op, info: OpInfo, args: Any, kwargs: dict[str, Any]) -> Any:
         symbols = self.symbols
@@ -214,14 +246,18 @@ class Recorder(DispatchMode):
             if info.changes_metadata or info.out_names:
                 raise NotImplementedError(f"{func} cannot change a symbolic shape")
             # A carrier claims to be contiguous, so torch may ask for a view that its tensor cannot give.
-            real_op = torch.reshape if info.name in ("view", "_unsafe_view") and info.overload != "dtype" else func
+            real_op = (
+                torch.reshape if info.name in ("view", "_unsafe_view") and info.overload != "dtype" else func
+            )
             result = real_op(*symbols.plain(args), **symbols.plain(kwargs))
             if info.in_place:
                 return args[0]
             wrapped = symbols.wrap_results(func, args, kwargs, _listed(result))
         return type(result)(wrapped) if isinstance(result, list | tuple) else wrapped[0]
 
-    def _call(self, info: OpInfo, args: Any, nodes: Any, kwargs: Any, outcome: Any, more: dict[str, Any]) -> fx.Node:
+    def _call(
+        self, info: OpInfo, args: Any, nodes: Any, kwargs: Any, outcome: Any, more: dict[str, Any]
+    ) -> fx.Node:
         types = self._types(outcome)
         if info.is_pointwise and (info.in_place or info.out_names) and isinstance(types, tuple):
             # `half.add_(single)` computes in the wider dtype, and then rounds.
@@ -239,13 +275,17 @@ class Recorder(DispatchMode):
         if not isinstance(source, fx.Node):
             return self.builder.call("full", (list(shape), source), (dtype, shape))
         flowing = (source,) if source in with_gradient else ()
-        node = self.builder.call("fxlint::cast", (source,), (dtype, type_of(source)[1]), gradient_inputs=flowing)
+        node = self.builder.call(
+            "fxlint::cast", (source,), (dtype, type_of(source)[1]), gradient_inputs=flowing
+        )
         if type_of(node)[1] == shape:
             return node
         name = "expand" if len(type_of(node)[1]) <= len(shape) else "fxlint::part_of"
         return self.builder.call(name, (node, list(shape)), (dtype, shape), gradient_inputs=(node,))
 
-    def _store(self, info: OpInfo, args: Any, outcome: Any, written: list[torch.Tensor], node: fx.Node) -> None:
+    def _store(
+        self, info: OpInfo, args: Any, outcome: Any, written: list[torch.Tensor], node: fx.Node
+    ) -> None:
         """Point the results of an op, and all that it wrote to, at their new nodes."""
         results = _listed(outcome)
         many = info_of(node).has_many_results
@@ -275,7 +315,9 @@ class Recorder(DispatchMode):
     def _bind(self, result: Any, node: fx.Node) -> None:
         for position, tensor in enumerate(_listed(result)):
             if tensor is not None:
-                self.memory.bind(tensor, self.builder.result(node, position) if isinstance(result, list) else node)
+                self.memory.bind(
+                    tensor, self.builder.result(node, position) if isinstance(result, list) else node
+                )
 
     def _decomposed(self, info: OpInfo, args: Any, kwargs: dict[str, Any]) -> list[fx.Node | None] | None:
         """Record torch's decomposition of an op without a model, and return the nodes of its results."""
@@ -291,7 +333,9 @@ class Recorder(DispatchMode):
             with self:
                 result = decomposition(*args, **kwargs)
             if result is not NotImplemented:
-                return [self.node_of(each) if isinstance(each, torch.Tensor) else None for each in _listed(result)]
+                return [
+                    self.node_of(each) if isinstance(each, torch.Tensor) else None for each in _listed(result)
+                ]
         except Exception:  # The op is recorded whole instead, and so gets listed as unchecked.
             for node in reversed(self.recording.graph.nodes):
                 if node is last:
@@ -302,7 +346,9 @@ class Recorder(DispatchMode):
             self.builder.context = context
         return None
 
-    def _bind_pieces(self, info: OpInfo, outcome: Any, pieces: list[fx.Node | None], written: list[torch.Tensor]) -> fx.Node | None:
+    def _bind_pieces(
+        self, info: OpInfo, outcome: Any, pieces: list[fx.Node | None], written: list[torch.Tensor]
+    ) -> fx.Node | None:
         node = None
         for tensor, piece in zip(_listed(outcome), pieces, strict=True):
             if isinstance(tensor, torch.Tensor):
@@ -313,7 +359,11 @@ class Recorder(DispatchMode):
                     if type_of(piece)[0] is not type_[0]:
                         piece = self.builder.call("fxlint::cast", (piece,), type_, gradient_inputs=(piece,))  # noqa: PLW2901
                     node = self.builder.call(
-                        "fxlint::approximately", (piece,), type_, gradient_inputs=(piece,), decomposed_from=info.name
+                        "fxlint::approximately",
+                        (piece,),
+                        type_,
+                        gradient_inputs=(piece,),
+                        decomposed_from=info.name,
                     )
                 self._assign(tensor, node, written)
         return node
@@ -322,15 +372,23 @@ class Recorder(DispatchMode):
         if info.name in _BATCH_NORMS and args[_TRAINING]:
             values = [args[position] for position in _RUNNING_STATISTICS]
         else:
-            values = [args[position] if position < len(args) else kwargs.get(name) for position, name in info.writes]
+            values = [
+                args[position] if position < len(args) else kwargs.get(name) for position, name in info.writes
+            ]
         return [each for value in values for each in _listed(value) if isinstance(each, torch.Tensor)]
 
     def _with_gradient(self, args: Sequence[Any]) -> tuple[fx.Node, ...]:
         tensors = [each for arg in args for each in _listed(arg) if isinstance(each, torch.Tensor)]
         # Autograd does not see the steps inside a decomposition or a custom function.
         if self._decomposing or self.builder.context["site"].in_custom_function:
-            return tuple(self.node_of(each) for each in tensors if each.is_floating_point() or each.is_complex())
-        return tuple(self.node_of(each) for each in tensors if each.requires_grad) if torch.is_grad_enabled() else ()
+            return tuple(
+                self.node_of(each) for each in tensors if each.is_floating_point() or each.is_complex()
+            )
+        return (
+            tuple(self.node_of(each) for each in tensors if each.requires_grad)
+            if torch.is_grad_enabled()
+            else ()
+        )
 
     def _claim_sequence_numbers(self, node: fx.Node | None) -> None:
         """An op gets every autograd node made since the op before it, which covers custom functions."""
@@ -349,7 +407,9 @@ class Recorder(DispatchMode):
     def _types(self, result: Any) -> Any:
         if isinstance(result, torch.Tensor):
             return self.symbols.type_of(result)
-        return [self.symbols.type_of(each) if isinstance(each, torch.Tensor) else None for each in _listed(result)]
+        return [
+            self.symbols.type_of(each) if isinstance(each, torch.Tensor) else None for each in _listed(result)
+        ]
 
 
 def _listed(value: Any) -> list[Any]:
@@ -362,4 +422,6 @@ def _element_op(info: OpInfo) -> str:
 
 def _rows(args: Sequence[Any]) -> list[list[Any]]:
     """The arguments of a foreach op, for each of its tensors."""
-    return [[arg[row] if isinstance(arg, list | tuple) else arg for arg in args] for row in range(len(args[0]))]
+    return [
+        [arg[row] if isinstance(arg, list | tuple) else arg for arg in args] for row in range(len(args[0]))
+    ]

@@ -80,5 +80,7 @@ def positional_names(program: Program) -> list[str]:
         parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
     except (TypeError, ValueError):  # Built-in functions have no signature.
         parameters = {}.values()
-    names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    names = [
+        each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
+    ]
     return [names[i] if i < len(names) else f"args[{i}]" for i in range(len(program.args))]

@@ -62,7 +62,9 @@ class Symbols:
         return map_leaves(self._torch.plain, value) if self.in_use else value
 
     def argument(self, number: Any) -> Any:
-        return self.numbers.argument(self._torch.expression_of(number)) if self.is_symbolic(number) else number
+        return (
+            self.numbers.argument(self._torch.expression_of(number)) if self.is_symbolic(number) else number
+        )
 
     def type_of(self, tensor: torch.Tensor) -> Type:
         shape = tuple(tensor.shape)
@@ -127,7 +129,9 @@ class Symbols:
         tensors = [each for each in deciding if isinstance(each, torch.Tensor)]
         return any(info_of(self._node_of(each)).varies for each in tensors[info.name == "masked_select" :])
 
-    def wrap_results(self, op: Op, args: Sequence[Any], kwargs: dict[str, Any], results: list[Any]) -> list[Any]:
+    def wrap_results(
+        self, op: Op, args: Sequence[Any], kwargs: dict[str, Any], results: list[Any]
+    ) -> list[Any]:
         """The real results of an op, showing the sizes that follow from its symbolic arguments."""
         shapes = self._shapes(op, args, kwargs, results)
         fresh: dict[str, Any] = {}
@@ -136,13 +140,18 @@ class Symbols:
             if self._table.knows(size):
                 return size
             if str(size) not in fresh:
-                node = self._builder.call("fxlint::size", self._size_limits(op, args), (PYTHON_INT, ()), varies=True)
+                node = self._builder.call(
+                    "fxlint::size", self._size_limits(op, args), (PYTHON_INT, ()), varies=True
+                )
                 fresh[str(size)] = self._new(node, example, nonnegative=True)
             return fresh[str(size)]
 
         return [
             self.wrap(real, [known(*sizes) for sizes in zip(shape, real.shape, strict=True)])
-            if isinstance(real, torch.Tensor) and shape and len(shape) == real.dim() and real.layout is torch.strided
+            if isinstance(real, torch.Tensor)
+            and shape
+            and len(shape) == real.dim()
+            and real.layout is torch.strided
             else real
             for real, shape in zip(results, shapes, strict=True)
         ]
@@ -160,7 +169,9 @@ class Symbols:
         if name in _SAME_SHAPE:
             return [args[0].shape]
         if info.is_pointwise:
-            return [self._broadcast([each.shape for each in args if isinstance(each, torch.Tensor)])] * len(results)
+            return [self._broadcast([each.shape for each in args if isinstance(each, torch.Tensor)])] * len(
+                results
+            )
         if name == "nonzero":
             return [(self._count(args[0]), args[0].dim())]
         if name == "masked_select" and self.plain(args[0]).shape == self.plain(args[1]).shape:
@@ -187,7 +198,9 @@ class Symbols:
         axes = range(-max(map(len, shapes), default=0), 0)
         return [max((shape[axis] for shape in shapes if len(shape) >= -axis), key=rank) for axis in axes]
 
-    def _sliced(self, x: torch.Tensor, axis: int = 0, start: Any = None, end: Any = None, step: Any = 1) -> list[Any]:
+    def _sliced(
+        self, x: torch.Tensor, axis: int = 0, start: Any = None, end: Any = None, step: Any = 1
+    ) -> list[Any]:
         shape: list[Any] = list(x.shape)
         length = shape[axis]
 

@@ -81,7 +81,12 @@ class Tracer:
         """The path on which the first branches have these outcomes. What the program raises is kept."""
         modules = list(self._modules.values())
         with ExitStack() as cleanup:
-            for context in (same_randomness(), training_settings(), same_attributes(modules), keeping_ops_whole()):
+            for context in (
+                same_randomness(),
+                training_settings(),
+                same_attributes(modules),
+                keeping_ops_whole(),
+            ):
                 cleanup.enter_context(context)
             cleanup.enter_context(symbolic_builtins(self._method.shadowed.values()))
             for module in modules if self._options.eval else ():
@@ -129,7 +134,9 @@ class Tracer:
             if recorder.symbols.in_use and not recording.forced:
                 raise  # Perhaps the symbols' fault, so the next method gets its turn.
             recording.gradients = {}
-            detail = f"the backward pass, which raised {type(error).__name__}: {str(error).partition(chr(10))[0]}"
+            detail = (
+                f"the backward pass, which raised {type(error).__name__}: {str(error).partition(chr(10))[0]}"
+            )
             recording.unchecked.append(Unchecked("op", detail))
             return
         for node, gradient in zip(leaves, gradients, strict=True):
@@ -141,7 +148,9 @@ class Tracer:
         device = next((tensor.device.type for _, tensor in tensors_in([args, kwargs])), "cpu")
         return torch.autocast(device, getattr(torch, self._options.autocast))
 
-    def _prepare_inputs(self, recorder: Recorder, program: Program) -> tuple[Any, Any, dict[fx.Node, torch.Tensor]]:
+    def _prepare_inputs(
+        self, recorder: Recorder, program: Program
+    ) -> tuple[Any, Any, dict[fx.Node, torch.Tensor]]:
         """Copies of the arguments, each a source of the graph, and the leaves to differentiate by."""
         names = [*positional_names(program), *program.kwargs]
         values = [*program.args, *program.kwargs.values()]
@@ -161,7 +170,11 @@ class Tracer:
             return expr if expr.free_symbols else int(expr) if expr.is_Integer else float(expr)
 
         def symbolic(expr: Any, example: int) -> Any:
-            return recorder.symbols.named(expr, example) if isinstance(expr := resolved(expr), sympy.Expr) else example
+            return (
+                recorder.symbols.named(expr, example)
+                if isinstance(expr := resolved(expr), sympy.Expr)
+                else example
+            )
 
         def prepare(name: str, value: Any) -> Any:
             declared = program.declared.get(name, Declaration())
@@ -176,16 +189,17 @@ class Tracer:
                 leaf = example.detach().clone()
                 if declared.shape is not None:
                     leaf = recorder.symbols.wrap(leaf, list(map(symbolic, declared.shape, example.shape)))
-                tensor = leaf
-                if example.requires_grad or (implicit and _may_carry_gradient(example)):
-                    # The program may write to its argument, which autograd forbids on a leaf.
-                    with recorder.running():
-                        recorder.add_source(leaf.requires_grad_(), Source("input", paths[id(example)], example.detach(), limits))
-                        tensor = leaf.clone()
-                    leaves[recorder.node_of(leaf)] = leaf
-                else:
-                    recorder.add_source(tensor, Source("input", paths[id(example)], example.detach(), limits))
-                return tensor
+                is_assumed = implicit and _may_carry_gradient(example)
+                source = Source(
+                    "input", paths[id(example)], example.detach(), limits, gradient_is_assumed=is_assumed
+                )
+                node = recorder.add_source(leaf, source)
+                if not (example.requires_grad or is_assumed):
+                    return leaf
+                leaves[node] = leaf.requires_grad_()
+                # The program may write to its argument, which autograd forbids on a leaf.
+                with recorder.running():
+                    return leaf.clone()
 
             value = map_leaves(copied, value) if paths else value
             for path, tensor in tensors_in(value, name):
@@ -203,11 +217,15 @@ class Tracer:
             sharing = (path for path, each in self._owned.items() if storage_id(each) == storage_id(tensor))
             name = next(sharing, None)
         owner = self._owned.get(name or "", tensor)
-        kind: SourceKind = "parameter" if owner.requires_grad else "frozen" if isinstance(owner, nn.Parameter) else "buffer"
+        kind: SourceKind = (
+            "parameter" if owner.requires_grad else "frozen" if isinstance(owner, nn.Parameter) else "buffer"
+        )
         allocated_at = self.program.unwritten.get(storage_id(tensor))
         with without_modes():
             example = tensor.detach()
-        return Source(kind, name or "a tensor", example, None, None if allocated_at is None else Site(allocated_at))
+        return Source(
+            kind, name or "a tensor", example, None, None if allocated_at is None else Site(allocated_at)
+        )
 
     def _updates(self, recorder: Recorder) -> dict[fx.Node, fx.Node]:
         """The state that the forward pass changed, in place or by assigning to an attribute."""
@@ -218,7 +236,9 @@ class Tracer:
             if before is not None and before is not tensor and id(before) in sources:
                 updates[sources[id(before)]] = recorder.node_of(tensor)
         kinds = {node: source.kind for node in updates if (source := info_of(node).source)}
-        return {node: new for node, new in updates.items() if kinds[node] in ("parameter", "frozen", "buffer")}
+        return {
+            node: new for node, new in updates.items() if kinds[node] in ("parameter", "frozen", "buffer")
+        }
 
 
 def _may_carry_gradient(example: torch.Tensor) -> bool:

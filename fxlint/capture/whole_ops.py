@@ -29,7 +29,9 @@ class _Attention(torch.autograd.Function):
         query, _, value = args[:3]
         ctx.save_for_backward(*args[:4])
         ctx.options, ctx.recorder = args[4:], recorder
-        return recorder.record_whole("fxlint::attention", args, _run_attention, [(*query.shape[:-1], value.shape[-1])])
+        return recorder.record_whole(
+            "fxlint::attention", args, _run_attention, [(*query.shape[:-1], value.shape[-1])]
+        )
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> Any:
@@ -38,7 +40,9 @@ class _Attention(torch.autograd.Function):
         def shaped_like_inputs(_: torch.Tensor, *args: Any) -> list[torch.Tensor | None]:
             # Only the shapes matter: the example's values bound nothing.
             needed = [True, True, True, ctx.needs_input_grad[3]]
-            return [torch.zeros_like(each) if wanted else None for each, wanted in zip(args, needed, strict=False)]
+            return [
+                torch.zeros_like(each) if wanted else None for each, wanted in zip(args, needed, strict=False)
+            ]
 
         shapes = [each if each is None else each.shape for each in inputs]
         args = (*gradients, *inputs, *ctx.options)

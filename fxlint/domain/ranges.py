@@ -25,7 +25,19 @@ class Range:
     hold for its real and its imaginary part. Ranges are never changed once made.
     """
 
-    __slots__ = ("dtype", "hi", "layout", "lo", "nan", "ninf", "nonzero", "pinf", "shape", "symbolic", "whole")
+    __slots__ = (
+        "dtype",
+        "hi",
+        "layout",
+        "lo",
+        "nan",
+        "ninf",
+        "nonzero",
+        "pinf",
+        "shape",
+        "symbolic",
+        "whole",
+    )
 
     def __init__(
         self,
@@ -214,7 +226,9 @@ class Range:
         if not self.layout:
             return self
         rank = len(self.shape)
-        moved = [move(arrays.with_rank(field, rank)) if arrays.varies(field) else field for field in self._fields]
+        moved = [
+            move(arrays.with_rank(field, rank)) if arrays.varies(field) else field for field in self._fields
+        ]
         return self._with_fields(moved)
 
     def merged(self, axes: Iterable[int] | None = None) -> Range:

@@ -86,7 +86,11 @@ class Call:
         Its hazards count as this call's unless it is `quiet`. Its routes and special values never do.
         """
         inner = replace(
-            self, results=[Result(dtype or self.dtype.opmath, self.shape)], ceiling=None, routes={}, proposals=[]
+            self,
+            results=[Result(dtype or self.dtype.opmath, self.shape)],
+            ceiling=None,
+            routes={},
+            proposals=[],
         )
         if quiet:
             inner.flags, inner.checks = [], []
@@ -130,12 +134,16 @@ class Call:
 
     # Hazards and special values.
 
-    def flag(self, hazard: Hazard, possible: Array, certain: Array = NO, operand: int = 0, **more: Any) -> None:
+    def flag(
+        self, hazard: Hazard, possible: Array, certain: Array = NO, operand: int = 0, **more: Any
+    ) -> None:
         self.checks.append(hazard)
         if anywhere(possible):
             self.flags.append(Flag(hazard, certain & possible, operand, **more))
 
-    def propose(self, value: float, text: str, gaps: Iterable[int] = (), segments_of: Range | None = None) -> None:
+    def propose(
+        self, value: float, text: str, gaps: Iterable[int] = (), segments_of: Range | None = None
+    ) -> None:
         """Name a value that the result takes for a reason, and the axes that it cannot fill.
 
         It is dropped if it lies outside the likely range. `segments_of` is the index of a scatter,

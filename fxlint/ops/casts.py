@@ -77,12 +77,19 @@ def _truncate(op: Call, x: Range) -> Range:
     dtype = op.dtype
     # Twice the limit is exact as a float, where the limit itself may round.
     lo, hi = (
-        arrays.integers(np.trunc(clip(end, -2.0 * dtype.max - 4, 2.0 * dtype.max + 4))) for end in (x.lo, x.hi)
+        arrays.integers(np.trunc(clip(end, -2.0 * dtype.max - 4, 2.0 * dtype.max + 4)))
+        for end in (x.lo, x.hi)
     )
     outside = x.has_finite & ((lo < dtype.min) | (hi > dtype.max))
     bad = outside | x.has_nonfinite
     reach = (x.max if anywhere(hi > dtype.max) else x.min) if anywhere(outside) else None
-    op.flag(Hazard.BAD_CAST, bad, ~x.has_finite | (lo > dtype.max) | (hi < dtype.min), reach=reach, limit=dtype.max)
+    op.flag(
+        Hazard.BAD_CAST,
+        bad,
+        ~x.has_finite | (lo > dtype.max) | (hi < dtype.min),
+        reach=reach,
+        limit=dtype.max,
+    )
     # What a bad cast gives differs between devices.
     bad = bad | ~x.has_finite
     return Range(dtype, pick(bad, dtype.min, lo), pick(bad, dtype.max, hi))

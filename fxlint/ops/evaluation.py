@@ -11,7 +11,9 @@ from fxlint.ops.casts import promote
 from fxlint.ops.table import Family, OpModel, find_complex_model
 
 
-def evaluate(model: OpModel | None, op: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Range | None]:
+def evaluate(
+    model: OpModel | None, op: Call, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> list[Range | None]:
     """The range of each result of a call, with its shape. Numpy's warnings must be off."""
     given = list(ranges_in([args, list(kwargs.values())]))
     dtypes = {each.dtype for each in given} | {result.dtype for result in op.results if result}

@@ -189,7 +189,11 @@ def nan_to_num(op: Call, x: Range, nan: Any = None, posinf: Any = None, neginf: 
     if not op.dtype.is_float:
         return x
     result = x.but(nan=NO, pinf=NO, ninf=NO)
-    for flag, given, default in ((x.nan, nan, 0), (x.pinf, posinf, op.dtype.max), (x.ninf, neginf, op.dtype.min)):
+    for flag, given, default in (
+        (x.nan, nan, 0),
+        (x.pinf, posinf, op.dtype.max),
+        (x.ninf, neginf, op.dtype.min),
+    ):
         if anywhere(flag):
             stand_in = convert(op, as_range(default if given is None else given))
             result = union(result, stand_in.only_where(flag & YES))

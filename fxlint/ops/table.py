@@ -96,3 +96,7 @@ def _load_families() -> None:
     package = importlib.import_module("fxlint.ops")
     for module in pkgutil.iter_modules(package.__path__):
         importlib.import_module(f"{package.__name__}.{module.name}")
+
+
+def has_model(name: str, overload: str) -> bool:
+    return find_model(name, overload) is not None

@@ -53,7 +53,9 @@ def describe(op: Op) -> OpInfo:
     schema = op._schema
     namespace, name = schema.name.split("::")
     overload = schema.overload_name or "default"
-    written = [(i, arg) for i, arg in enumerate(schema.arguments) if arg.alias_info and arg.alias_info.is_write]
+    written = [
+        (i, arg) for i, arg in enumerate(schema.arguments) if arg.alias_info and arg.alias_info.is_write
+    ]
     out_names = tuple(arg.name for _, arg in written if arg.kwarg_only)
     is_builtin = namespace == "aten"
     in_place = is_builtin and bool(written) and written[0][0] == 0 and name.endswith("_")
@@ -86,7 +88,9 @@ def _without_mutation(op: Op, name: str, out_names: tuple[str, ...]) -> Op:
 
     packet = getattr(torch.ops.aten, name, None)
     candidates: list[Op] = [getattr(packet, overload) for overload in packet.overloads()] if packet else []
-    matches = (each for each in candidates if not each._schema.is_mutable and signature(each) == signature(op))
+    matches = (
+        each for each in candidates if not each._schema.is_mutable and signature(each) == signature(op)
+    )
     return next(matches, op)
 
 

@@ -32,7 +32,9 @@ class _Sizes(ShapeEnv):
         self.decide = decide
         self.examples: dict[sympy.Symbol, Any] = {}
 
-    def evaluate_sym_node(self, sym_node: Any, size_oblivious: bool = False, fallback_value: Any = None) -> Any:
+    def evaluate_sym_node(
+        self, sym_node: Any, size_oblivious: bool = False, fallback_value: Any = None
+    ) -> Any:
         expr = sym_node.expr
         if not expr.free_symbols:
             return expr

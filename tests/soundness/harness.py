@@ -81,7 +81,9 @@ class CheckEachOp(DispatchMode):
         if find_model(info.name, info.overload) is None:
             self.unmodelled.add(info.name)
             return func(*args, **kwargs)
-        mixed = info.in_place and len({a.dtype for a in args if isinstance(a, torch.Tensor)} - {torch.bool}) > 1
+        mixed = (
+            info.in_place and len({a.dtype for a in args if isinstance(a, torch.Tensor)} - {torch.bool}) > 1
+        )
         if (self.only and info.name not in self.only) or info.out_names or (mixed and info.is_pointwise):
             return func(*args, **kwargs)
         before = {name: _mapped(make, [args, kwargs]) for name, make in ABSTRACTIONS.items()}
@@ -94,7 +96,9 @@ class CheckEachOp(DispatchMode):
             _, claims = run_model(func, range_args, range_kwargs, outputs)
             for position, (out, claim) in enumerate(zip(outputs, claims, strict=True)):
                 if claim is not None and (problem := escapes(out, claim)):
-                    self.violations.append(f"{func}[{position}] on {name} {range_args} {range_kwargs}: {problem}")
+                    self.violations.append(
+                        f"{func}[{position}] on {name} {range_args} {range_kwargs}: {problem}"
+                    )
         return result
 
 
@@ -103,7 +107,19 @@ def with_extremes(tensor, generator):
     if not tensor.is_floating_point() or tensor.layout is not torch.strided or not tensor.numel():
         return tensor
     info = torch.finfo(tensor.dtype)
-    pool = [0.0, -0.0, 1.0, -1.0, info.max, info.min, info.tiny, -info.tiny * info.eps, 1e4, -200.0, info.max**0.5]
+    pool = [
+        0.0,
+        -0.0,
+        1.0,
+        -1.0,
+        info.max,
+        info.min,
+        info.tiny,
+        -info.tiny * info.eps,
+        1e4,
+        -200.0,
+        info.max**0.5,
+    ]
     pool += [float("nan"), float("inf"), -float("inf")]
     pool = torch.tensor(pool, dtype=torch.float64)[torch.randperm(len(pool), generator=generator)[:2]]
     extremes = pool[torch.randint(2, tensor.shape, generator=generator)].to(tensor.dtype)

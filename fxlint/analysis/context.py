@@ -1,0 +1,75 @@
+"""What the interpreter knows at one point of a path, besides the facts on its values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import sympy
+
+from fxlint.analysis.relations import Ceiling, Learned
+from fxlint.analysis.values import Value, Witness, substituted, values_in
+from fxlint.config import Options
+from fxlint.domain.ranges import Range
+from fxlint.domain.sizes import Span
+from fxlint.domain.specials import Cause
+from fxlint.ops.call import Call
+from fxlint.ops.evaluation import evaluate
+
+
+@dataclass(frozen=True)
+class Run:
+    """One evaluation of an op model."""
+
+    call: Call
+    results: list[Range | None]
+    given: dict[Value, Range]
+
+    def route_of(self, operand: Value) -> tuple[tuple[int, ...] | None, ...] | None:
+        return self.call.routes.get(id(self.given[operand])) if operand in self.given else None
+
+    def operand_with(self, range_: Range) -> Value | None:
+        return next((operand for operand, given in self.given.items() if given is range_), None)
+
+
+@dataclass
+class Context:
+    options: Options
+    symbols: dict[sympy.Symbol, Value] = field(default_factory=dict)
+    learned: Learned = field(default_factory=Learned)
+    ruled_out: list[Witness] = field(default_factory=list)
+    """What cannot have happened, given the branches taken."""
+
+    def is_ruled_out(self, causes: frozenset[Cause], extent: int) -> bool:
+        # "The mask is not empty" rules out an empty mask, but not an empty row of it.
+        return any(ban.causes <= causes and ban.extent <= extent for ban in self.ruled_out)
+
+    def sizes_in(self, value: Value) -> list[Value]:
+        """The values of the symbols in the shapes of an op's arguments."""
+        if not self.symbols:
+            return []
+        sizes = (size for operand in value.inputs for size in operand.shape if not isinstance(size, int))
+        symbols = {symbol for size in sizes for symbol in size.free_symbols}
+        return sorted((self.symbols[symbol] for symbol in symbols), key=lambda each: each.index)
+
+    def run(
+        self,
+        value: Value,
+        range_of: Callable[[Value], Range],
+        *,
+        proving: bool = False,
+        may_overflow: bool = True,
+        ceiling: Ceiling | None = None,
+    ) -> Run:
+        def span_of_symbol(symbol: sympy.Symbol) -> Span:
+            known = range_of(self.symbols[symbol])
+            return known.min, known.max
+
+        operands = values_in([value.args, list(value.kwargs.values())])
+        # A copy for each operand, since the model tells them apart by identity.
+        given = {operand: range_of(operand).but(shape=operand.shape) for operand in operands}
+        call = Call(value.name, value.results, span_of_symbol, proving, may_overflow, ceiling)
+        kwargs = {name: substituted(argument, given.__getitem__) for name, argument in value.kwargs.items()}
+        return Run(
+            call, evaluate(value.model, call, substituted(value.args, given.__getitem__), kwargs), given
+        )

@@ -1,0 +1,242 @@
+"""What bounds an element from below or above, read off the ops that made it.
+
+Each statement here holds in floating point, since rounding never reverses an order.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from fxlint.analysis import lanes
+from fxlint.analysis.lanes import Element, Lane
+from fxlint.analysis.segments import same_slots, segments_of
+from fxlint.analysis.values import Value, number_in
+from fxlint.domain.ranges import Range
+
+RangeOf = Callable[[Value], Range]
+
+_DEPTH = 10
+_LARGER = {"maximum", "clamp_min", "relu"}
+_SMALLER = {"minimum", "clamp_max"}
+
+
+def is_square(value: Value) -> bool:
+    return value.name == "fxlint::square" or (value.name == "pow" and number_in(value.args[1]) == 2)
+
+
+def _operands(value: Value, lane: Lane) -> list[Element]:
+    """The tensor operands that reach the op without being rounded."""
+    return [each for each in lanes.behind(value, lane) if value.dtype.holds(each[0].dtype)]
+
+
+def _is_extreme(value: Value, largest: bool) -> bool:
+    names = ("amax", "max", "logsumexp") if largest else ("amin", "min")
+    if value.name == "aminmax":
+        return value.position == largest
+    return value.name in names and value.position == 0 and not value.is_pointwise
+
+
+def _is_choice(value: Value, largest: bool) -> bool:
+    if value.name == "clamp":
+        return value.argument(2 if largest else 1) is None
+    return value.is_pointwise and value.name in (_LARGER | {"max"} if largest else _SMALLER | {"min"})
+
+
+def bounded_by(
+    value: Value, lane: Lane, range_of: RangeOf, largest: bool, depth: int = _DEPTH
+) -> Iterator[Element]:
+    """The elements that this one is at least as large as (or as small as), itself included."""
+    gathered = gathered_terms(value, lane, range_of, largest)
+    yield value, lane
+    if not depth or value.first is None:
+        return
+    steps: list[Element] = []
+    if gathered is not None:
+        steps = [gathered]
+    elif value.is_movement or lanes.is_exact_cast(value) or _is_choice(value, largest):
+        steps = _operands(value, lane)
+    elif _is_extreme(value, largest) or (largest and _sums_nonnegative(value, range_of)):
+        inner = lanes.reduced_lane(value, lane)
+        steps = [] if inner is None else [(value.first, inner)]
+    elif value.name == ("ceil" if largest else "floor") or (
+        largest and value.name == "abs" and value.dtype.is_float
+    ):
+        steps = _operands(value, lane)
+    elif largest and value.name == "add" and value.dtype.is_float:
+        steps = [each for each in _operands(value, lane) if _adds_nonnegative_to(value, each[0], range_of)]
+    for step in steps:
+        yield from bounded_by(*step, range_of, largest, depth - 1)
+
+
+def _sums_nonnegative(value: Value, range_of: RangeOf) -> bool:
+    source = value.args[0]
+    return (
+        value.name == "sum"
+        and value.dtype.is_float
+        and value.dtype.holds(source.dtype)
+        and range_of(source).is_nonnegative
+    )
+
+
+def _adds_nonnegative_to(value: Value, term: Value, range_of: RangeOf) -> bool:
+    other = value.args[1] if value.args[0] is term else value.args[0]
+    if value.argument(2, "alpha", 1) != 1:
+        return False
+    return (
+        range_of(other).is_nonnegative
+        if isinstance(other, Value)
+        else isinstance(other, int | float) and other >= 0
+    )
+
+
+def gathered_terms(value: Value, lane: Lane, range_of: RangeOf, largest: bool) -> Element | None:
+    """For `total[index]`, the element that went into the slot being read, if the slot is bounded by it."""
+    if not value.is_movement or value.name not in ("gather", "index", "index_select"):
+        return None
+    table = value.args[0]
+    while largest and table.first and table.shape == table.first.shape and table.dtype is table.first.dtype:
+        is_guarded = (
+            table.name == "add"
+            and table.dtype.is_float
+            and _adds_nonnegative_to(table, table.first, range_of)
+        )
+        if not (is_guarded or _is_choice(table, largest)):
+            break
+        table = table.first
+    scatter = segments_of(table)
+    if scatter is None or not same_slots(scatter, value):
+        return None
+    if scatter.reduce == "sum":
+        grows = (
+            table.dtype.is_float
+            and range_of(scatter.source).is_nonnegative
+            and range_of(scatter.start).is_nonnegative
+        )
+        return (scatter.source, lane) if largest and grows else None
+    return (scatter.source, lane) if scatter.reduce == ("amax" if largest else "amin") else None
+
+
+def is_at_least(a: Element, b: Element, range_of: RangeOf) -> bool:
+    """Whether `a >= b` wherever neither is NaN."""
+    below: dict[Value, list[Lane]] = {}
+    for value, lane in bounded_by(*a, range_of, largest=True):
+        below.setdefault(value, []).append(lane)
+    return any(
+        lanes.lanes_meet(lane, other)
+        for value, lane in bounded_by(*b, range_of, largest=False)
+        for other in below.get(value, ())
+    )
+
+
+@dataclass(frozen=True)
+class PowerBound:
+    """Some element is at least `factor * |base| ** power`, as long as `|base| >= floor`."""
+
+    base: Value
+    lane: Lane
+    factor: float = 1.0
+    power: float = 1.0
+    floor: float = 0.0
+    """Below this, a square or a mean on the way may underflow."""
+    error: float = 0.0
+    """The relative rounding error of the steps."""
+    order: float = math.inf
+    """If the lane has reduced axes, the bound also holds for this norm of `base` along them."""
+
+
+def power_bounds(value: Value, lane: Lane, range_of: RangeOf, depth: int = _DEPTH) -> Iterator[PowerBound]:
+    """The ways in which an element grows with the magnitude of earlier ones, as a norm does."""
+    if range_of(value).is_nonnegative:
+        yield PowerBound(*lanes.original(value, lane))
+    if not depth or value.first is None or not value.dtype.is_float or value.dtype.kind == "complex":
+        return
+    name, dtype = value.name, value.dtype
+
+    def through(
+        steps: list[Element], factor: float = 1.0, exponent: float = 1.0, count: int = 1
+    ) -> Iterator[PowerBound]:
+        for step in steps:
+            for bound in power_bounds(*step, range_of, depth - 1):
+                scaled, power = (bound.factor * factor) ** exponent, bound.power * exponent
+                if scaled > 0:
+                    floor = max(bound.floor, (dtype.smallest_normal / scaled) ** (1 / power))
+                    error = bound.error + dtype.eps + count * dtype.opmath.eps
+                    order = min(bound.order, bound.power) if count > 1 else bound.order
+                    yield replace(bound, factor=scaled, power=power, floor=floor, error=error, order=order)
+
+    operands = list(lanes.behind(value, lane))
+    inner = lanes.reduced_lane(value, lane) if not (value.is_pointwise or value.is_movement) else None
+    sizes = [value.first.shape[axis] for axis in lanes.reduced_axes(value)] if inner is not None else []
+    count = math.prod(sizes) if all(isinstance(size, int) for size in sizes) else None
+    if gathered := gathered_terms(value, lane, range_of, largest=True):
+        yield from through([gathered])
+    elif value.is_movement or value.is_cast or _is_choice(value, largest=True):
+        yield from through(operands)
+    elif name == "abs" and value.first.dtype is dtype:
+        yield PowerBound(*lanes.original(*operands[0]))
+    elif is_square(value):
+        yield PowerBound(*lanes.original(*operands[0]), 1.0, 2.0, math.sqrt(dtype.smallest_normal), dtype.eps)
+    elif name == "sqrt" or (name == "pow" and number_in(value.args[1]) == 0.5):
+        yield from through(operands[:1], exponent=0.5)
+    elif name == "add":
+        yield from through([each for each in operands if _adds_nonnegative_to(value, each[0], range_of)])
+    elif (
+        name in ("mul", "div")
+        and not value.kwargs
+        and (constant := number_in(value.args[1]))
+        and 0 < constant < math.inf
+    ):
+        yield from through(operands[:1], constant if name == "mul" else 1 / constant)
+    elif inner is None:
+        return
+    elif name in ("sum", "mean") and range_of(value.first).is_nonnegative and (count or name == "sum"):
+        yield from through(
+            [(value.first, inner)], 1 / count if count and name == "mean" else 1.0, count=count or 2
+        )
+    elif _is_extreme(value, largest=True):
+        yield from through([(value.first, inner)])
+    elif (
+        name == "linalg_vector_norm"
+        and (order := value.argument(1, "ord", 2)) >= 1
+        and value.first.dtype is dtype
+    ):
+        floor = dtype.smallest_normal ** (1 / order) if order < math.inf else 0.0
+        yield PowerBound(*lanes.original(value.first, inner), floor=floor, error=16 * dtype.eps, order=order)
+
+
+def quotient_parts(value: Value, lane: Lane) -> tuple[Element, Element, float] | None:
+    """For `x / y`, `x * y.reciprocal()` or `x * y.rsqrt()`: `x`, `y`, and the power of `y`."""
+    if value.name not in ("div", "mul") or value.kwargs.get("rounding_mode") or not value.dtype.is_float:
+        return None
+    if not all(isinstance(arg, Value) for arg in value.args[:2]):
+        return None
+    a, b = ((arg, lanes.broadcast_lane(lane, arg)) for arg in value.args[:2])
+    if value.name == "div":
+        return a, b, 1.0
+    for top, other in ((a, b), (b, a)):
+        inverse, inverse_lane = lanes.original(*other)
+        exponent = number_in(inverse.args[1]) if inverse.name == "pow" and inverse.first else None
+        power = {"reciprocal": 1.0, "rsqrt": 0.5}.get(
+            inverse.name, -exponent if exponent in (-1, -0.5) else None
+        )
+        if power is not None:
+            return top, next(lanes.behind(inverse, inverse_lane)), power
+    return None
+
+
+def normalization_of(value: Value, range_of: RangeOf) -> tuple[PowerBound, float, float] | None:
+    """For a value divided by its own sum or norm: the bound on the divisor, on the result, and the power."""
+    parts = quotient_parts(value, lanes.own_lane(value))
+    if parts is None:
+        return None
+    top, bottom, power = parts
+    base, base_lane = lanes.original(*top)
+    matches = (
+        bound
+        for bound in power_bounds(*bottom, range_of)
+        if bound.base is base and bound.power * power == 1 and lanes.lanes_meet(bound.lane, base_lane)
+    )
+    best = max(matches, key=lambda bound: (bound.factor, -bound.order), default=None)
+    return best and (best, best.factor**-power, power)

@@ -1,0 +1,165 @@
+"""Weighing the hazards that an op's model flags: is this a new fault, an inherited one, or merely unproven?"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from fxlint.analysis import rounding
+from fxlint.analysis.context import Context, Run
+from fxlint.analysis.scenarios import Scenario
+from fxlint.analysis.values import (
+    EXPONENTIALS,
+    Doubt,
+    Event,
+    Fact,
+    FactOf,
+    Value,
+    Witness,
+    unmoved,
+    values_in,
+)
+from fxlint.domain.arrays import anywhere
+from fxlint.domain.hazards import Hazard
+from fxlint.domain.ranges import Range
+from fxlint.ops.call import Flag
+
+_BAD_POINTS = {Hazard.ZERO_DIVISOR, Hazard.POLE, Hazard.OUT_OF_DOMAIN}
+_NEED_NONFINITE = {Hazard.INVALID, Hazard.ALL_MASKED}
+_AT_SINGULAR_SLOPES = {Hazard.ZERO_DIVISOR, Hazard.POLE, Hazard.INVALID}
+
+
+@dataclass
+class Verdict:
+    event: Event | None = None
+    inherited: Flag | None = None
+    """A hazard that the op meets only because of a fault in its arguments."""
+    outcomes: list[Range] = field(default_factory=list)
+    """The results in the scenarios that bear the event out."""
+
+
+def weigh(
+    value: Value,
+    proven: Run,
+    likely: Run,
+    scenarios: Sequence[Scenario],
+    doubt: Doubt,
+    fact_of: FactOf,
+    context: Context,
+) -> Verdict:
+    hazards = {flag.hazard for flag in (*proven.call.flags, *likely.call.flags)}
+    if value.info.is_derivative and not _is_cast_of_gradient(value):
+        hazards &= _AT_SINGULAR_SLOPES
+    verdict = Verdict()
+    for hazard in sorted(hazards, key=lambda each: each.value):
+        proven_flag, likely_flag = _flag(proven, hazard), _flag(likely, hazard)
+        flag = likely_flag or proven_flag
+        assert flag is not None
+        event = Event(value, flag, is_certain=proven_flag is not None and anywhere(proven_flag.certain))
+        suspects = [
+            fact_of(each) for each in (value.inputs if _blames_all(value, flag) else _operand(value, flag))
+        ]
+        faults = frozenset().union(*(each.faults | each.damage for each in suspects))
+        outcomes: list[Range] = []
+        if likely_flag is not None:
+            event.by_range = anywhere(flag.certain) or _range_is_evidence(
+                value, flag, suspects, doubt, context
+            )
+            outcomes = _add_witnesses(event, scenarios, suspects, faults)
+            if hazard in _BAD_POINTS and event.operand:
+                needs_margin = not value.info.is_derivative
+                event.cancellation = rounding.cancellation(event.operand, fact_of, needs_margin=needs_margin)
+                event.lost_guard = rounding.lost_guard(value) if hazard is not Hazard.OUT_OF_DOMAIN else None
+        if faults and (not event.has_evidence or _follows_from_nonfinite(flag, suspects)):
+            if likely_flag is not None and verdict.inherited is None:
+                verdict.inherited = flag
+        elif event.has_evidence:
+            return Verdict(event, verdict.inherited, outcomes)
+        elif verdict.event is None and _is_worth_a_note(event, likely_flag is not None):
+            verdict.event = event
+    return verdict
+
+
+def _is_cast_of_gradient(value: Value) -> bool:
+    return value.is_cast and value.dtype.is_narrow
+
+
+def _flag(run: Run, hazard: Hazard) -> Flag | None:
+    flags = [flag for flag in run.call.flags if flag.hazard is hazard]
+    return next((flag for flag in flags if anywhere(flag.certain)), flags[0] if flags else None)
+
+
+def _operand(value: Value, flag: Flag) -> list[Value]:
+    return list(values_in(value.argument(flag.operand)))
+
+
+def _blames_all(value: Value, flag: Flag) -> bool:
+    return flag.hazard in (Hazard.OVERFLOW, Hazard.WRAP, Hazard.INVALID) and not flag.raises
+
+
+def _range_is_evidence(
+    value: Value, flag: Flag, suspects: list[Fact], doubt: Doubt, context: Context
+) -> bool:
+    hazard = flag.hazard
+    if hazard is Hazard.EMPTY:
+        # A declared size is meant to take all its values, and a selection that is not empty can be one element.
+        sizes = context.sizes_in(value)
+        return bool(sizes) and all(size.info.source or size.fact.likely.min > 0 for size in sizes)
+    if not hazard.is_a_limit or (hazard is not Hazard.WRAP and any(each.vague for each in suspects)):
+        return False
+    if hazard is Hazard.BAD_CAST and flag.reach is None:
+        return False  # It is the NaN or inf that needs a cause.
+    if hazard is Hazard.INEXACT and _is_a_count(value):
+        return False
+    doubt = max([doubt, *(each.doubt for each in suspects)])
+    needs_edges = (
+        hazard not in (Hazard.OVERFLOW, Hazard.WRAP) or value.name in EXPONENTIALS or flag.limit == 0
+    )
+    return doubt < (Doubt.EDGES if needs_edges else Doubt.SIZE)
+
+
+def _is_a_count(value: Value) -> bool:
+    """A count that is off by a rounding error does no harm, unlike a position or an id."""
+    whole_numbers = [unmoved(each) for each in value.inputs if each.fact.likely.whole]
+    counting = ("sum", "count_nonzero", "bincount", "scatter_add", "index_add", "fxlint::size")
+    while whole_numbers and all(each.name.startswith("clamp") and each.first for each in whole_numbers):
+        whole_numbers = [unmoved(each.args[0]) for each in whole_numbers]
+    return bool(whole_numbers) and all(
+        each.name in counting or each.dtype.name == "int" for each in whole_numbers
+    )
+
+
+def _add_witnesses(
+    event: Event, scenarios: Sequence[Scenario], suspects: list[Fact], faults: frozenset[Event]
+) -> list[Range]:
+    if event.hazard.is_a_limit and any(each.doubt for each in suspects):
+        return []
+    known = [witness.causes for fault in faults for witness in fault.witnesses]
+    outcomes = []
+    for scenario in scenarios:
+        flag = _flag(scenario.run, event.hazard)
+        if flag is None or not anywhere(flag.certain) or any(causes <= scenario.causes for causes in known):
+            continue
+        if any(witness.causes <= scenario.causes for witness in event.witnesses):
+            outcomes.extend(each for each in scenario.run.results[:1] if each is not None)
+            continue
+        special = scenario.chosen.get(event.operand) if event.operand else None
+        event.witnesses.append(Witness(scenario.causes, scenario.extent, special.value if special else None))
+        outcomes.extend(each for each in scenario.run.results[:1] if each is not None)
+    return outcomes
+
+
+def _follows_from_nonfinite(flag: Flag, suspects: list[Fact]) -> bool:
+    needs_nonfinite = flag.hazard in _NEED_NONFINITE or (
+        flag.hazard is Hazard.BAD_CAST and flag.reach is None
+    )
+    return needs_nonfinite and any(each.faults for each in suspects)
+
+
+def _is_worth_a_note(event: Event, is_likely_possible: bool) -> bool:
+    if event.hazard in _NEED_NONFINITE or event.hazard is Hazard.INEXACT:
+        return is_likely_possible
+    if event.hazard is Hazard.BAD_INDEX:
+        # That an input is a valid index is the caller's promise.
+        return not all(unmoved(each).info.source for each in _operand(event.value, event.flag))
+    return True

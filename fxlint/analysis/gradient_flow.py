@@ -1,0 +1,194 @@
+"""Which parts of the forward pass carry gradient, and which the gradient of the outputs reaches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import networkx as nx
+
+from fxlint.analysis.values import Value
+
+if TYPE_CHECKING:
+    from torch import fx
+
+    from fxlint.capture.graph import NodeInfo, Recording
+
+_FLAT = {"floor", "ceil", "round", "trunc", "sign", "sgn", "floor_divide"}
+_TOTALS = {"sum", "mean"}
+_CHOICE_DEPTH = 8
+_NORMALIZERS = {"_softmax", "_log_softmax", "_safe_softmax"}
+
+
+class GradientFlow:
+    """Works on nodes, not values: `x` and `x.detach()` are one value, but only one carries gradient."""
+
+    def __init__(self, recording: Recording, values: Mapping[fx.Node, Value]) -> None:
+        self._recording, self._values = recording, values
+        self.data: nx.DiGraph[fx.Node] = nx.DiGraph()
+        """An edge for each argument whose values an op reads."""
+        self.slopes: nx.DiGraph[fx.Node] = nx.DiGraph()
+        """The edges along which a gradient other than 0 can flow back."""
+        self.flat: list[fx.Node] = []
+        """The ops that autograd differentiates, but whose slope is 0 everywhere."""
+        for node, value in values.items():
+            info = self.info(node)
+            if info.phase != "forward":
+                continue
+            self.data.add_node(node)
+            self.slopes.add_node(node)
+            read = [
+                each
+                for each in node.all_input_nodes
+                if info.name == "getitem"
+                or values.get(each) in value.inputs
+                or value.name == "fxlint::square"
+            ]
+            self.data.add_edges_from((each, node) for each in read)
+            flowing = [each for each in info.gradient_inputs if each in read]
+            is_float = value.dtype.is_float
+            if flowing and is_float and self._is_flat(node, value):
+                self.flat.append(node)
+            elif is_float:
+                self.slopes.add_edges_from((each, node) for each in flowing)
+
+    @staticmethod
+    def info(node: fx.Node) -> NodeInfo:
+        info: NodeInfo = node.meta["fxlint"]
+        return info
+
+    def _is_flat(self, node: fx.Node, value: Value) -> bool:
+        info = self.info(node)
+        if info.name == "getitem" or info.site.in_custom_function or info.decomposed_from:
+            return False
+        if value.name in _FLAT or value.kwargs.get("rounding_mode"):
+            return True
+        route = value.routes.get(value.args[0], ()) if value.name in _NORMALIZERS else ()
+        over_one = bool(route) and all(
+            size == 1 for size, to in zip(value.shape, route, strict=True) if to is None
+        )
+        return over_one or (
+            value.name == "native_layer_norm" and list(value.args[1]) == [1] and value.args[2] is None
+        )
+
+    @cached_property
+    def trainable(self) -> set[fx.Node]:
+        return set(self._recording.gradients)
+
+    @cached_property
+    def carrying(self) -> set[fx.Node]:
+        """The nodes that have a slope with respect to something trainable."""
+        return _reachable(self.slopes, self.trainable)
+
+    @cached_property
+    def receiving(self) -> set[fx.Node]:
+        """The nodes with respect to which some output has a slope."""
+        return _reachable(self.slopes.reverse(copy=False), self._recording.differentiable_outputs)
+
+    @cached_property
+    def feeding_differentiable_output(self) -> set[fx.Node]:
+        return _reachable(self.data.reverse(copy=False), self._recording.differentiable_outputs)
+
+    def is_chosen_by_trainable(self, node: fx.Node, depth: int = _CHOICE_DEPTH) -> bool:
+        """Whether an op's argument carries gradient, or is a test on a value that does."""
+        if any(each in self._learning for each in self.info(node).gradient_inputs):
+            return True
+        tests = (each for each in self.data.predecessors(node) if self._is_test(self._values[each]))
+        return bool(depth) and any(self.is_chosen_by_trainable(each, depth - 1) for each in tests)
+
+    @staticmethod
+    def _is_test(value: Value) -> bool:
+        return value.dtype.kind == "bool" or (
+            value.fact.proven.whole and (value.is_cast or value.is_movement)
+        )
+
+    @cached_property
+    def _declared(self) -> list[fx.Node]:
+        """What the program itself says is trainable."""
+        sources = ((node, self.info(node).source) for node in self._recording.gradients)
+        return [node for node, source in sources if source and not source.gradient_is_assumed]
+
+    @cached_property
+    def _learning(self) -> set[fx.Node]:
+        """The nodes with a slope that matters. Of inputs only assumed to carry gradient, the first one counts."""
+        return _reachable(self.slopes, self._declared or list(self._recording.gradients)[:1])
+
+    @cached_property
+    def cuts(self) -> list[fx.Node]:
+        """The ops whose argument carries gradient and whose result does not, on the way to a loss."""
+        outputs = self._recording.differentiable_outputs or self._lone_loss()
+        feeding = _reachable(self.data.reverse(copy=False), outputs)
+        flat = set(self.flat)
+
+        def is_cut(node: fx.Node) -> bool:
+            info, value = self.info(node), self._values[node]
+            if (
+                info.has_many_results
+                or info.site.in_custom_function
+                or info.decomposed_from
+                or value.name == "nonzero"
+            ):
+                return False
+            return (node in flat or not value.dtype.is_float) and any(
+                each in self._learning for each in self._operands(node)
+            )
+
+        return [node for node in self.data if node in feeding and is_cut(node)]
+
+    def _lone_loss(self) -> list[fx.Node]:
+        """A trained model that returns one float and no gradient has lost it on the way."""
+        outputs = self._recording.outputs
+        value = self._values[outputs[0]] if len(outputs) == 1 else None
+        return outputs if value and value.dtype.is_float and not value.shape and self._declared else []
+
+    def _operands(self, node: fx.Node) -> tuple[fx.Node, ...]:
+        info = self.info(node)
+        return (
+            self.info(info.gradient_inputs[0]).gradient_inputs
+            if info.name == "getitem"
+            else info.gradient_inputs
+        )
+
+    def starved_by(self, cut: fx.Node) -> list[str]:
+        """The names of the parameters behind a cut that get no gradient by any other way."""
+        starved = [node for node in self._declared if node not in self.receiving]
+        behind = _reachable(self.slopes.reverse(copy=False), self._operands(cut)) if starved else set()
+        return [source.name for node in starved if node in behind and (source := self.info(node).source)]
+
+    def loss_term_behind(self, cut: fx.Node) -> fx.Node | None:
+        """The addition by which a reduced value that comes from a cut, and has no slope, joins the loss."""
+        pending, seen = [(cut, False)], set()
+        while pending:
+            node, is_reduced = pending.pop()
+            for user in self.data.successors(node):
+                name = self._values[user].name
+                if user in self.carrying:
+                    if is_reduced and name in ("add", "sub") and self._is_summed_into_loss(user):
+                        return user
+                elif (
+                    name != "nonzero"
+                    and (step := (user, is_reduced or name in _TOTALS or "loss" in name)) not in seen
+                ):
+                    seen.add(step)
+                    pending.append(step)
+        return None
+
+    def _is_summed_into_loss(self, node: fx.Node) -> bool:
+        value = self._values[node]
+        if node in self._recording.differentiable_outputs:
+            return not value.shape
+        users = ((user, self._values[user]) for user in self.slopes.successors(node))
+        return any(
+            self._is_summed_into_loss(user)
+            for user, step in users
+            if step.is_cast
+            or step.name in _TOTALS | {"add", "sub", "neg"}
+            or (step.name in ("mul", "div") and len(step.inputs) == 1)
+        )
+
+
+def _reachable(graph: nx.DiGraph[fx.Node], starts: Iterable[fx.Node]) -> set[fx.Node]:
+    return {
+        node for layer in nx.bfs_layers(graph, [each for each in starts if each in graph]) for node in layer
+    }

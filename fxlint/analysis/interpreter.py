@@ -1,0 +1,294 @@
+"""The abstract interpreter: one pass over a recorded path."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from torch import fx
+
+from fxlint.analysis import lanes
+from fxlint.analysis.constraints import between, outcome_of, truth
+from fxlint.analysis.context import Context
+from fxlint.analysis.hints import find_hints
+from fxlint.analysis.refinement import Refiner
+from fxlint.analysis.result import Analysis
+from fxlint.analysis.sources import source_fact
+from fxlint.analysis.transfer import Step, tainted, transfer
+from fxlint.analysis.values import Doubt, Event, Fact, FactOf, Value, key_of, values_in
+from fxlint.capture.graph import NodeInfo, Recording, info_of
+from fxlint.config import Options
+from fxlint.domain.arrays import anywhere
+from fxlint.domain.hazards import Hazard
+from fxlint.domain.ranges import INF, Range
+from fxlint.finding import Unchecked
+from fxlint.ops.call import Result
+from fxlint.ops.table import Family, find_model
+
+_SPLIT_OPS = {"add", "sub", "mul", "maximum", "minimum"}
+
+
+class Interpreter:
+    def __init__(
+        self, recording: Recording, options: Options, given: Mapping[fx.Node, Fact] | None = None
+    ) -> None:
+        """`given` has the facts on sources that are not as their example suggests, such as updated buffers."""
+        self._given = given or {}
+        self._context = Context(options)
+        self._hints = find_hints(recording.graph)
+        self._refiner = Refiner(self._reevaluate)
+        self._analysis = Analysis(recording, options)
+        self._known: dict[Any, list[Value | None]] = {}
+        self._siblings: dict[fx.Node, list[Value | None]] = {}
+        self._origins = 0
+        self._is_unlikely = False
+
+    def run(self) -> Analysis:
+        with np.errstate(all="ignore"):
+            for node in self._analysis.recording.graph.nodes:
+                if node.op != "output" and not info_of(node).abandoned:
+                    self._visit(node, info_of(node))
+            self._follow_faults_out()
+        return self._analysis
+
+    def _visit(self, node: fx.Node, info: NodeInfo) -> None:
+        values = self._analysis.by_node
+        if info.source is not None:
+            value = self._add_source(node, info)
+        elif info.name == "getitem":
+            parent: Any = node.args[0]
+            value = self._siblings[parent][node.args[1]]  # type: ignore[index,assignment]
+        elif info.name == "fxlint::branch":
+            return self._branch(node, *self._resolved(node.args))
+        elif info.name == "fxlint::assume":
+            return self._assume(*self._resolved(node.args))
+        else:
+            results = self._call(node, info)
+            if info.has_many_results:
+                self._siblings[node] = results
+            value = next((each for each in results if each is not None), None)  # type: ignore[assignment]
+        if value is None:
+            return None
+        values[node] = value
+        if info.symbol is not None:
+            self._context.symbols[info.symbol] = value
+            if not value.dtype.is_float:
+                exact = (info.symbol, info.symbol)
+                proven, likely = (r.but(symbolic=exact) for r in (value.fact.proven, value.fact.likely))
+                value.fact = replace(value.fact, proven=proven, likely=likely)
+        return None
+
+    def _resolved(self, argument: Any) -> Any:
+        if isinstance(argument, fx.Node):
+            return self._analysis.by_node[argument]
+        return [self._resolved(item) for item in argument] if isinstance(argument, list | tuple) else argument
+
+    def _new_origin(self) -> int:
+        self._origins += 1
+        return 1 << self._origins
+
+    def _add_source(self, node: fx.Node, info: NodeInfo) -> Value:
+        assert info.source is not None
+        results = [type_ and Result(*type_) for type_ in info.types]
+        value = Value(len(self._analysis.values), node, info, "source", None, (), {}, results, ())
+        self._analysis.values.append(value)
+        value.fact = source_fact(value, self._hints, self._context)
+        if node in self._given:
+            value.fact = self._given[node]
+        value.origins = 0 if value.fact.is_constant else self._new_origin()
+        value.is_weight = info.source.kind in ("parameter", "frozen")
+        if value.event:
+            self._analysis.events.append(value.event)
+        return value
+
+    def _call(self, node: fx.Node, info: NodeInfo) -> list[Value | None]:
+        name, args = info.name, tuple(self._resolved(node.args))
+        kwargs = {key: self._resolved(argument) for key, argument in node.kwargs.items()}
+        results = [type_ and Result(*type_) for type_ in info.types]
+        model = find_model(name, info.overload)
+        if model is None:
+            self._note_unchecked(info, name.replace("::", ".") if "::" in name else f"aten.{name}")
+        if not any(results) or (info.raised and not (model and model.family is Family.POINTWISE)):
+            return []
+        is_repeatable = (
+            model is not None
+            and model.family is not Family.RANDOM
+            and not name.startswith("fxlint::attention")
+        )
+        key = (name, info.overload, key_of(args), key_of(sorted(kwargs.items())), tuple(results))
+        if is_repeatable and key in self._known:
+            return self._known[key]
+
+        read = [args[1:] if model and model.shape_only else args, list(kwargs.values())]
+        inputs = tuple(dict.fromkeys(values_in(read)))
+        position = next(i for i, result in enumerate(results) if result)
+        value = Value(
+            len(self._analysis.values), node, info, name, model, args, kwargs, results, inputs, position
+        )
+        _recognise_square(value)
+        value.is_weight = any(each.is_weight for each in inputs) and all(
+            each.is_weight or not each.origins for each in inputs
+        )
+        try:
+            outputs = self._evaluate(value)
+        except Exception as error:
+            if os.environ.get("FXLINT_DEBUG"):
+                raise
+            self._note_unchecked(info, f"{name}, whose model failed with {type(error).__name__}: {error}")
+            value.model = None
+            outputs = self._evaluate(value)
+        self._known[key] = outputs
+        return outputs
+
+    def _evaluate(self, value: Value) -> list[Value | None]:
+        selected = self._refiner.selected(value) if value.model else {}
+        forward = self._forward_of(value)
+        step = transfer(value, lambda each: selected.get(each, each.fact), self._context, forward)
+        hidden = frozenset().union(*(each.fact.faults - fact.faults for each, fact in selected.items()))
+        is_fresh = step.restarts or value.model is None or value.model.family is Family.RANDOM
+        for operand in (
+            ()
+            if is_fresh
+            else value.inputs[:1]
+            if value.is_movement and value.inputs[0].origins
+            else value.inputs
+        ):
+            value.origins |= operand.origins
+        value.origins = self._new_origin() if is_fresh else value.origins
+        self._note_event(value, step, forward, hidden)
+
+        outputs: list[Value | None] = []
+        for position, fact in enumerate(step.facts):
+            if fact is None:
+                outputs.append(None)
+                continue
+            output = value if position == value.position else copy.copy(value)
+            output.index, output.position, output.users = len(self._analysis.values), position, []
+            output.fact = _unknown(fact) if value.model is None else self._with_own_event(value, fact, step)
+            self._analysis.values.append(output)
+            for operand in value.inputs:
+                operand.users.append(output)
+            outputs.append(output)
+        if value.name in _SPLIT_OPS and not value.info.is_derivative and not value.fact.is_constant:
+            value.fact = self._refiner.by_cases(value) or value.fact
+        return outputs
+
+    def _forward_of(self, value: Value) -> Value | None:
+        info = value.info
+        return self._analysis.by_node.get(info.forward) if info.is_derivative and info.forward else None
+
+    def _reevaluate(self, value: Value, fact_of: FactOf) -> Fact:
+        step = transfer(value, fact_of, self._context, self._forward_of(value))
+        fact = step.facts[value.position]
+        assert fact is not None
+        return self._with_own_event(value, fact, step)
+
+    @staticmethod
+    def _with_own_event(value: Value, fact: Fact, step: Step) -> Fact:
+        found, event = step.verdict.event, value.event
+        if found is None or event is None or not found.has_evidence or found.flag.raises:
+            return fact
+        return tainted(fact, event) if event.has_evidence else fact
+
+    def _note_event(self, value: Value, step: Step, forward: Value | None, hidden: frozenset[Event]) -> None:
+        analysis, info, event = self._analysis, value.info, step.verdict.event
+        faults = frozenset().union(*(each.fact.faults | each.fact.damage for each in value.inputs)) - hidden
+        for fault in faults:
+            if info.phase == "backward":
+                read = any(
+                    fault in each.fact.faults and each.info.phase == "forward" for each in value.inputs
+                )
+                fault.enters_gradient_at = fault.enters_gradient_at or (forward if read else None)
+            elif (flag := step.verdict.inherited) is not None:
+                fault.consequences.append((value, flag.hazard))
+                fault.raises_at = fault.raises_at or (value if flag.raises else None)
+        for fault in hidden | step.absorbed if info.phase == "forward" else ():
+            if value.dtype.kind != "bool":
+                fault.masked_at = fault.masked_at or value
+        if step.is_risky and step.is_proven_safe and not info.is_derivative and value.origins:
+            analysis.proven_safe += 1
+        if event is None:
+            return
+        if forward is not None and event.hazard is not Hazard.OVERFLOW:
+            if forward.event is not None and (forward.event.has_evidence or not event.has_evidence):
+                # The slope fails where the value does: one fault, which now reaches the gradient too.
+                value.event = forward.event if event.has_evidence else None
+                return
+            event.slope_of = forward
+        event.on_unlikely_path = self._is_unlikely
+        event.raises_at = value if event.flag.raises else None
+        value.event = event
+        analysis.events.append(event)
+
+    def _note_unchecked(self, info: NodeInfo, detail: str) -> None:
+        location = info.site.location
+        self._analysis.unchecked.append(
+            Unchecked("op", detail, location and location.file, location and location.line)
+        )
+
+    def _branch(self, node: fx.Node, condition: Value, outcome: bool, is_check: bool) -> None:
+        proven, likely = (outcome_of(r.merged()) for r in (condition.fact.proven, condition.fact.likely))
+        if proven is not None:
+            self._analysis.decided.add(node)
+        is_forced = any(
+            branch.node is node
+            for branch in self._analysis.recording.branches[: self._analysis.recording.forced]
+        )
+        self._is_unlikely |= is_forced and likely is (not outcome)
+        tested = self._refiner.learn(condition, truth(condition.dtype, outcome), self._context)
+        for fault in tested if is_check else ():
+            if fault.hazard is not Hazard.NAN_INPUT:
+                fault.raises_at = fault.raises_at or condition
+
+    def _assume(self, value: Value, low: Any, high: Any) -> None:
+        dtype = value.dtype
+        lo = low.fact.proven.min if isinstance(low, Value) else -INF if low is None else low
+        hi = high.fact.proven.max if isinstance(high, Value) else INF if high is None else high
+        if dtype.is_float:
+            lo, hi = max(min(lo, dtype.round(lo)), dtype.min), min(max(hi, dtype.round(hi)), dtype.max)
+        declared = between(dtype, lo, hi)
+        self._refiner.learn(value, declared, self._context)
+        if low is not None and high is not None:
+            # A declared range replaces the guess for an input, where it only narrows a computed one.
+            likely = value.fact.proven if value.info.source else value.fact.likely
+            value.fact = replace(value.fact, likely=likely, doubt=Doubt.NONE, vague=False)
+        self._analysis.assumed.append(value)
+
+    def _follow_faults_out(self) -> None:
+        analysis, recording = self._analysis, self._analysis.recording
+        for node in (*recording.outputs, *recording.updates.values()):
+            fact = analysis.by_node[node].fact
+            for fault in fact.faults | fact.damage:
+                fault.reaches_output = True
+                fault.always_shows |= anywhere(~fact.proven.has_finite)
+        for gradient in recording.gradients.values():
+            if gradient is not None:
+                fact = analysis.by_node[gradient].fact
+                for fault in fact.faults:
+                    fault.reaches_gradient = True
+                    fault.always_shows |= anywhere(~fact.proven.has_finite)
+
+
+def _recognise_square(value: Value) -> None:
+    """`x * x`, through any views, is never negative."""
+    if (
+        value.name != "mul"
+        or value.dtype.kind != "float"
+        or not all(isinstance(arg, Value) for arg in value.args)
+    ):
+        return
+    lane = lanes.own_lane(value)
+    a, b = (lanes.original(arg, lanes.broadcast_lane(lane, arg)) for arg in value.args)
+    if a == b and value.args[0].shape == value.shape:
+        value.name, value.model = "fxlint::square", find_model("fxlint::square")
+        value.args = value.inputs = value.args[:1]
+
+
+def _unknown(fact: Fact) -> Fact:
+    """Nothing is known of an op without a model, so it is evidence for nothing either."""
+    likely = Range.finite(fact.likely.dtype).but(shape=fact.likely.shape)
+    return replace(fact, likely=fact.likely if fact.faults else likely, doubt=Doubt.SIZE, vague=True)

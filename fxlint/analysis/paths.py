@@ -1,0 +1,156 @@
+"""Analysing the sides of data-dependent branches that the example does not take."""
+
+from __future__ import annotations
+
+import dis
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+
+from fxlint.analysis.result import Analysis
+from fxlint.analysis.state import analyse
+from fxlint.capture.graph import Branch, Recording
+from fxlint.capture.sites import Site, raised_at
+from fxlint.capture.tracer import Tracer
+from fxlint.config import Options
+from fxlint.domain.hazards import Hazard
+from fxlint.finding import Unchecked
+from fxlint.torch_compat.dispatch import map_leaves
+
+_MAX_PATHS_FOR_EVERY_COMBINATION = 8
+_DEVIATIONS = {"std", "var", "std_mean", "var_mean"}
+
+
+@dataclass
+class Exploration:
+    """The example's path first, then the others."""
+
+    paths: list[Analysis] = field(default_factory=list)
+    unchecked: list[Unchecked] = field(default_factory=list)
+    is_exhaustive: bool = True
+    """Whether every combination of outcomes was analysed, and not only both sides of each branch."""
+    other_batches: dict[int, Analysis] = field(default_factory=dict)
+    """The example's path at other batch sizes, with only the events that come from a size."""
+
+
+@dataclass(frozen=True)
+class _Turn:
+    """A way to leave a known path."""
+
+    forced: tuple[bool, ...]
+    branch: Branch
+
+    @property
+    def side(self) -> tuple[Any, bool]:
+        return self.branch.site.frames, self.forced[-1]
+
+
+def explore(tracer: Tracer, options: Options) -> Exploration:
+    found = Exploration([analyse(tracer.record_example(), options)])
+    seen = set(_sides(found.paths[0].recording))
+    pending = list(_turns(found.paths[0]))
+    while pending and len(found.paths) <= options.max_paths:
+        turn = next((each for each in pending if each.side not in seen), None)
+        if turn is None and len(found.paths) + len(pending) > _MAX_PATHS_FOR_EVERY_COMBINATION:
+            break
+        turn = turn or pending[0]
+        pending.remove(turn)
+        recording = tracer.record(turn.forced)
+        path = analyse(recording, options)
+        found.paths.append(path)
+        seen.update(_sides(recording), [turn.side])
+        pending.extend(_turns(path))
+        if (problem := _why_unfinished(path, turn)) is not None:
+            found.is_exhaustive = False
+            found.unchecked.append(_unchecked("branch", problem, turn.branch.site))
+    for turn in pending:
+        found.is_exhaustive = False
+        if turn.side not in seen:
+            detail = f"the side where this is {turn.forced[-1]}, past the budget of {options.max_paths} paths"
+            found.unchecked.append(_unchecked("branch", detail, turn.branch.site))
+    for path in found.paths:
+        found.unchecked += [*path.recording.unchecked, *path.unchecked, *_escapes(path)]
+    found.other_batches = dict(_other_batches(tracer, found.paths[0], options))
+    return found
+
+
+def _sides(recording: Recording) -> Iterator[tuple[Any, bool]]:
+    return ((branch.site.frames, branch.outcome) for branch in recording.branches)
+
+
+def _turns(path: Analysis) -> Iterator[_Turn]:
+    recording = path.recording
+    outcomes = [branch.outcome for branch in recording.branches]
+    for position, branch in enumerate(recording.branches):
+        if position >= recording.forced and not branch.is_check and branch.node not in path.decided:
+            yield _Turn((*outcomes[:position], not branch.outcome), branch)
+
+
+def _why_unfinished(path: Analysis, turn: _Turn) -> str | None:
+    error = path.recording.error
+    if len(path.recording.branches) < len(turn.forced):
+        return "the other side of this branch, since the program did not come here a second time"
+    if error is None or _is_deliberate(error):
+        return None
+    if any(event.is_certain and event.value.info.raised for event in path.events):
+        return None
+    location = raised_at(error.__traceback__)
+    where = f" at line {location.line}" if location else ""
+    return (
+        f"the side where this is {turn.forced[-1]}, which raised {type(error).__name__}{where} on the example"
+    )
+
+
+def _is_deliberate(error: BaseException) -> bool:
+    """Whether the program itself raised: then the side is a check, and nothing follows it."""
+    traceback = error.__traceback__
+    while traceback is not None and traceback.tb_next is not None:
+        traceback = traceback.tb_next
+    if traceback is None or traceback.tb_frame.f_globals.get("__name__", "").startswith(
+        ("fxlint.", "torch.fx", "torch._")
+    ):
+        return False
+    return dis.opname[traceback.tb_frame.f_code.co_code[traceback.tb_lasti]] == "RAISE_VARARGS"
+
+
+def _escapes(path: Analysis) -> Iterator[Unchecked]:
+    for escape in path.recording.escapes:
+        value = path.by_node.get(escape.node)
+        if value is not None and not value.fact.is_constant:
+            yield _unchecked("scalar", escape.detail, escape.site)
+
+
+def _unchecked(kind: Any, detail: str, site: Site) -> Unchecked:
+    location = site.location
+    return Unchecked(kind, detail, location and location.file, location and location.line)
+
+
+def _other_batches(tracer: Tracer, example: Analysis, options: Options) -> Iterator[tuple[int, Analysis]]:
+    """A deviation over the batch is NaN when the last batch, or the last slice of one, has one row."""
+    if options.dims or not any(
+        value.name in _DEVIATIONS and value.info.phase == "forward" for value in example.values
+    ):
+        return
+    program = tracer.program
+    tensors = [
+        each
+        for each in (*program.args, *program.kwargs.values())
+        if isinstance(each, torch.Tensor) and each.dim()
+    ]
+    size = len(tensors[0]) if tensors else 0
+    for rows in (size + 1, 1) if size > 1 else ():
+
+        def resized(value: Any, rows: int = rows) -> Any:
+            if not (isinstance(value, torch.Tensor) and value.dim() and len(value) == size):
+                return value
+            return value.detach()[torch.arange(rows) % size].requires_grad_(value.requires_grad)
+
+        args, kwargs = map_leaves(resized, (program.args, dict(program.kwargs)))
+        recording = tracer.record(program=replace(program, args=args, kwargs=kwargs, declared={}))
+        # A program need not take every batch size, so failing here is neither a finding nor a gap.
+        if recording.error is None:
+            path = analyse(recording, options)
+            path.events = [each for each in path.events if each.hazard is Hazard.EMPTY and each.is_certain]
+            yield rows, path

@@ -1,0 +1,206 @@
+"""The facts on what enters a graph: inputs, parameters, buffers, sizes and the incoming gradient."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import sympy
+import torch
+
+from fxlint.analysis.causes import special
+from fxlint.analysis.context import Context
+from fxlint.analysis.hints import Hints, Table
+from fxlint.analysis.scenarios import all_within
+from fxlint.analysis.values import Event, Fact, Value
+from fxlint.capture.graph import Source
+from fxlint.capture.program import Declaration
+from fxlint.domain import sizes
+from fxlint.domain.arrays import NO, YES, anywhere, highest
+from fxlint.domain.dtypes import DType
+from fxlint.domain.hazards import Hazard
+from fxlint.domain.ranges import Range, intersection
+from fxlint.domain.specials import Special
+from fxlint.ops.call import Flag
+from fxlint.ops.tensors import range_of
+
+_LIKELY_INTEGER_BITS = {"int64": 40, "uint64": 40, "int32": 28, "uint32": 28}
+"""How large an integer input of which nothing is known is likely to get; narrower types are used in full."""
+_LARGEST_HANDMADE_TABLE = 1024
+
+
+def source_fact(value: Value, hints: Hints, context: Context) -> Fact:
+    source, dtype = value.info.source, value.dtype
+    assert source is not None
+    if source.kind == "size":
+        low, high = context.options.dims[source.name]
+        span = Range(dtype, low, high)
+        specials = [special(value, each, f"{source.name} can be {each}") for each in (0, 1)]
+        return Fact(span, span, all_within(specials, span))
+    if source.example is None:
+        return _shaped(value, Fact(Range.finite(dtype), Range(dtype, -1, 1)))
+    if dtype.name == "opaque":
+        return _shaped(value, Fact(Range.anything(dtype), Range.finite(dtype)))
+    if source.kind == "input":
+        fact = (
+            _float_input(value, source, hints, context)
+            if dtype.is_float
+            else _integer_input(value, source, hints, context)
+        )
+    elif source.kind == "parameter":
+        fact = Fact(Range.finite(dtype), _near(range_of(source.example, by_position=False)))
+    else:
+        by_position = source.kind != "frozen" or source.example.numel() <= _LARGEST_HANDMADE_TABLE
+        constant = range_of(source.example, by_position=by_position)
+        fact = Fact(constant, constant)
+    if source.allocated_at is not None:
+        value.event = Event(value, Flag(Hazard.UNINITIALIZED, YES, 0), by_range=True)
+        fact = Fact(Range.anything(dtype), fact.likely.but(nan=YES), faults=frozenset({value.event}))
+    return _shaped(value, fact)
+
+
+def _shaped(value: Value, fact: Fact) -> Fact:
+    proven = fact.proven.but(shape=value.shape)
+    likely = proven if fact.likely is fact.proven else fact.likely.but(shape=value.shape)
+    return replace(fact, proven=proven, likely=likely, specials=all_within(fact.specials, likely))
+
+
+def _near(present: Range) -> Range:
+    """Where a parameter is likely to stay. Powers of two keep it the same for every random initialisation."""
+    dtype = present.dtype
+    size = float(highest(present.magnitude))
+    if not size or present.min < 0 < present.max or present.min == 0 or present.max == 0:
+        reach = min(2.0 ** math.ceil(math.log2(max(2 * size, 1))), dtype.max)
+        return Range(dtype, -reach, reach)
+    inner = 2.0 ** math.floor(math.log2(min(abs(present.min), abs(present.max)) / 2))
+    outer = min(2.0 ** math.ceil(math.log2(2 * size)), dtype.max)
+    return Range(dtype, inner, outer) if present.min > 0 else Range(dtype, -outer, -inner)
+
+
+def _declared(declared: Declaration | None, dtype: DType, context: Context) -> Range | None:
+    if declared is None or (declared.low is None and declared.high is None):
+        return None
+    ends: list[Any] = [
+        dtype.min if declared.low is None else declared.low,
+        dtype.max if declared.high is None else declared.high,
+    ]
+    numbers = [
+        _span(end, context)[side] if isinstance(end, sympy.Expr) else end for side, end in enumerate(ends)
+    ]
+    lo, hi = (min(max(number, dtype.min), dtype.max) for number in numbers)
+    if dtype.is_float:
+        return Range(dtype, min(lo, dtype.round(lo)), max(hi, dtype.round(hi)))
+    is_symbolic = any(isinstance(end, sympy.Expr) for end in ends)
+    return Range(dtype, math.ceil(lo), math.floor(hi), symbolic=(ends[0], ends[1]) if is_symbolic else None)
+
+
+def _span(size: sizes.Size, context: Context) -> sizes.Span:
+    return sizes.span_of(size, lambda symbol: context.options.dims.get(symbol.name, (0, sizes.MAX_SIZE)))
+
+
+def _float_input(value: Value, source: Source, hints: Hints, context: Context) -> Fact:
+    assert source.example is not None
+    dtype, seen = value.dtype, range_of(source.example, by_position=False)
+    blank = special(value, 0, f"`{source.name}` can be all 0", _axes_that_sum_to_one(source.example))
+    if (declared := _declared(source.declared, dtype, context)) is not None:
+        scale = max(
+            context.options.scale, *(abs(end) for end in (declared.min, declared.max) if abs(end) < dtype.max)
+        )
+        ends = [
+            special(value, end, f"`{source.name}` can be {{value}}")
+            for end in (declared.min, declared.max)
+            if end
+        ]
+        return Fact(declared, intersection(declared, Range(dtype, -scale, scale)), (blank, *ends))
+
+    specials = [blank]
+    scale = min(max(context.options.scale, float(highest(seen.magnitude))), dtype.max)
+    if seen.min >= 0 and 0 < seen.max <= 1:
+        likely = Range(dtype, 0, 1, whole=seen.whole)
+        if seen.whole:
+            specials.append(
+                special(value, 1, f"`{source.name}` can be all 1", _axes_that_sum_to_one(source.example))
+            )
+    else:
+        likely = Range(
+            dtype, 0 if seen.min >= 0 < seen.max else -scale, 0 if seen.max <= 0 > seen.min else scale
+        )
+
+    nan = anywhere(seen.nan) or value.node in hints.tested_for_nan
+    tested = value.node in hints.tested_for_inf
+    proven = Range(dtype, dtype.min, dtype.max, nan=nan, pinf=seen.pinf | tested, ninf=seen.ninf | tested)
+    fact = Fact(proven, likely.but(nan=nan, pinf=seen.pinf, ninf=seen.ninf), tuple(specials))
+    if not nan:
+        return fact
+    value.event = Event(value, Flag(Hazard.NAN_INPUT, NO, 0), by_range=True)
+    return replace(fact, faults=frozenset({value.event}))
+
+
+def _axes_that_sum_to_one(example: torch.Tensor) -> list[int]:
+    """Probabilities and one-hot rows are never all 0 along their class axis."""
+    if example.layout is not torch.strided or example.is_complex() or example.is_meta or not example.numel():
+        return []
+    wide = example.double()
+    if wide.min() < 0:
+        return []
+    return [
+        axis for axis in range(wide.dim()) if wide.shape[axis] > 1 and (wide.sum(axis) - 1).abs().max() < 1e-2
+    ]
+
+
+def _integer_input(value: Value, source: Source, hints: Hints, context: Context) -> Fact:
+    assert source.example is not None
+    dtype, seen = value.dtype, range_of(source.example, by_position=False)
+    tables = [table for table in hints.tables.get(value.node, ()) if _is_known(table, context)]
+    is_mask = dtype.kind == "bool" or (not tables and seen.min >= 0 and seen.max == 1)
+    words = ("false", "true") if dtype.kind == "bool" else ("0", "1")
+    specials: list[Special] = [
+        special(value, each, f"`{source.name}` can be all {words[each]}") for each in range(1 + is_mask)
+    ]
+    proven = Range.finite(dtype)
+    for table in tables:
+        if table.is_binding:
+            length = _span(table.length, context)[1]
+            proven = intersection(
+                proven,
+                _below(table, dtype, context).but(lo=max(-length, dtype.min) if table.negative_ok else 0),
+            )
+    if (declared := _declared(source.declared, dtype, context)) is not None:
+        declared = intersection(declared, proven)
+        return Fact(declared, declared, tuple(specials))
+    if is_mask:
+        return Fact(proven, Range(dtype, 0, 1), tuple(specials))
+    if not tables:
+        reach = min(dtype.max, 1 << _LIKELY_INTEGER_BITS.get(dtype.name, 64))
+        likely = Range(dtype, min(seen.min, 0), max(reach, seen.max))
+        return Fact(proven, likely, tuple(specials), vague=True)
+
+    likely = _below(min(tables, key=lambda table: _span(table.length, context)[1]), dtype, context)
+    # A value outside the table is a marker, such as an ignored label.
+    markers = {end for end in (seen.min, seen.max) if not likely.contains(end)}
+    markers |= {
+        table.ignored for table in tables if table.ignored is not None and proven.contains(table.ignored)
+    }
+    specials += [special(value, marker, f"`{source.name}` can be all {marker}") for marker in sorted(markers)]
+    if all(likely.contains(marker) for marker in markers):
+        return Fact(proven, likely, tuple(specials))
+    return Fact(
+        proven, Range(dtype, min(0, *markers), max(likely.max, *markers)), tuple(specials), vague=True
+    )
+
+
+def _is_known(table: Table, context: Context) -> bool:
+    return isinstance(table.length, int) or all(
+        each.name in context.options.dims for each in table.length.free_symbols
+    )
+
+
+def _below(table: Table, dtype: DType, context: Context) -> Range:
+    last = min(max(_span(table.length, context)[1] - 1, 0), dtype.max)
+    symbolic = (
+        None
+        if isinstance(table.length, int)
+        else (-table.length if table.negative_ok else 0, table.length - 1)
+    )
+    return Range(dtype, 0, last, symbolic=symbolic)

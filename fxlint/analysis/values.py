@@ -1,0 +1,222 @@
+"""The values of a graph, what is known about each, and the events in which a fault can start."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from fxlint.domain.dtypes import DType
+from fxlint.domain.hazards import Hazard
+from fxlint.domain.ranges import Range
+from fxlint.domain.sizes import Shape
+from fxlint.domain.specials import Cause, Special
+from fxlint.finding import Location
+from fxlint.ops.call import Flag, Result, Route
+from fxlint.ops.table import Family, OpModel
+
+if TYPE_CHECKING:
+    from torch import fx
+
+    from fxlint.capture.graph import NodeInfo
+
+EXPONENTIALS = {"exp", "exp2", "expm1", "sinh", "cosh"}
+
+
+class Doubt(IntEnum):
+    """How far a likely range may overstate what really occurs, and so what it is no evidence for."""
+
+    NONE = 0
+    EDGES = 1
+    """Its size is right but its ends may not be, as in a difference of related values."""
+    SIZE = 2
+    """It may be far too wide, as in a quotient of related values."""
+
+
+@dataclass(frozen=True, eq=False)
+class Fact:
+    proven: Range
+    likely: Range
+    specials: tuple[Special, ...] = ()
+    faults: frozenset[Event] = frozenset()
+    """The events whose NaN or inf can be in the tensor."""
+    damage: frozenset[Event] = frozenset()
+    """The events that can have left finite but wrong values in it."""
+    doubt: Doubt = Doubt.NONE
+    vague: bool = False
+    """The likely range comes from an integer input of which nothing is known: evidence for wrapping only."""
+
+    @cached_property
+    def is_constant(self) -> bool:
+        return self.proven.is_constant
+
+
+FactOf = Callable[["Value"], Fact]
+
+
+@dataclass(eq=False, repr=False)
+class Value:
+    """One result of one op. Calls that repeat an earlier one, on the same values, share its `Value`."""
+
+    index: int
+    node: fx.Node
+    info: NodeInfo
+    name: str
+    model: OpModel | None
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+    results: list[Result | None]
+    inputs: tuple[Value, ...]
+    """The distinct arguments whose values matter."""
+    position: int = 0
+    fact: Fact = field(init=False)
+    routes: dict[Value, Route] = field(default_factory=dict)
+    users: list[Value] = field(default_factory=list)
+    origins: int = 0
+    """One bit for each input, parameter, random draw or learned layer that it depends on directly."""
+    is_weight: bool = False
+    """Whether it is made of parameters and constants alone."""
+    event: Event | None = None
+
+    def __repr__(self) -> str:
+        return f"%{self.index}:{self.name}"
+
+    @property
+    def dtype(self) -> DType:
+        result = self.results[self.position]
+        assert result is not None
+        return result.dtype
+
+    @property
+    def shape(self) -> Shape:
+        result = self.results[self.position]
+        assert result is not None
+        return result.shape
+
+    @property
+    def location(self) -> Location | None:
+        return self.info.site.location
+
+    @property
+    def is_pointwise(self) -> bool:
+        return self.model is not None and self.model.family is Family.POINTWISE
+
+    @property
+    def is_movement(self) -> bool:
+        return self.model is not None and self.model.family is Family.MOVEMENT
+
+    @property
+    def is_cast(self) -> bool:
+        return self.name in ("_to_copy", "fxlint::cast")
+
+    @property
+    def first(self) -> Value | None:
+        """The first argument, if it is a tensor."""
+        return self.args[0] if self.args and isinstance(self.args[0], Value) else None
+
+    def argument(self, position: int, name: str = "", default: Any = None) -> Any:
+        return self.args[position] if position < len(self.args) else self.kwargs.get(name, default)
+
+
+@dataclass(frozen=True)
+class Witness:
+    """Causes that together make an event happen."""
+
+    causes: frozenset[Cause]
+    extent: int
+    value: Any = None
+    """What they make the operand at fault."""
+
+
+@dataclass(frozen=True)
+class LostGuard:
+    """A small constant that rounds away."""
+
+    value: Value
+    written: float
+    rounded: float
+
+
+@dataclass(eq=False)
+class Event:
+    """An op that is not proven free of a hazard, with the evidence that it happens and where it leads."""
+
+    value: Value
+    flag: Flag
+    is_certain: bool = False
+    """It happens for every input."""
+    by_range: bool = False
+    """The likely range passes a limit, or holds nothing but the bad point somewhere."""
+    witnesses: list[Witness] = field(default_factory=list)
+    cancellation: Value | None = None
+    """The difference whose rounding error brings it about."""
+    lost_guard: LostGuard | None = None
+    slope_of: Value | None = None
+    """For an event in one of torch's derivatives, the forward op."""
+    on_unlikely_path: bool = False
+
+    consequences: list[tuple[Value, Hazard]] = field(default_factory=list)
+    """The later ops that go wrong only because of it."""
+    raises_at: Value | None = None
+    masked_at: Value | None = None
+    """Where the forward pass drops the bad value."""
+    enters_gradient_at: Value | None = None
+    """The forward op whose derivative picks the bad value up."""
+    reaches_output: bool = False
+    reaches_gradient: bool = False
+    always_shows: bool = False
+    """An output or a gradient holds its NaN or inf for every input."""
+
+    @property
+    def hazard(self) -> Hazard:
+        return self.flag.hazard
+
+    @property
+    def has_evidence(self) -> bool:
+        return bool(
+            self.is_certain or self.by_range or self.witnesses or self.cancellation or self.lost_guard
+        )
+
+    @property
+    def operand(self) -> Value | None:
+        argument = self.value.argument(self.flag.operand)
+        return next(values_in(argument), None)
+
+
+def values_in(argument: Any) -> Iterator[Value]:
+    if isinstance(argument, Value):
+        yield argument
+    elif isinstance(argument, list | tuple):
+        for item in argument:
+            yield from values_in(item)
+
+
+def substituted(argument: Any, replace: Callable[[Value], Any]) -> Any:
+    if type(argument) is Value:
+        return replace(argument)
+    return (
+        [substituted(item, replace) for item in argument] if isinstance(argument, list | tuple) else argument
+    )
+
+
+def key_of(argument: Any) -> Any:
+    """Arguments in a hashable form that tells 1 from 1.0 and True, and 0.0 from -0.0."""
+    if isinstance(argument, list | tuple):
+        return tuple(map(key_of, argument))
+    return argument if type(argument) is Value else repr(argument)
+
+
+def number_in(argument: Any) -> Any | None:
+    """The one number that an argument is, or is filled with."""
+    if isinstance(argument, Value):
+        return argument.fact.proven.value
+    return argument if isinstance(argument, int | float) else None
+
+
+def unmoved(value: Value) -> Value:
+    """The value that this one is a view, a selection or a cast of."""
+    while (value.is_movement or value.is_cast or value.name == "fxlint::approximately") and value.first:
+        value = value.first
+    return value

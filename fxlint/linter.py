@@ -1,0 +1,57 @@
+"""The pipeline: capture, analysis and rules, from a program to its report."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from fxlint.analysis.paths import Exploration, explore
+from fxlint.analysis.result import Analysis
+from fxlint.analysis.summary import assumptions_of, output_bounds, tensor_ranges
+from fxlint.capture.precision import in_dtype
+from fxlint.capture.program import Program
+from fxlint.capture.tracer import Tracer
+from fxlint.config import Options
+from fxlint.finding import Finding
+from fxlint.ops.table import has_model
+from fxlint.report.result import Report
+from fxlint.rules._findings import distinct, findings_from_events, findings_from_searches
+
+
+def lint(program: Program, options: Options, *, ranges: bool = False) -> Report:
+    """Check a program. Raises `TargetError` if it fails on its own example."""
+    if options.dtype is not None:
+        program = in_dtype(program, options.dtype)
+    return report_on(explore(Tracer(program, options, has_model), options), options, ranges=ranges)
+
+
+def report_on(found: Exploration, options: Options, *, ranges: bool = False) -> Report:
+    unchecked = tuple(dict.fromkeys(found.unchecked))
+    return Report(
+        findings=tuple(selected([*findings_in(found.paths), *_at_other_batch_sizes(found)], options)),
+        unchecked=unchecked,
+        outputs=output_bounds(found),
+        assumptions=assumptions_of(found, options),
+        proven_safe=found.paths[0].proven_safe,
+        ranges=tensor_ranges(found.paths[0]) if ranges else (),
+        strict=options.strict,
+    )
+
+
+def findings_in(paths: Sequence[Analysis]) -> Iterator[Finding]:
+    for path in paths:
+        yield from findings_from_events(path)
+        yield from findings_from_searches(path)
+
+
+def selected(findings: Iterable[Finding], options: Options) -> list[Finding]:
+    wanted = (each for each in findings if options.select is None or each.rule in options.select)
+    return distinct(each for each in wanted if each.rule not in options.ignore)
+
+
+def _at_other_batch_sizes(found: Exploration) -> Iterator[Finding]:
+    for rows, path in found.other_batches.items():
+        note = f"this happens with a batch of {rows}, as the last one of an epoch may be"
+        for finding in findings_from_events(path):
+            message = finding.message.replace(" is over ", " can be over ")
+            yield replace(finding, severity="warning", message=message, notes=(*finding.notes, note))

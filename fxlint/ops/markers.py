@@ -1,0 +1,35 @@
+"""The steps that capture adds to a graph, which stand for no ATen op."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fxlint.domain.ranges import Range, symbolic_bounds
+from fxlint.ops.call import Call
+from fxlint.ops.casts import Operand, as_range
+from fxlint.ops.table import Family, model
+
+
+@model("fxlint::unknown", family=Family.RANDOM, complex=True)
+def unknown(op: Call, *_: Any) -> Range:
+    return Range.anything(op.dtype) if op.proving else Range.finite(op.dtype)
+
+
+@model("fxlint::part_of", complex=True, saturates=True)
+def part_of(op: Call, base: Range, *_: Any) -> Range:
+    """A view whose place in its base is not known."""
+    return base.merged() if base.dtype is op.dtype else unknown(op)
+
+
+@model("fxlint::size", family=Family.RANDOM)
+def size(op: Call, low: Operand, high: Operand) -> Range:
+    """The length of a result that depends on values, such as the number of distinct ones."""
+    least, greatest = as_range(low), as_range(high)
+    symbolic = (least.min, symbolic_bounds(greatest)[1]) if greatest.symbolic else None
+    return Range(op.dtype, least.min, greatest.max, symbolic=symbolic)
+
+
+@model("fxlint::running_statistic")
+def running_statistic(op: Call, before: Range, batch: Range) -> Range:
+    """Batch norm's running mean or variance, after a training step."""
+    return unknown(op) if op.proving else before.merged()

@@ -1,0 +1,53 @@
+"""What a rule is."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from fxlint.finding import Phase, Severity
+
+if TYPE_CHECKING:
+    from fxlint.analysis.result import Analysis
+    from fxlint.analysis.values import Event, Value
+    from fxlint.capture.sites import Site
+
+    Link = tuple["Value | Site", str]
+    """A place in the program, and what happens there."""
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """What a rule has to say. For an event, whatever is left out is taken from the event."""
+
+    message: str
+    help: str
+    at: Value | Site | None = None
+    severity: Severity | None = None
+    phase: Phase | None = None
+    causes: tuple[Link, ...] = ()
+    effects: tuple[Link, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    documentation: str | None
+    """The docstring of the rule's file: one line, then Markdown."""
+    diagnose: Callable[[Event, Analysis], Diagnosis | None] | None = None
+    """Explains an event, or returns None if it is not this rule's."""
+    search: Callable[[Analysis], Iterable[Diagnosis]] | None = None
+    """Finds faults that lie in the shape of the graph, and not in one op's result."""
+    precedence: int = 0
+    """An event goes to one rule only. Rules that name a more specific cause are asked first."""
+
+    @property
+    def summary(self) -> str:
+        return inspect.cleandoc(self.documentation or "").partition("\n")[0]
+
+    @property
+    def explanation(self) -> str:
+        return inspect.cleandoc(self.documentation or "").partition("\n")[2].strip()

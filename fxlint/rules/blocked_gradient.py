@@ -1,0 +1,79 @@
+"""A step without slope that cuts a parameter or a loss term off from learning.
+
+## What it finds
+`argmax`, rounding, a comparison, a cast to an integer or a softmax over one element, where a parameter
+affects the result only through that step, or where a whole term of the loss lies behind it. A
+straight-through estimator, `.detach()` and `no_grad` are taken as meant.
+
+## Why it matters
+Training runs and the loss falls, because the other terms learn. The blocked part adds nothing, and no
+error says so.
+
+## Example
+```python
+def edge_loss(logits):
+    mask = logits.argmax(1).float()
+    return logits.logsumexp(1).mean() + mask.diff().square().mean()
+```
+
+## Use instead
+```python
+def edge_loss(logits):
+    mask = logits.softmax(1)[:, 1]
+    return logits.logsumexp(1).mean() + mask.diff().square().mean()
+```
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from fxlint.analysis.values import Value
+from fxlint.rules._rule import Diagnosis, Rule
+from fxlint.rules._words import op_name
+from fxlint.spelling import quoted
+
+if TYPE_CHECKING:
+    from fxlint.analysis.result import Analysis
+
+
+def search(analysis: Analysis) -> Iterator[Diagnosis]:
+    if not analysis.recording.gradients:
+        return
+    flow = analysis.gradient_flow
+    blamed: set[str] = set()
+    for node in flow.cuts:
+        value, site = analysis.by_node[node], flow.info(node).site
+        step, help = _describe(value)
+        if starved := [name for name in flow.starved_by(node) if name not in blamed]:
+            blamed.update(starved)
+            verb = "gets" if len(starved) == 1 else "get"
+            message = f"{step} has no slope, so {quoted(starved, limit=3)} {verb} no gradient"
+            yield Diagnosis(message, help, at=site, phase="backward")
+        elif term := flow.loss_term_behind(node):
+            effects = ((flow.info(term).site, "the term added here trains nothing"),)
+            message = f"{step} has no slope, so the loss term built on it gives no gradient"
+            yield Diagnosis(message, help, at=site, phase="backward", effects=effects)
+
+
+def _describe(value: Value) -> tuple[str, str]:
+    if "softmax" in value.name:
+        return (
+            "a softmax over one element is constant and",
+            "take the softmax before choosing, over all candidates",
+        )
+    if value.dtype.kind == "bool":
+        return "a comparison", "use a soft threshold such as `sigmoid`, or `.detach()` if this is meant"
+    if value.dtype.is_float or value.is_cast:
+        return (
+            f"this {op_name(value)}",
+            "pass the gradient straight through, as in `x + (x.round() - x).detach()`",
+        )
+    return (
+        f"the index from {op_name(value)}",
+        "use `softmax` probabilities in place of the index, or `.detach()` if this is meant",
+    )
+
+
+RULE = Rule("blocked-gradient", __doc__, search=search)

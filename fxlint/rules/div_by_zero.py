@@ -1,0 +1,77 @@
+"""A divisor that can be 0.
+
+## What it finds
+A division, `reciprocal`, `rsqrt` or remainder whose divisor is 0 for a reason: a slot that no index
+points to, an empty mask, the norm of a blank input, a softmax that underflows, a span whose ends meet.
+
+## Why it matters
+0/0 is NaN, and one NaN in a loss reaches every weight in one step. The batch that does it may be
+rare enough to arrive days into a run.
+
+## Example
+```python
+def slot_means(values, slot):
+    totals = values.new_zeros(16).index_add(0, slot, values)
+    counts = values.new_zeros(16).index_add(0, slot, torch.ones_like(values))
+    return totals / counts
+```
+
+## Use instead
+```python
+def slot_means(values, slot):
+    totals = values.new_zeros(16).index_add(0, slot, values)
+    counts = values.new_zeros(16).index_add(0, slot, torch.ones_like(values))
+    return totals / counts.clamp(min=1)
+```
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from fxlint.analysis.segments import is_empty_slot
+from fxlint.domain.arrays import anywhere
+from fxlint.domain.hazards import Hazard
+from fxlint.rules._rule import Diagnosis, Rule
+from fxlint.rules._words import can, epsilon, operand_code, subject
+
+if TYPE_CHECKING:
+    from fxlint.analysis.result import Analysis
+    from fxlint.analysis.values import Event
+
+
+def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
+    if event.hazard is not Hazard.ZERO_DIVISOR:
+        return None
+    value, divisor = event.value, event.operand
+    code = operand_code(value, event.flag.operand)
+    who = subject(code, "a divisor")
+    in_slots = any(is_empty_slot(cause) for witness in event.witnesses for cause in witness.causes)
+    problem = f"{who} is 0 for a slot that no index points to" if in_slots else f"{who} {can(event)} 0"
+    likely = value.fact.likely
+    if event.flag.raises:
+        outcome = "and integer division by 0 raises"
+    elif event.has_evidence and not anywhere(likely.inf):
+        outcome = "and 0/0 is NaN"
+    else:
+        outcome = (
+            "which gives inf" if value.name in ("reciprocal", "rsqrt", "pow") else "which gives inf or NaN"
+        )
+    return Diagnosis(f"{problem}, {outcome}", _help(event, code) if divisor else "divide by another number")
+
+
+def _help(event: Event, code: str | None) -> str:
+    divisor = event.operand
+    assert divisor is not None
+    likely = divisor.fact.likely
+    small = "1" if likely.whole else epsilon(event.value.dtype)
+    if likely.min < 0 and not divisor.fact.doubt:
+        return f"replace the zeros before dividing, as in `torch.where({code or 'd'} == 0, {small}, {code or 'd'})`"
+    if code is None:
+        return f"keep the divisor away from 0, for instance with `.clamp(min={small})`"
+    if divisor.dtype.name == "int" or divisor.info.symbol is not None:
+        return f"divide by `max({code}, {small})`"
+    return f"{'divide by' if event.value.name == 'div' else 'use'} `{code}.clamp(min={small})`"
+
+
+RULE = Rule("div-by-zero", __doc__, diagnose)

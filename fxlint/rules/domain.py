@@ -1,0 +1,83 @@
+"""A function outside its domain, or at the very edge of it.
+
+## What it finds
+`log`, `sqrt`, `acos`, `atanh`, a fractional power and the like, where the likely range leaves the
+domain, or where a special value lands on a pole: the log of a probability that underflows, `atanh` of
+a value clamped to 1.
+
+## Why it matters
+Outside the domain the result is NaN, and at a pole it is inf. Probabilities do reach exactly 0 and 1:
+in float32, sigmoid is 1 from 17, and softmax is 0 once a logit trails the largest by 104.
+
+## Example
+```python
+def surprise(logits):
+    return -logits.softmax(-1).log()
+```
+
+## Use instead
+```python
+def surprise(logits):
+    return -logits.log_softmax(-1)
+```
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from fxlint.analysis.values import unmoved
+from fxlint.domain.hazards import Hazard
+from fxlint.rules._rule import Diagnosis, Rule
+from fxlint.rules._words import can, epsilon, margin, op_name, operand_code, subject
+from fxlint.spelling import number
+
+if TYPE_CHECKING:
+    from fxlint.analysis.result import Analysis
+    from fxlint.analysis.values import Event
+
+
+_STABLE_FORMS = {"_softmax": "`log_softmax`", "sigmoid": "`F.logsigmoid`"}
+
+
+def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
+    if event.hazard not in (Hazard.POLE, Hazard.OUT_OF_DOMAIN):
+        return None
+    value, flag = event.value, event.flag
+    name, limit = op_name(value), flag.limit or 0
+    code = operand_code(value, flag.operand)
+    who = subject(code, f"the argument of this {name}")
+    if event.hazard is Hazard.POLE:
+        reached = next((witness.value for witness in event.witnesses if witness.value is not None), limit)
+        message = f"{who} {can(event)} {number(reached)}, where {name} is infinite"
+    else:
+        side = (
+            f"above {number(limit)}"
+            if (flag.reach or 0) > limit
+            else f"below {number(limit)}"
+            if limit
+            else "negative"
+        )
+        message = f"{who} {can(event)} {side}, where {name} {'raises' if flag.raises else 'is NaN'}"
+    return Diagnosis(message, _help(event, name, code))
+
+
+def _help(event: Event, name: str, code: str | None) -> str:
+    dtype = event.value.dtype
+    source = unmoved(event.operand).name if event.operand else ""
+    if name == "log" and source in _STABLE_FORMS:
+        return f"use {_STABLE_FORMS[source]}, which stays finite"
+    if name == "binary_cross_entropy":
+        return "pass logits to `binary_cross_entropy_with_logits`"
+    bounds = {
+        "acos": "-1 + {m}, 1 - {m}", "asin": "-1 + {m}, 1 - {m}", "atanh": "-1 + {m}, 1 - {m}",
+        "erfinv": "-1 + {m}, 1 - {m}", "logit": "{m}, 1 - {m}", "acosh": "min=1 + {m}", "log1p": "min=-1 + {m}",
+    }.get(name, "min={e}").format(m=margin(dtype), e=epsilon(dtype))  # fmt: skip
+    return (
+        f"use `{code}.clamp({bounds})`"
+        if code
+        else f"keep its argument inside the domain, as with `.clamp({bounds})`"
+    )
+
+
+RULE = Rule("domain", __doc__, diagnose)

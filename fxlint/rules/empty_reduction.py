@@ -1,0 +1,63 @@
+"""A mean, extreme or deviation of too few elements.
+
+## What it finds
+A mean, max or min of a selection that can be empty; a `std` or `var` of one element, also at a
+nearby batch size; a mean loss whose labels can all be ignored. The last is a warning only if something
+points to the ignore value: the program writes it, the example holds it, or `ignore_index` is set.
+
+## Why it matters
+The mean of nothing and the deviation of one value are NaN, and the max of nothing raises. An epsilon
+added afterwards does not help.
+
+## Example
+```python
+def foreground_error(error, foreground):
+    return error[foreground].mean()
+```
+
+## Use instead
+```python
+def foreground_error(error, foreground):
+    return error[foreground].sum() / foreground.sum().clamp(min=1)
+```
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from fxlint.domain.hazards import Hazard
+from fxlint.rules._rule import Diagnosis, Rule
+from fxlint.rules._words import can, op_name
+
+if TYPE_CHECKING:
+    from fxlint.analysis.result import Analysis
+    from fxlint.analysis.values import Event
+
+
+def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
+    if event.hazard is not Hazard.EMPTY:
+        return None
+    name = op_name(event.value)
+    if name.startswith("nll_loss"):
+        return Diagnosis(
+            f"every label {can(event)} ignored, and the mean loss over no labels is NaN",
+            'use `reduction="sum"`, and divide by the number of kept labels with `.clamp(min=1)`',
+        )
+    if (event.flag.limit or 1) > 1:
+        return Diagnosis(
+            f"this {name} {can(event)} over a single element, which gives NaN",
+            "skip it when there are fewer than 2 elements, or pass `correction=0`",
+        )
+    if event.flag.raises:
+        return Diagnosis(
+            f"this {name} {can(event)} over no elements, which raises",
+            "test for an empty selection first, or keep the shape and mask with `masked_fill`",
+        )
+    return Diagnosis(
+        f"this {name} {can(event)} over no elements, which gives NaN",
+        "take the sum and divide by `max(count, 1)`, or return early when nothing is selected",
+    )
+
+
+RULE = Rule("empty-reduction", __doc__, diagnose)

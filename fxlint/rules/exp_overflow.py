@@ -1,0 +1,59 @@
+"""An exponential, power or product that passes the dtype's largest value.
+
+## What it finds
+`exp`, `sinh`, `pow`, `prod` and other ops whose likely range overflows. A learned layer's output is
+taken to reach ±1000 (`--scale`). Subtracting the maximum, also per segment, or a `clamp` clears it.
+
+## Why it matters
+`exp` is inf from 88.7 in float32 and bfloat16, and from 11.1 in float16. The next division or
+subtraction makes that NaN. Scores that start small grow in training, so the fault comes late.
+
+## Example
+```python
+def weights(scores):
+    raw = scores.exp()
+    return raw / (raw.sum(-1, keepdim=True) + 1e-8)
+```
+
+## Use instead
+```python
+def weights(scores):
+    raw = (scores - scores.amax(-1, keepdim=True)).exp()
+    return raw / raw.sum(-1, keepdim=True)
+```
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from fxlint.analysis.values import EXPONENTIALS
+from fxlint.domain.hazards import Hazard
+from fxlint.rules._rule import Diagnosis, Rule
+from fxlint.rules._words import can, op_name, operand_code, subject
+from fxlint.spelling import number
+
+if TYPE_CHECKING:
+    from fxlint.analysis.result import Analysis
+    from fxlint.analysis.values import Event
+
+
+def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
+    value = event.value
+    if event.hazard is not Hazard.OVERFLOW or (value.dtype.is_narrow and value.name not in EXPONENTIALS):
+        return None
+    name, dtype = op_name(value), value.dtype
+    if value.name not in EXPONENTIALS or value.first is None:
+        help = "work with logarithms, or bound the factors with `clamp`"
+        return Diagnosis(f"this {name} {can(event, 'pass')} {number(dtype.max)}, the largest {dtype}", help)
+    limit = math.log2(dtype.max) if value.name == "exp2" else math.log(dtype.max)
+    who = subject(operand_code(value), f"the argument of this {name}")
+    message = f"{who} {can(event, 'pass')} {limit:.1f}, where {name} overflows {dtype}"
+    if not (event.reaches_output or event.raises_at) and event.reaches_gradient:
+        message += "; the output stays finite, but the gradient is NaN"
+    help = f"subtract the maximum first, use `softmax`, `logsumexp` or `softplus`, or `clamp(max={int(limit * 0.9)})`"
+    return Diagnosis(message, help)
+
+
+RULE = Rule("exp-overflow", __doc__, diagnose)

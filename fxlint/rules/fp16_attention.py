@@ -1,0 +1,167 @@
+"""Attention on queries and keys in float16.
+
+## What it finds
+An explicit cast to float16 of a query or key that is not proven small, before fused or hand-written
+attention; or a float16 product of queries and keys that likely overflows. Fused attention in a model
+that is float16 throughout, or under autocast, is a note.
+
+## Why it matters
+Fused kernels compute scores in float32, so the output stays finite. Their gradients leave in float16,
+though, and grow with the keys and with the loss scale until they pass 65,504. A hand-written product
+overflows already in the forward pass, before it is scaled. bfloat16 has float32's range.
+
+## Example
+```python
+def attend(q, k, v):
+    return F.scaled_dot_product_attention(q.half(), k.half(), v.half()).float()
+```
+
+## Use instead
+```python
+def attend(q, k, v):
+    return F.scaled_dot_product_attention(q.bfloat16(), k.bfloat16(), v.bfloat16()).float()
+```
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from fxlint.analysis.values import Value
+from fxlint.domain.arrays import highest
+from fxlint.domain.hazards import Hazard
+from fxlint.rules._rule import Diagnosis, Rule
+from fxlint.rules._words import can
+from fxlint.spelling import number
+
+if TYPE_CHECKING:
+    from fxlint.analysis.result import Analysis
+    from fxlint.analysis.values import Event
+
+
+_PRODUCTS = {"bmm": 0, "mm": 0, "baddbmm": 1}
+"""The position of the queries among each op's arguments."""
+_EXPLICIT_CASTS = {"half", "to", "type", "type_as", None}
+_DEPTH = 14
+_SMALL = 16
+"""Queries and keys within this cannot overflow a score, in heads of up to 255 channels."""
+
+
+def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
+    value = event.value
+    if event.hazard is not Hazard.OVERFLOW or not _is_score_product(value):
+        return None
+    casts = _narrowing_casts(value)
+    return Diagnosis(
+        f"this query-key product {can(event, 'reach')} {number(event.flag.reach)}, but float16 ends at 65,504",
+        "compute the scores in float32, or use bfloat16 or `F.scaled_dot_product_attention`",
+        causes=tuple((cast, "cast to float16 here") for cast in casts[:1]),
+        effects=((_softmax_after(value) or value, "a softmax over inf is NaN"),),
+    )
+
+
+def search(analysis: Analysis) -> Iterator[Diagnosis]:
+    for value in analysis.values:
+        is_fused = value.name == "fxlint::attention" or value.name.startswith("_scaled_dot_product")
+        if not value.dtype.is_narrow or value.position or value.info.phase != "forward":
+            continue
+        if not (is_fused or (_is_score_product(value) and not (value.event and value.event.has_evidence))):
+            continue
+        if casts := _narrowing_casts(value):
+            yield _at_cast(casts[0], value, analysis)
+        elif is_fused and not all(map(_is_small, value.args[:2])):
+            yield Diagnosis(
+                "this attention runs in float16, where its gradient can overflow while its output stays finite",
+                "train with a `GradScaler`, or use bfloat16",
+                at=value,
+                severity="note",
+            )
+
+
+def _at_cast(cast: Value, attention: Value, analysis: Analysis) -> Diagnosis:
+    is_trained = attention.node in analysis.gradient_flow.carrying
+    if is_trained:
+        risk = "the backward pass can overflow while the forward pass stays finite"
+        notes: tuple[str, ...] = (
+            "gradients grow with the keys and with the loss scale, and float16 ends at 65,504",
+        )
+    else:
+        risk, notes = "any value past 65,504 becomes inf", ()
+    return Diagnosis(
+        f"unbounded queries and keys are cast to float16 before attention, where {risk}",
+        "use `.bfloat16()`, which has float32's range, or normalise the queries and keys first",
+        at=cast,
+        phase="backward" if is_trained else "forward",
+        effects=((attention, "attention runs in float16 here"),),
+        notes=notes,
+    )
+
+
+def _is_small(value: Value) -> bool:
+    return bool(highest(value.fact.proven.magnitude) <= _SMALL)
+
+
+def _queries_and_keys(attention: Value) -> tuple[Value, ...]:
+    return attention.args[_PRODUCTS.get(attention.name, 0) :][:2]
+
+
+def _is_score_product(value: Value) -> bool:
+    if value.name not in _PRODUCTS or not value.dtype.is_narrow or value.info.phase != "forward":
+        return False
+    return not any(each.is_weight for each in _queries_and_keys(value)) and _softmax_after(value) is not None
+
+
+def _softmax_after(value: Value, depth: int = _DEPTH) -> Value | None:
+    for user in value.users:
+        if user.name in ("_softmax", "_safe_softmax"):
+            return user
+        is_on_the_way = (
+            (user.is_pointwise or user.is_movement) and user.info.phase == "forward" and user.dtype.is_float
+        )
+        if depth and is_on_the_way and (found := _softmax_after(user, depth - 1)):
+            return found
+    return None
+
+
+def _upstream(starts: tuple[Value, ...], narrow: bool) -> list[Value]:
+    """The values behind these that reshaping, scaling and rotating lead to, within one width of dtype."""
+    found = list(starts)
+    frontier = list(starts)
+    for _ in range(_DEPTH):
+        steps = (
+            each
+            for each in frontier
+            if each.is_pointwise or each.is_movement or each.name in ("cat", "stack")
+        )
+        operands = (
+            each
+            for step in steps
+            for each in step.inputs
+            if each.dtype.is_float and each.dtype.is_narrow == narrow
+        )
+        frontier = [each for each in dict.fromkeys(operands) if each not in found]
+        found += frontier
+    return found
+
+
+def _narrowing_casts(attention: Value) -> list[Value]:
+    """The casts by which the program itself takes large, wide queries or keys down to float16."""
+    operands = _queries_and_keys(attention)
+    if all(map(_is_small, operands)):
+        return []
+    casts = [
+        each
+        for each in _upstream(operands, narrow=True)
+        if each.is_cast and each.info.called_as in _EXPLICIT_CASTS
+    ]
+    return [each for each in casts if not (_is_small(each) or each.is_weight or _was_narrow(each.args[0]))]
+
+
+def _was_narrow(value: Value) -> bool:
+    """Whether a value only went up to float32 for a moment, as for a rotary embedding."""
+    upcasts = (each for each in _upstream((value,), narrow=False) if each.is_cast and each.origins)
+    return value.dtype.is_narrow or any(each.args[0].dtype.is_narrow for each in upcasts)
+
+
+RULE = Rule("fp16-attention", __doc__, diagnose, search, precedence=1)

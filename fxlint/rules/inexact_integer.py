@@ -1,0 +1,52 @@
+"""Positions or ids in a float that cannot tell them apart.
+
+## What it finds
+Whole numbers that are cast, promoted or counted into a float dtype past its last exact integer: 2^24
+in float32, 2,048 in float16 and 256 in bfloat16. Counts are exempt, since a rounded count does no harm.
+
+## Why it matters
+Neighbouring positions get the same embedding, ids name the wrong row, and 999 becomes 1000 in
+bfloat16, one past the end of its table.
+
+## Example
+```python
+def position_code(x):
+    return x + torch.arange(len(x)).bfloat16().sin()
+```
+
+## Use instead
+```python
+def position_code(x):
+    return x + torch.arange(len(x)).float().sin().bfloat16()
+```
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from fxlint.domain.dtypes import FLOAT32
+from fxlint.domain.hazards import Hazard
+from fxlint.rules._rule import Diagnosis, Rule
+from fxlint.rules._words import can, from_which_size
+from fxlint.spelling import number
+
+if TYPE_CHECKING:
+    from fxlint.analysis.result import Analysis
+    from fxlint.analysis.values import Event
+
+
+def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
+    if event.hazard is not Hazard.INEXACT:
+        return None
+    flag = event.flag
+    when = from_which_size(event, analysis.options.dims)
+    message = (
+        f"whole numbers here {can(event, 'reach').removesuffix('es')} {number(flag.reach)}, "
+        f"but {event.value.dtype} skips some above {number(flag.limit)}"
+    )
+    wider = "float64" if flag.reach > FLOAT32.exact_integers else "float32"
+    return Diagnosis(message + (f", {when}" if when else ""), f"keep them in an integer dtype, or in {wider}")
+
+
+RULE = Rule("inexact-integer", __doc__, diagnose)

@@ -1,0 +1,86 @@
+"""Arithmetic that turns an intended inf into NaN.
+
+## What it finds
+`inf - inf`, `0 * inf` and `inf / inf`, where the inf is meant: a mask's fill, or the maximum of an
+empty group. Also an input's NaN that is multiplied by a mask, which does not remove it. An inf that
+comes from another fault is reported there instead.
+
+## Why it matters
+A masked entry has probability 0 and log-probability -inf, so an entropy over it is NaN, though its
+limit is 0.
+
+## Example
+```python
+def entropy(logits, illegal):
+    allowed = torch.cat([logits.masked_fill(illegal, -torch.inf), logits[:, :1]], 1)
+    log_p = allowed.log_softmax(-1)
+    return -(log_p.exp() * log_p).sum(-1)
+```
+
+## Use instead
+```python
+def entropy(logits, illegal):
+    allowed = torch.cat([logits.masked_fill(illegal, -torch.inf), logits[:, :1]], 1)
+    log_p = allowed.log_softmax(-1)
+    return -(log_p.exp() * log_p.clamp(min=-1e4)).sum(-1)
+```
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from fxlint.analysis.values import Value
+from fxlint.domain.hazards import Hazard
+from fxlint.rules._rule import Diagnosis, Rule
+from fxlint.rules._words import can, op_name, result_name
+
+if TYPE_CHECKING:
+    from fxlint.analysis.result import Analysis
+    from fxlint.analysis.values import Event
+
+
+def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
+    if (
+        event.hazard is Hazard.NAN_INPUT
+        and event.reaches_output
+        and (product := _masking_product(event, analysis))
+    ):
+        return Diagnosis(
+            f"{result_name(event.value, 'an input')} can hold NaN, and multiplying by a mask keeps it: 0 * NaN is NaN",
+            "replace the NaN first, with `nan_to_num` or `torch.where`",
+            at=product,
+        )
+    if event.hazard is not Hazard.INVALID:
+        return None
+    name = event.value.name
+    if name == "mul":
+        what, help = "0 * inf", "select with `torch.where` or `masked_fill`, or clamp the infinite factor"
+    elif name in ("add", "sub", "rsub", "sum", "mean"):
+        what, help = (
+            "inf - inf",
+            "replace the inf first, as with `nan_to_num(neginf=0.0)`, or mask with a finite value",
+        )
+    else:
+        what, help = (
+            "inf / inf" if name == "div" else "given inf",
+            "mask with a large finite value instead of inf",
+        )
+    return Diagnosis(f"this {op_name(event.value)} {can(event)} {what}, which is NaN", help)
+
+
+def _masking_product(event: Event, analysis: Analysis) -> Value | None:
+    """A product of the NaN with a mask that was made from the same input."""
+    for value in analysis.values:
+        if value.name == "mul" and event in value.fact.faults and value.info.phase == "forward":
+            masks = (
+                each
+                for each in value.inputs
+                if event not in each.fact.faults and each.fact.likely.contains(0).any()
+            )
+            if any(each.origins & event.value.origins for each in masks):
+                return value
+    return None
+
+
+RULE = Rule("inf-arithmetic", __doc__, diagnose)

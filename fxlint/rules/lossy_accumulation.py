@@ -1,0 +1,122 @@
+"""A count or moving average that stalls in 16 bits.
+
+## What it finds
+A count made by `index_add` or `scatter_add`, or a running total in a loop, that passes 2,048 in float16
+or 256 in bfloat16. Also a 16-bit buffer or parameter that `forward` adds to on every step, or moves by
+so small a share that the update rounds away.
+
+## Why it matters
+Once the update is below half the spacing of the floats, the value stops changing. Nothing is NaN, and a
+teacher network or a running statistic just stays where it was.
+
+## Example
+```python
+def histogram(values, slot):
+    return values.new_zeros(4).bfloat16().index_add(0, slot, torch.ones_like(values).bfloat16())
+```
+
+## Use instead
+```python
+def histogram(values, slot):
+    return values.new_zeros(4).float().index_add(0, slot, torch.ones_like(values).float())
+```
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from fxlint.analysis.values import Value, number_in
+from fxlint.domain.dtypes import DType
+from fxlint.domain.hazards import Hazard
+from fxlint.rules._rule import Diagnosis, Rule
+from fxlint.rules._words import can, result_name
+from fxlint.spelling import number
+
+if TYPE_CHECKING:
+    from fxlint.analysis.result import Analysis
+    from fxlint.analysis.values import Event
+
+
+_HELP = "keep it in float32, and cast where it is read"
+_DEPTH = 12
+
+
+def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
+    if event.hazard is not Hazard.STALL:
+        return None
+    flag = event.flag
+    message = f"this count {can(event, 'reach')} {number(flag.reach)}, but in {event.value.dtype} it stalls at {number(flag.limit)}"
+    return Diagnosis(message, "count in float32 or an integer dtype")
+
+
+def search(analysis: Analysis) -> Iterator[Diagnosis]:
+    for source, update in analysis.recording.updates.items():
+        old, new = analysis.by_node[source], analysis.by_node[update]
+        kept = _share_of(old, new, _DEPTH) if _is_16_bit(new.dtype) else None
+        name, dtype = result_name(old, "this state"), new.dtype
+        if (
+            kept == 1
+            and new.origins != old.origins
+            or kept == 1
+            and new.fact.likely.max > old.fact.likely.min
+            and new.name == "add"
+        ):
+            stall = number(dtype.exact_integers)
+            yield Diagnosis(
+                f"{name} is a running total in {dtype}, which stalls at {stall} times its step", _HELP, at=new
+            )
+        # Changes below half the spacing are lost: at this rate, any gap under a quarter of the value.
+        elif kept is not None and 0 < 1 - kept <= 2 * dtype.eps:
+            message = f"{name} moves by {1 - kept:.2g} of the gap on each step, which {dtype} rounds away"
+            yield Diagnosis(message, _HELP, at=new)
+    yield from _long_loops(analysis)
+
+
+def _is_16_bit(dtype: DType) -> bool:
+    return dtype.is_float and dtype.opmath is not dtype
+
+
+def _share_of(old: Value, new: object, depth: int) -> float | None:
+    """The factor on `old`, if `new` is that times `old` plus other terms; None if it is not linear in it."""
+    if new is old:
+        return 1.0
+    if not isinstance(new, Value) or new.index < old.index or not depth:
+        return 0.0
+    name = new.name
+    shares = [_share_of(old, arg, depth - 1) for arg in new.args[:2]]
+    first, second = (*shares, 0.0, 0.0)[:2]
+    if first is None or second is None:
+        return None
+    if (
+        new.is_movement
+        or new.is_cast
+        or name in ("fxlint::approximately", "index_add", "scatter_add", "addcmul")
+    ):
+        return first
+    weight = number_in(new.argument(2, "alpha", 1))
+    if name in ("add", "sub", "lerp") and weight is not None:
+        return first * (1 - weight * (name == "lerp")) + second * weight * (-1 if name == "sub" else 1)
+    constant = next((n for arg in new.args[:2] if (n := number_in(arg)) is not None), None)
+    if name == "mul" and constant is not None:
+        return float((first + second) * constant)
+    return None if name in ("mul", "where", "maximum", "minimum") and (first or second) else 0.0
+
+
+def _long_loops(analysis: Analysis) -> Iterator[Diagnosis]:
+    lengths: dict[Value, int] = {}
+    for value in analysis.values:
+        if value.name == "add" and _is_16_bit(value.dtype) and value.info.phase == "forward":
+            earlier = (
+                lengths[each]
+                for each in value.inputs
+                if each in lengths and each.info.site == value.info.site
+            )
+            lengths[value] = 1 + max(earlier, default=0)
+            if lengths[value] == value.dtype.exact_integers:
+                message = f"this loop adds up over {number(lengths[value])} terms in {value.dtype}, where the total stalls"
+                yield Diagnosis(message, "accumulate in float32", at=value)
+
+
+RULE = Rule("lossy-accumulation", __doc__, diagnose, search)

@@ -1,0 +1,85 @@
+"""A mask that hides a NaN from the output but not from the gradient.
+
+## What it finds
+A NaN, an inf or an infinite slope that `where`, `masked_fill`, indexing or `nan_to_num` removes after
+the op that met it. This includes NaN labels that are masked after the loss is computed.
+
+## Why it matters
+The backward pass still goes through the hidden entries, with a gradient of 0, and 0 times NaN or inf is
+NaN. The loss looks healthy while the weights are destroyed.
+
+## Example
+```python
+def safe_log(x):
+    return torch.where(x > 0, x.log(), 0.0)
+```
+
+## Use instead
+```python
+def safe_log(x):
+    return torch.where(x > 0, torch.where(x > 0, x, 1.0).log(), 0.0)
+```
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from fxlint.analysis.values import Value
+from fxlint.domain.hazards import Hazard
+from fxlint.rules._rule import Diagnosis, Rule
+from fxlint.rules._words import op_name, result_name
+
+if TYPE_CHECKING:
+    from fxlint.analysis.result import Analysis
+    from fxlint.analysis.values import Event
+
+
+_MASKS = {
+    "where", "masked_fill", "index", "index_put", "masked_select", "nan_to_num", "nansum", "clamp", "clamp_min",
+    "clamp_max", "maximum", "minimum", "fmax", "fmin",
+}  # fmt: skip
+
+
+def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
+    if not event.reaches_gradient or event.reaches_output or event.raises_at:
+        return None
+    mask = _selection_after(event.slope_of) if event.slope_of else event.masked_at
+    if mask is None or (mask.name not in _MASKS and not mask.is_movement):
+        return None
+    effects = ((mask, "this hides it from the output only"),)
+    if event.hazard is Hazard.NAN_INPUT:
+        at, name = event.enters_gradient_at or mask, result_name(event.value, "an input")
+        return Diagnosis(
+            f"{name} can hold NaN, which is masked only after this {op_name(at)} and so reaches the gradient",
+            "replace the NaN before any arithmetic, with `nan_to_num` or by indexing, and then mask",
+            at=at,
+            effects=effects,
+        )
+    at = event.slope_of or event.value
+    return Diagnosis(
+        f"this {op_name(at)} is also differentiated where its result is masked out, and the gradient is NaN there",
+        "mask the argument as well as the result, as in `where(ok, f(where(ok, x, 1)), 0)`",
+        at=at,
+        effects=effects,
+    )
+
+
+def _selection_after(value: Value, depth: int = 3) -> Value | None:
+    """A `where` shortly after an op, which chooses by a test on what the op was given."""
+    for user in value.users:
+        if user.info.phase == "forward" and user.name in ("where", "masked_fill"):
+            mask = user.args[0 if user.name == "where" else 1]
+            if mask.origins & value.origins:
+                return user
+        elif (
+            user.info.phase == "forward"
+            and user.is_pointwise
+            and depth
+            and (found := _selection_after(user, depth - 1))
+        ):
+            return found
+    return None
+
+
+RULE = Rule("masked-nan-gradient", __doc__, diagnose, precedence=2)

@@ -1,0 +1,63 @@
+"""A finite result with an infinite or NaN slope.
+
+## What it finds
+`sqrt` or a fractional power at 0, `acos` and `asin` at ±1, and `logsumexp` of only -inf, where a
+special value reaches that point and the gradient reaches something trainable.
+
+## Why it matters
+The loss is finite, so nothing looks wrong until the weights are NaN. `clamp(min=0)` and an epsilon
+outside the root protect the value only. `torch.linalg.vector_norm` has slope 0 at 0.
+
+## Example
+```python
+def distances(points):
+    return (points[:, None] - points[None]).pow(2).sum(-1).sqrt()
+```
+
+## Use instead
+```python
+def distances(points):
+    return torch.linalg.vector_norm(points[:, None] - points[None], dim=-1)
+```
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from fxlint.rules._rule import Diagnosis, Rule
+from fxlint.rules._words import can, epsilon, margin, op_name, operand_code, subject
+
+if TYPE_CHECKING:
+    from fxlint.analysis.result import Analysis
+    from fxlint.analysis.values import Event
+
+
+def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
+    forward = event.slope_of
+    if forward is None:
+        return None
+    name, dtype = op_name(forward), forward.dtype
+    code = operand_code(forward)
+    who = subject(code, f"the argument of this {name}")
+    if name.startswith("log"):
+        message = (
+            f"all terms of this {name} {can(event).replace('is', 'are')} -inf, where its gradient is NaN"
+        )
+        return Diagnosis(
+            message, "mark what is impossible with a large finite value instead of -inf", at=forward
+        )
+    if name in ("acos", "asin"):
+        point, bounds = "±1", f"-1 + {margin(dtype)}, 1 - {margin(dtype)}"
+    else:
+        point, bounds = (
+            ("1", f"min=1 + {margin(dtype)}") if name == "acosh" else ("0", f"min={epsilon(dtype)}")
+        )
+    help = f"use `{code}.clamp({bounds})`" if code else f"apply `.clamp({bounds})` to the argument"
+    if name == "sqrt":
+        help += ", add the epsilon inside the root, or use `torch.linalg.vector_norm`"
+    message = f"{who} {can(event)} {point}, where {'the power' if name == 'power' else name} is finite but its slope is not"
+    return Diagnosis(message, help, at=forward)
+
+
+RULE = Rule("singular-gradient", __doc__, diagnose, precedence=1)
