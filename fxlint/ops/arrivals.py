@@ -124,6 +124,8 @@ class Arrivals:
     ) -> Array:
         if not chosen.any():
             return neutral
+        if chosen.size == 1 and math.prod(layout) == 1:
+            return squeezed(field)
         field = np.broadcast_to(with_rank(field, len(self._cells)), self._cells)[chosen]
         combined = np.full(layout, neutral, field.dtype)
         combine.at(combined, tuple(np.broadcast_to(place, self._cells)[chosen] for place in places), field)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +35,7 @@ def bincount(op: Call, index: Range, weights: Range | None = None, _: Position =
 @model("histc")
 def histc(op: Call, x: Range, bins: int = 100, low: Operand = 0, high: Operand = 0) -> Range:
     op.route(x, [None] * len(x.shape))
-    edges = as_range(low).value, as_range(high).value
+    edges: Any = as_range(low).value, as_range(high).value
     # Near an edge, rounding decides the bin.
     if (
         not op.proving

@@ -78,7 +78,8 @@ def constant_pad(op: Call, x: Range, pad: Sequence[Position], value: Operand = 0
         before, after = map(known, amounts)
         shape = resized(result.shape, axis, op.shape[axis])
         grows = any(as_range(amount).max > 0 for amount in amounts)
-        if before is None or after is None:
+        # A traced amount can be pinned to a special value while the result's length stays symbolic.
+        if before is None or after is None or x.shape[axis] + before + after != op.shape[axis]:
             result = result.merged([axis])
             result = (either(op, result, fill) if grows else result).but(shape=shape)
         else:

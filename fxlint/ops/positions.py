@@ -169,6 +169,8 @@ def joined(op: Call, pieces: Sequence[Range], axis: int) -> Range:
     is_uniform = not any(piece.layout for piece in pieces) and all(
         getattr(piece, name) == getattr(first, name) for piece in pieces for name in _MERGES
     )
+    if is_uniform and all(_claims(piece) == _claims(first) for piece in pieces):
+        return first.but(shape=shape)
     if is_uniform or not fits(length):
         return either(op, *(piece.merged([axis]) for piece in pieces)).but(shape=shape)
     across = np.broadcast_shapes(*(resized(layout_of(piece), axis, 1) for piece in pieces))
@@ -197,6 +199,10 @@ def joined(op: Call, pieces: Sequence[Range], axis: int) -> Range:
         whole=all(piece.whole for piece in pieces),
     )  # fmt: skip
     return with_bounds_of(op, result, *pieces)
+
+
+def _claims(x: Range) -> tuple[Any, ...]:
+    return x.nonzero, x.whole, x.symbolic
 
 
 def propose_if_lost(op: Call, result: Range, part: Range, text: str, gaps: Iterable[int]) -> None:

@@ -120,7 +120,12 @@ def embedding_bag(
     arrivals = _in_runs(op, zeros(op), rows, 0, edges, None)
     if anywhere(arrivals.fewest == 0):
         op.propose(0, "an empty bag gives all 0", [0])
-    return [reduced(op, arrivals, _BAG_MODES[mode], include_start=mode == 0), *op.anything()[1:]]
+    if _BAG_MODES[mode] == "max" and anywhere(rows.nan):
+        # The kernel keeps a NaN that comes first in its bag, and passes over any other.
+        bags = arrivals.or_untouched(arrivals.incoming)
+    else:
+        bags = reduced(op, arrivals, _BAG_MODES[mode], include_start=mode == 0)
+    return [bags, *op.anything()[1:]]
 
 
 def _bag_gradient(op: Call, grad: Range, index: Range, sample_weights: Range | None) -> Range:

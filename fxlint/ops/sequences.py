@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,8 @@ def _steps(op: Call) -> Range:
 @model("arange")
 def arange(op: Call, *given: Operand, **_: Any) -> Range:
     start, end, step = map(as_range, (0, *given, 1) if len(given) == 1 else (*given, 1)[:3])
-    if not (start.is_finite and step.is_finite):
-        start, step = (each.but(nan=False, pinf=False, ninf=False) for each in (start, step))
+    # Torch raises on NaN and inf.
+    start, step = (each.but(nan=False, pinf=False, ninf=False) for each in (start, step))
     if not (start.has_finite and step.has_finite):
         return Range.anything(op.dtype)
     if op.dtype.is_float and not (start.whole and step.whole):
@@ -77,9 +78,7 @@ def linspace(op: Call, start: Operand, end: Operand, *_: Any, **__: Any) -> Rang
     dtype, count = op.dtype, op.span(op.shape[0])[1]
     first, last = convert(op, start), convert(op, end)
     limits = min(first.min, last.min), max(first.max, last.max)
-    if not (first.is_finite and last.is_finite) or limits[1] - limits[0] > dtype.max - min(dtype.min, 0) * (
-        not dtype.is_float
-    ):
+    if not (first.is_finite and last.is_finite) or (dtype.is_float and limits[1] - limits[0] > dtype.max):
         return Range.anything(dtype)
     lo, hi = _interpolated(op, first, last)
     if not dtype.is_float:
@@ -114,8 +113,8 @@ def logspace(op: Call, start: Operand, end: Operand, _: Any, base: float = 10.0,
     return op.floats(least(*ends) / drift, greatest(*ends) * drift, ulps=8, explosive=True)
 
 
-def _window(op: Call, periodic: bool, shape: Any, limits: tuple[float, float]) -> Range:
-    """A window whose `shape` is a function on [0, 1]."""
+def _window(op: Call, periodic: bool, shape: Callable[[Array], Array], limits: tuple[float, float]) -> Range:
+    """A window whose `shape` is a function on [0, 1]. A lower limit of exactly 0 survives rounding."""
     length, dtype = op.shape[0], op.dtype
     if length == 1:
         return Range.exactly(dtype, 1)
