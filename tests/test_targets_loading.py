@@ -13,6 +13,7 @@ from fxlint.errors import TargetError
 from fxlint.targets.address import locate
 from fxlint.targets.loader import open_target
 from fxlint.targets.request import Dialect, make_request
+from fxlint.torch_compat.dispatch import storage_id
 
 MODEL = """
 import torch
@@ -122,7 +123,7 @@ def test_get_inputs_is_not_called_when_specs_give_everything():
 def test_memory_that_an_instance_never_wrote_is_recorded():
     write("net.py", MODEL + "instance.gain = nn.Parameter(torch.empty(4))\n")
     program = load("net.py:instance")
-    assert list(program.unwritten) == [program.function.gain.untyped_storage().data_ptr()]
+    assert list(program.unwritten) == [storage_id(program.function.gain)]
 
 
 def test_same_stems_and_siblings_do_not_collide():

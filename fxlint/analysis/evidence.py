@@ -144,7 +144,9 @@ def _add_witnesses(
             outcomes.extend(each for each in scenario.run.results[:1] if each is not None)
             continue
         special = scenario.chosen.get(event.operand) if event.operand else None
-        event.witnesses.append(Witness(scenario.causes, scenario.extent, special.value if special else None))
+        # Equal causes can come from two ops, as for a total and its count. The operand's own tells the story.
+        causes = special.causes if special and special.causes == scenario.causes else scenario.causes
+        event.witnesses.append(Witness(causes, scenario.extent, special.value if special else None))
         outcomes.extend(each for each in scenario.run.results[:1] if each is not None)
     return outcomes
 

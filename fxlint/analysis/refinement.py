@@ -11,6 +11,8 @@ from fxlint.analysis.constraints import implied, implied_difference, implied_for
 from fxlint.analysis.context import Context
 from fxlint.analysis.lanes import Element, Lane
 from fxlint.analysis.scenarios import all_within
+from fxlint.analysis.segments import overwritten_by
+from fxlint.analysis.transfer import without_faults
 from fxlint.analysis.values import Event, Fact, FactOf, Value, Witness
 from fxlint.domain.arrays import anywhere, everywhere
 from fxlint.domain.ranges import Range, aligned, intersection, overlap, union
@@ -56,6 +58,9 @@ class Refiner:
     def selected(self, value: Value) -> dict[Value, Fact]:
         """For an op that chooses by a mask, the facts on its arguments where each is the one chosen."""
         facts: dict[Value, Fact] = {}
+        if (source := overwritten_by(value)) is not None:
+            proven, likely = (r.merged().but(shape=value.shape) for r in (source.fact.proven, source.fact.likely))
+            return {value.args[0]: replace(source.fact, proven=proven, likely=likely, specials=())}
         choices = list(_choices(value))
         for condition, outcome, (operand, lane) in choices:
             is_on_both_sides = sum(other[2][0] is operand for other in choices) > 1 or operand is condition[0]
@@ -227,9 +232,11 @@ def _without_hidden_faults(fact: Fact, condition: Fact, outcome: bool) -> Fact:
         )
 
     faults = frozenset(fault for fault in fact.faults if not is_hidden(fault))
-    if faults or not anywhere(fact.likely.has_finite):
+    if faults:
         return replace(fact, faults=faults)
-    return replace(fact, faults=faults, likely=fact.likely.but(nan=False))
+    hidden = [special.causes for special in others]
+    fact = replace(fact, specials=tuple(each for each in fact.specials if not any(causes <= each.causes for causes in hidden)))
+    return replace(fact, faults=faults, likely=without_faults(fact))
 
 
 def _consequences(value: Value, lane: Lane, allowed: Range) -> dict[Element, Range]:

@@ -230,7 +230,8 @@ def _least_slot(value: Value, range_of: RangeOf) -> Ceiling | None:
     if value.name == "bincount":
         return (1.0, INF) if value.argument(1) is None else None
     scatter = segments_of(value)
-    assert scatter is not None
+    if scatter is None:
+        return None
     source, start = range_of(scatter.source), range_of(scatter.start)
     grows = scatter.reduce == "sum" and source.is_nonnegative and start.is_nonnegative and source.is_finite
     fits = value.dtype.is_float or highest(source.magnitude) <= 1 < value.dtype.max >> 30

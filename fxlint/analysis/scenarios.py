@@ -33,6 +33,9 @@ class Scenario:
 
 def scenarios_of(value: Value, fact_of: FactOf, context: Context) -> list[Scenario]:
     operands = list(value.inputs[:1] if value.is_movement else value.inputs)
+    if value.name.startswith(("scatter", "index_")) and not value.is_movement:
+        # A slot that no index reaches is a cause of its own, whatever the index holds.
+        operands = [each for each in operands if each.dtype.kind != "int" or each.dtype is value.dtype and each is not value.argument(2)]
     if not value.is_movement:
         operands += [size for size in context.sizes_in(value) if size not in operands]
     options = {operand: specials for operand in operands if (specials := fact_of(operand).specials)}

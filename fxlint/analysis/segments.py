@@ -115,7 +115,7 @@ def leaves_no_slot_empty(value: Value) -> bool:
         return inverse or reaches_every_slot(value.args[0], 0, value.shape[0])
     scatter = segments_of(value)
     if scatter is None or not scatter.index.shape:
-        return False
+        return overwritten_by(value) is not None
     index, axis = scatter.index, scatter.axis
     if value.name.startswith("index_"):
         return reaches_every_slot(index, 0, value.shape[axis])
@@ -123,3 +123,20 @@ def leaves_no_slot_empty(value: Value) -> bool:
         index.shape[other] == size for other, size in enumerate(value.shape) if other != axis
     )
     return spans_other_axes and reaches_every_slot(index, axis, value.shape[axis])
+
+
+def overwritten_by(value: Value) -> Value | None:
+    """The source, if an op writes it over all of its first argument, as when a permutation is undone."""
+    if value.name == "index_put" and not value.argument(3, "accumulate"):
+        given = [(axis, index) for axis, index in enumerate(value.args[1]) if index is not None]
+        (axis, index), source = given[0], value.args[2]
+        is_full = len(given) == 1 and len(index.shape) == 1 and index.dtype.kind == "int"
+        line = 0
+    elif value.name in ("index_copy", "scatter") and value.shape and "reduce" not in value.kwargs:
+        axis, index, source = value.args[1] % len(value.shape), value.args[2], value.args[3]
+        is_full = index.shape == value.shape if value.name == "scatter" else len(index.shape) == 1
+        line = axis if value.name == "scatter" else 0
+    else:
+        return None
+    is_full = is_full and isinstance(source, Value) and source.dtype is value.dtype
+    return source if is_full and reaches_every_slot(index, line, value.shape[axis]) else None

@@ -266,7 +266,10 @@ def _with_faults(value: Value, fact: Fact, given: list[Fact], step: Step) -> Fac
     faults = frozenset().union(*(each.faults for each in given))
     damage = frozenset().union(*(each.damage for each in given))
     if value.is_movement and (subject := unreached_slots(value)):
-        faults = frozenset(fault for fault in faults if not _only_in_slots(fault, subject))
+        read = frozenset(fault for fault in faults if not _only_in_slots(fault, subject))
+        if faults and not read:
+            fact = replace(fact, likely=without_faults(fact))
+        faults = read
     if fact.likely.is_finite:
         saturates = (value.model is not None and value.model.saturates) or value.name in COMPARISONS
         # 1 / inf is the right limit, unless the inf stands for a number that float32 would hold.
@@ -289,6 +292,15 @@ def _only_in_slots(fault: Event, subject: object) -> bool:
         and bool(fault.witnesses)
         and all(any(cause.subject == subject for cause in witness.causes) for witness in fault.witnesses)
     )
+
+
+def without_faults(fact: Fact) -> Range:
+    """The likely range once its faults are known to be gone. An inf that has another cause stays."""
+    likely = fact.likely
+    meant = [special.value for special in fact.specials]
+    empty = ~likely.has_finite
+    pinf, ninf = likely.pinf & (empty | (np.inf in meant)), likely.ninf & (empty | (-np.inf in meant))
+    return likely.but(nan=likely.nan & empty, pinf=pinf, ninf=ninf)
 
 
 def tainted(fact: Fact, event: Event) -> Fact:

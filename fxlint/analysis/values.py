@@ -24,6 +24,11 @@ if TYPE_CHECKING:
 
 EXPONENTIALS = {"exp", "exp2", "expm1", "sinh", "cosh"}
 
+_ELEMENTWISE_LOSSES = {
+    "mse_loss", "smooth_l1_loss", "huber_loss", "soft_margin_loss", "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+}  # fmt: skip
+
 
 class Doubt(IntEnum):
     """How far a likely range may overstate what really occurs, and so what it is no evidence for."""
@@ -101,6 +106,8 @@ class Value:
 
     @property
     def is_pointwise(self) -> bool:
+        if self.name in _ELEMENTWISE_LOSSES:
+            return bool(self.shape)  # Without a reduction.
         return self.model is not None and self.model.family is Family.POINTWISE
 
     @property

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -76,7 +75,8 @@ class Decisions:
         if self._depth:
             return example
         if isinstance(example, bool) or not isinstance(expr, sympy.Expr):
-            if self.torch_call is not None or not _is_asked_by_user():
+            asker = self._sites.caller()
+            if self.torch_call is not None or asker is None or is_internal(asker.file):
                 return example
             self._builder.context = {"site": self._sites.here()}
             return self._branch(self._symbols.numbers.argument(expr), bool(example))
@@ -109,11 +109,3 @@ class Decisions:
         node = self._builder.call("fxlint::branch", (condition, outcome, is_check), [])
         branches.append(Branch(node, outcome, site, is_check))
         return outcome
-
-
-def _is_asked_by_user() -> bool:
-    """Whether the `bool()` being answered was called by the program, not by Python code of torch's."""
-    frame: Any = sys._getframe(1)
-    while frame is not None and frame.f_code.co_name != "__bool__":
-        frame = frame.f_back if is_internal(frame.f_code.co_filename) else None
-    return frame is not None and not is_internal(frame.f_back.f_code.co_filename)

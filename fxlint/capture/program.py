@@ -32,4 +32,4 @@ class Program:
     example_sizes: Mapping[str, int] = field(default_factory=dict)
     """The value that each named size has in the example."""
     unwritten: Mapping[int, tuple[Location, ...]] = field(default_factory=dict)
-    """Where each never-initialised tensor was allocated, by the address of its storage."""
+    """Where each never-initialised tensor was allocated, by its `storage_id`."""

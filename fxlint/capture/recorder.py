@@ -108,6 +108,7 @@ class Recorder(DispatchMode):
     ) -> Any:
         """Record a step as one node, whatever ops `compute` runs. `shapes` are those of its results."""
         self.enter_op()
+        self.builder.context["is_derivative"] = name.endswith("_backward")
         with _as_active(None), without_modes(), self.decisions.inside_torch():
             nodes = self._argument(args)
             result = compute(*self.symbols.plain(args))

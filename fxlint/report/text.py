@@ -92,7 +92,8 @@ def render_unchecked(gaps: Iterable[Unchecked]) -> Text:
 
 def render_assumptions(assumptions: Iterable[str], indent: str = "") -> list[Text]:
     head = Text.assemble((f"{indent}assumed: ", "dim"))
-    return [line for assumption in assumptions for line in hanging(head, assumption, "dim")]
+    text = "; ".join(assumptions)
+    return hanging(head, text, "dim") if text else []
 
 
 def _labels(steps: list[Step]) -> list[Label]:

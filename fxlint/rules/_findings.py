@@ -81,7 +81,7 @@ def _severity(event: Event, analysis: Analysis) -> Severity:
 
 def causes_of(event: Event, analysis: Analysis) -> Iterator[Link]:
     """Where the bad value comes from."""
-    if event.witnesses and not event.is_certain:
+    if event.witnesses and not (event.is_certain or (event.by_range and event.hazard.is_a_limit)):
         # A cause inside the program says more than "the input can be 0".
         def telling(causes: Iterable[object]) -> tuple[int, int]:
             origins = [analysis.values[cause.origin] for cause in causes]  # type: ignore[attr-defined]

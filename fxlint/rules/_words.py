@@ -6,6 +6,7 @@ import ast
 from collections.abc import Mapping
 
 from fxlint.analysis.values import Event, Value
+from fxlint.analysis.wrapping import symbolic_reach
 from fxlint.domain.dtypes import DType
 from fxlint.domain.sizes import first_size_past
 from fxlint.source import assigned_name, expression_at, short_text
@@ -92,10 +93,8 @@ def margin(dtype: DType) -> str:
 
 def from_which_size(event: Event, dims: Mapping[str, tuple[int, int]]) -> str | None:
     """Such as "from N = 46,341", for a limit that a named size passes."""
-    flag = event.flag
-    sizes = (
-        None if flag.symbolic_reach is None else first_size_past(flag.symbolic_reach, int(flag.limit), dims)
-    )
+    reach, limit = symbolic_reach(event), event.flag.limit
+    sizes = first_size_past(reach, limit, dims) if reach is not None and isinstance(limit, int) else None
     if sizes is None:
         return None
     first, *others = (f"{name} = {number(size)}" for name, size in sizes.items())

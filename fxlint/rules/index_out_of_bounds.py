@@ -39,7 +39,7 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
     if event.hazard is not Hazard.BAD_INDEX:
         return None
     reach, limit = event.flag.reach, event.flag.limit
-    if not event.has_evidence or reach is None or limit is None:
+    if not event.has_evidence or reach is None or not isinstance(limit, int):
         return Diagnosis(f"this index {can(event, 'leave')} its axis", "clamp the index to the axis")
     when = from_which_size(event, analysis.options.dims)
     side, bound = ("first", "min") if reach < limit else ("last", "max")

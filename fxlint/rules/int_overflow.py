@@ -27,6 +27,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from fxlint.analysis.wrapping import symbolic_reach
 from fxlint.domain.hazards import Hazard
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import can, from_which_size, op_name
@@ -43,7 +44,7 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
         return None
     dtype = value.dtype
     if when := from_which_size(event, analysis.options.dims):
-        message = f"this {dtype} {op_name(value)} reaches {flag.symbolic_reach}, and wraps {when}"
+        message = f"this {dtype} arithmetic reaches {symbolic_reach(event)}, and wraps {when}"
     else:
         end = "ends" if flag.limit > 0 else "starts"
         message = f"this {op_name(value)} {can(event, 'reach')} {number(flag.reach)}, but {dtype} {end} at {number(flag.limit)}"

@@ -1,0 +1,82 @@
+"""Faults from public bug reports, each beside its repair. The `# hazard:` markers are model-labelled."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+import torch
+
+from fxlint.capture.construction import watch_allocations
+from fxlint.capture.program import Program
+from fxlint.config import Options
+from fxlint.linter import lint
+
+CASES = sorted(Path(__file__).with_name("cases").glob("*.py"))
+each_case = pytest.mark.parametrize("case", CASES, ids=lambda path: path.stem)
+
+
+def check(case, name):
+    torch.manual_seed(0)
+    module = runpy.run_path(str(case))
+    with watch_allocations() as allocations:
+        model = module[name](*module.get("get_init_inputs", list)())
+    return lint(Program(model, tuple(module["get_inputs"]()), unwritten=allocations.unwritten(model)), Options())
+
+
+def markers(case):
+    found = ((number, re.search(r"# hazard: (.*)$", line)) for number, line in enumerate(case.read_text().splitlines(), 1))
+    return {number: set(match[1].split(", ")) for number, match in found if match}
+
+
+@each_case
+def test_the_fault_is_reported_at_a_marked_line_and_nothing_else_is(case):
+    marked = markers(case)
+    shown = check(case, "Model").shown
+    assert shown
+    for finding in shown:
+        assert finding.line in marked
+        assert finding.rule in set().union(*marked.values())
+
+
+@each_case
+def test_the_repair_is_analysed_in_full_and_quiet(case):
+    report = check(case, "Fixed")
+    assert (report.status, report.shown) == ("complete", ())
+
+
+@each_case
+def test_real_torch_shows_the_fault_and_not_after_the_repair(case):
+    module = runpy.run_path(str(case))
+    torch.manual_seed(0)
+    assert module["goes_wrong"](module["Model"])
+    assert not module["goes_wrong"](module["Fixed"])
+
+
+def shown_in(stem):
+    return check(CASES[0].with_name(f"{stem}.py"), "Model").shown
+
+
+def test_a_scatter_mean_names_the_scatter_that_counts():
+    (finding,) = shown_in("core_scatter_mean_any_index")
+    assert finding.message == "`hits` is 0 for a slot that no index points to, and 0/0 is NaN"
+    assert [(step.role, step.location.line) for step in finding.steps] == [("cause", 14)]
+    assert finding.help == "divide by `hits.clamp(min=1)`"
+
+
+def test_a_half_cast_before_attention_is_a_fault_of_the_backward_pass():
+    (finding,) = shown_in("core_patch_attention_fp16")
+    assert (finding.rule, finding.phase) == ("fp16-attention", "backward")
+    assert "the backward pass can overflow while the forward pass stays finite" in finding.message
+
+
+def test_nonzero_gives_both_the_lost_gradient_and_the_empty_mean():
+    assert [each.rule for each in shown_in("core_iou_loss_nonzero")] == ["nonzero-in-grad-path", "empty-reduction"]
+
+
+def test_a_nan_index_leads_from_the_division_through_the_cast_to_the_indexing():
+    (finding,) = shown_in("core_search_nan_to_index")
+    cast, indexing = (step.message for step in finding.steps if step.role == "effect")
+    assert finding.rule == "div-by-zero"
+    assert "-9223372036854775808" in cast
+    assert "indexing" in indexing
