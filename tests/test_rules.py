@@ -48,6 +48,7 @@ def slots(*values):
     return tensor(values)
 
 
+torch.manual_seed(0)
 FLAT_ROWS = torch.linspace(200, 900, 64)[:, None].expand(64, 7)
 
 # For each rule: an ordinary batch to lint with, and whether a function behaves on a hard one.

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from fxlint.analysis.context import Run
 from fxlint.analysis.relations import COMPARISONS, coincidence, crossed_axes, peak_axes
 from fxlint.analysis.scenarios import gaps_of
-from fxlint.analysis.segments import index_identity, leaves_no_slot_empty
+from fxlint.analysis.segments import gathered_by, index_identity, leaves_no_slot_empty, reaches_every_slot, segments_of
 from fxlint.analysis.values import FactOf, Value, key_of, number_in, unmoved
 from fxlint.domain.arrays import anywhere
 from fxlint.domain.ranges import Range
@@ -42,6 +42,10 @@ def fresh_specials(value: Value, run: Run, fact_of: FactOf, derived: Sequence[Sp
         index = run.operand_with(proposal.segments_of) if proposal.segments_of is not None else None
         if index is not None and leaves_no_slot_empty(value):
             continue
+        if value.name == "linalg_cross" and value.args[0].origins & value.args[1].origins:
+            continue  # Related vectors, such as the columns of a rotation, need not be able to line up.
+        if value.is_movement and (gather := gathered_by(value)) and _picks_every_entry(value, *gather):
+            gaps = range(len(value.shape))
         if value.name == "exp" and value.first:
             gaps = peak_axes(value.first, lambda each: fact_of(each).likely) or gaps
         if value.dtype.is_float or float(proposal.value).is_integer():
@@ -52,6 +56,11 @@ def fresh_specials(value: Value, run: Run, fact_of: FactOf, derived: Sequence[Sp
         yield from (special(value, outcome, _all_or_none(outcome)) for outcome in (0, 1))
     elif value.name == "sub":
         yield from _equal_operands(value)
+
+
+def _picks_every_entry(value: Value, axis: int, index: Value) -> bool:
+    along = axis if value.name == "gather" else len(index.shape) - 1
+    return along >= 0 and reaches_every_slot(index, along, value.args[0].shape[axis])
 
 
 def _all_or_none(outcome: int) -> str:
@@ -65,19 +74,57 @@ def _outcomes_of_comparison(value: Value, fact_of: FactOf, derived: Sequence[Spe
         a, b, relation = b, a, MIRRORED[relation]
     if relation in ("ge", "ne"):
         relation, flipped = OPPOSITE[relation], True
-    related = isinstance(a, Value) and isinstance(b, Value) and a.origins & b.origins
-    is_mask = any(_is_mask(fact_of(operand).likely) for operand in value.inputs if number_in(operand) is None)
+    is_mask = any(_is_mask(fact_of(each).likely) for each in value.inputs if number_in(each) is None)
     for outcome in (0, 1):
-        if is_mask and any(each.range.value == outcome and not each.gaps for each in derived):
+        known = [each for each in derived if each.range.value == outcome]
+        if is_mask and any(not each.gaps for each in known):
             continue  # The mask's own causes already say when this happens.
+        if _needs_one_value(value, outcome, fact_of) and (known or _is_computed_float(value)):
+            continue  # A single value occurs only for a reason, and the operand's causes give those.
+        subject = (relation, key_of([a, b]))
+        yield special(value, outcome, _all_or_none(outcome), _gaps(value, outcome), subject, outcome ^ flipped)
+
+
+def _needs_one_value(value: Value, outcome: int, fact_of: FactOf) -> bool:
+    """Whether an outcome leaves the operand a single value, as `count > 0` being false does."""
+    operand, constant = value.args[0], number_in(value.args[1])
+    if constant is None or not isinstance(operand, Value) or unmoved(operand).info.source:
+        return False
+    relation, likely = value.name if outcome else OPPOSITE[value.name], fact_of(operand).likely
+    return relation == "eq" or bool(constant == {"le": likely.min, "ge": likely.max}.get(relation))
+
+
+def _is_computed_float(value: Value) -> bool:
+    return not value.args[0].fact.likely.whole
+
+
+def _gaps(value: Value, outcome: int) -> Iterable[int]:
+    """The axes along which a comparison cannot have one outcome throughout."""
+    a, b = value.args[:2]
+    every_axis = range(len(value.shape))
+    if isinstance(a, Value) and isinstance(b, Value) and a.origins & b.origins:
         # `x == x.max()` holds somewhere and fails somewhere, but labels can all be equal, or all differ.
-        same = coincidence(value) if related else None
-        gaps: Iterable[int] = range(len(value.shape)) if related and same is None else ()
-        if same is not None and not anywhere(same) and outcome != (value.name in ("eq", "le", "ge")):
-            gaps = crossed_axes(value)  # The diagonal is there, though too large for the bounds to show.
-        yield special(
-            value, outcome, _all_or_none(outcome), gaps, (relation, key_of([a, b])), outcome ^ flipped
-        )
+        same = coincidence(value)
+        if same is None:
+            return every_axis
+        # The diagonal is there even where it is too large for the bounds to show.
+        return () if anywhere(same) or outcome == (value.name in ("eq", "le", "ge")) else crossed_axes(value)
+    if value.name in ("eq", "ne"):
+        for classes in value.inputs:
+            if classes.fact.is_constant and (layout := classes.fact.proven.layout):
+                # `labels[:, None] == arange(classes)` is a one-hot code.
+                return [axis - len(layout) for axis, length in enumerate(layout) if length > 1]
+    return every_axis if any(map(_is_histogram, value.inputs)) else ()
+
+
+def _is_histogram(value: Value, depth: int = 4) -> bool:
+    """Counts by slot, which add up to the number of things counted, and so cannot all be low or high."""
+    value = unmoved(value)
+    if value.name in ("bincount", "histc"):
+        return True
+    if (scatter := segments_of(value)) is not None:
+        return scatter.source.fact.is_constant
+    return bool(depth) and value.name in ("sum", "add") and all(_is_histogram(each, depth - 1) for each in value.inputs)
 
 
 def _is_mask(r: Range) -> bool:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import sympy
+from torch import fx
 
 from fxlint.analysis.relations import Ceiling, Learned
 from fxlint.analysis.values import Value, Witness, substituted, values_in
@@ -35,6 +36,8 @@ class Run:
 @dataclass
 class Context:
     options: Options
+    thresholds: Mapping[fx.Node, list[float]]
+    """The numbers that the program compares each node with, at any point of the path."""
     symbols: dict[sympy.Symbol, Value] = field(default_factory=dict)
     learned: Learned = field(default_factory=Learned)
     ruled_out: list[Witness] = field(default_factory=list)

@@ -16,15 +16,17 @@ from fxlint.analysis.values import (
     FactOf,
     Value,
     Witness,
+    number_in,
     unmoved,
     values_in,
 )
-from fxlint.domain.arrays import anywhere
+from fxlint.domain.arrays import anywhere, highest
 from fxlint.domain.hazards import Hazard
 from fxlint.domain.ranges import Range
 from fxlint.ops.call import Flag
 
 _BAD_POINTS = {Hazard.ZERO_DIVISOR, Hazard.POLE, Hazard.OUT_OF_DOMAIN}
+_NEAR = 0.05
 _NEED_NONFINITE = {Hazard.INVALID, Hazard.ALL_MASKED}
 _AT_SINGULAR_SLOPES = {Hazard.ZERO_DIVISOR, Hazard.POLE, Hazard.INVALID}
 
@@ -44,8 +46,7 @@ def weigh(
     likely: Run,
     scenarios: Sequence[Scenario],
     doubt: Doubt,
-    fact_of: FactOf,
-    context: Context,
+    fact_of: FactOf, context: Context, forward: Value | None
 ) -> Verdict:
     hazards = {flag.hazard for flag in (*proven.call.flags, *likely.call.flags)}
     if value.info.is_derivative and not _is_cast_of_gradient(value):
@@ -67,10 +68,10 @@ def weigh(
             )
             outcomes = _add_witnesses(event, scenarios, suspects, faults)
             if hazard in _BAD_POINTS and event.operand:
-                needs_margin = not value.info.is_derivative
-                event.cancellation = rounding.cancellation(event.operand, fact_of, needs_margin=needs_margin)
+                event.is_tested_for = _is_tested_for(event, forward, context)
+                event.cancellation = rounding.cancellation(event.operand, fact_of)
                 event.lost_guard = rounding.lost_guard(value) if hazard is not Hazard.OUT_OF_DOMAIN else None
-        if faults and (not event.has_evidence or _follows_from_nonfinite(flag, suspects)):
+        if faults and (not event.has_cause or _follows_from_nonfinite(flag, suspects)):
             if likely_flag is not None and verdict.inherited is None:
                 verdict.inherited = flag
         elif event.has_evidence:
@@ -78,6 +79,16 @@ def weigh(
         elif verdict.event is None and _is_worth_a_note(event, likely_flag is not None):
             verdict.event = event
     return verdict
+
+
+def _is_tested_for(event: Event, forward: Value | None, context: Context) -> bool:
+    operand, limit = event.operand, event.flag.limit or 0
+    if forward is not None:
+        if forward.event is not None:
+            return forward.event.is_tested_for
+        operand, limit = forward.first, 1 if forward.name in ("acos", "asin", "acosh") else 0
+    thresholds = context.thresholds.get(operand.node, ()) if operand else ()
+    return any(abs(threshold - limit) <= _NEAR for threshold in thresholds)
 
 
 def _is_cast_of_gradient(value: Value) -> bool:
@@ -111,11 +122,30 @@ def _range_is_evidence(
         return False  # It is the NaN or inf that needs a cause.
     if hazard is Hazard.INEXACT and _is_a_count(value):
         return False
+    if hazard is Hazard.OVERFLOW and (_divides_by_next_to_nothing(value) or _has_wide_sentinel(value, suspects)):
+        return False
     doubt = max([doubt, *(each.doubt for each in suspects)])
     needs_edges = (
         hazard not in (Hazard.OVERFLOW, Hazard.WRAP) or value.name in EXPONENTIALS or flag.limit == 0
     )
     return doubt < (Doubt.EDGES if needs_edges else Doubt.SIZE)
+
+
+def _divides_by_next_to_nothing(value: Value) -> bool:
+    """That a range comes close to 0 is no more evidence than that it contains 0."""
+    exponent = number_in(value.args[1]) if value.name == "pow" else None
+    position = {"div": 1, "reciprocal": 0, "rsqrt": 0}.get(value.name, 0 if exponent and exponent < 0 else None)
+    divisor = None if position is None else value.args[position]
+    if not isinstance(divisor, Value):
+        return False
+    likely, tiny = divisor.fact.likely, divisor.dtype.smallest_normal
+    return bool(likely.min < tiny and likely.max > -tiny)
+
+
+def _has_wide_sentinel(value: Value, suspects: list[Fact]) -> bool:
+    """A fill such as `finfo.min` stands at masked places only, so it takes a scenario to show it overflows."""
+    limit = value.dtype.max / 4
+    return not value.dtype.is_narrow and any(highest(each.likely.magnitude) > limit for each in suspects)
 
 
 def _is_a_count(value: Value) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -16,8 +17,10 @@ if TYPE_CHECKING:
     from fxlint.capture.graph import NodeInfo, Recording
 
 _FLAT = {"floor", "ceil", "round", "trunc", "sign", "sgn", "floor_divide"}
+_LIMITERS = {"clamp", "clamp_min", "clamp_max", "hardtanh", "relu"}
 _TOTALS = {"sum", "mean"}
 _CHOICE_DEPTH = 8
+_SUM_DEPTH = 3
 _NORMALIZERS = {"_softmax", "_log_softmax", "_safe_softmax"}
 
 
@@ -48,7 +51,7 @@ class GradientFlow:
             self.data.add_edges_from((each, node) for each in read)
             flowing = [each for each in info.gradient_inputs if each in read]
             is_float = value.dtype.is_float
-            if flowing and is_float and self._is_flat(node, value):
+            if flowing and is_float and (self._is_flat(node, value) or self._cancels(node)):
                 self.flat.append(node)
             elif is_float:
                 self.slopes.add_edges_from((each, node) for each in flowing)
@@ -64,6 +67,8 @@ class GradientFlow:
             return False
         if value.name in _FLAT or value.kwargs.get("rounding_mode"):
             return True
+        if value.name in _LIMITERS:
+            return value.fact.is_constant and not value.inputs[0].fact.is_constant
         route = value.routes.get(value.args[0], ()) if value.name in _NORMALIZERS else ()
         over_one = bool(route) and all(
             size == 1 for size, to in zip(value.shape, route, strict=True) if to is None
@@ -71,6 +76,23 @@ class GradientFlow:
         return over_one or (
             value.name == "native_layer_norm" and list(value.args[1]) == [1] and value.args[2] is None
         )
+
+    def _cancels(self, node: fx.Node) -> bool:
+        """Whether the slopes of a sum add up to 0, as in `x + (x.round() - x)` without its `detach`."""
+        if self.info(node).name not in ("add", "sub") or len(self.info(node).gradient_inputs) != 2:
+            return False
+        weights: Counter[fx.Node] = Counter()
+        pending = [(node, 1, _SUM_DEPTH)]
+        while pending:
+            term, sign, depth = pending.pop()
+            info = self.info(term)
+            if depth and info.name in ("add", "sub") and not term.kwargs and self._values[term].shape == self._values[node].shape:
+                signs = (sign, sign if info.name == "add" else -sign)
+                pending += [(arg, s, depth - 1) for arg, s in zip(term.args, signs, strict=False) if arg in info.gradient_inputs]  # type: ignore[misc]
+            elif term not in self.flat:
+                weights[term] += sign
+        # `x - x.detach()` has the same node on both sides, though only one side carries gradient.
+        return bool(weights) and not any(weights.values())
 
     @cached_property
     def trainable(self) -> set[fx.Node]:

@@ -9,6 +9,7 @@ from typing import Any
 from torch import fx
 
 from fxlint.analysis.lanes import VIEWS
+from fxlint.analysis.relations import COMPARISONS
 from fxlint.capture.graph import info_of, type_of
 from fxlint.domain.sizes import Size
 from fxlint.ops.table import Family, find_model
@@ -39,6 +40,8 @@ class Hints:
     tables: dict[fx.Node, list[Table]] = field(default_factory=dict)
     tested_for_nan: set[fx.Node] = field(default_factory=set)
     tested_for_inf: set[fx.Node] = field(default_factory=set)
+    thresholds: dict[fx.Node, list[float]] = field(default_factory=dict)
+    """The numbers that a value is compared with."""
 
 
 def find_hints(graph: fx.Graph) -> Hints:
@@ -53,12 +56,16 @@ def find_hints(graph: fx.Graph) -> Hints:
         if isinstance(first, fx.Node) and not info.decomposed_from:
             if info.name in _NAN_TESTS or (info.name in ("eq", "ne") and node.args[1] is first):
                 hints.tested_for_nan.add(first)
+            if info.name in COMPARISONS and isinstance(threshold := node.args[1], int | float):
+                is_size = info_of(first).name == "abs"
+                tested: Any = first.args[0] if is_size else first
+                hints.thresholds.setdefault(tested, []).extend((threshold, -threshold) if is_size else (threshold,))
             if info.name in _INF_TESTS:
                 hints.tested_for_inf.add(first)
         for source in _copied_from(node):
-            for tested in (hints.tested_for_nan, hints.tested_for_inf):
-                if node in tested:
-                    tested.add(source)
+            for group in (hints.tested_for_nan, hints.tested_for_inf):
+                if node in group:
+                    group.add(source)
             keeps_all = info.name in VIEWS or (
                 info.name in _CASTS and type_of(node)[0].holds(type_of(source)[0])
             )

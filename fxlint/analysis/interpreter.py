@@ -18,7 +18,7 @@ from fxlint.analysis.hints import find_hints
 from fxlint.analysis.refinement import Refiner
 from fxlint.analysis.result import Analysis
 from fxlint.analysis.sources import source_fact
-from fxlint.analysis.transfer import Step, tainted, transfer
+from fxlint.analysis.transfer import SINGULAR_SLOPES, Step, tainted, transfer
 from fxlint.analysis.values import Doubt, Event, Fact, FactOf, Value, key_of, values_in
 from fxlint.capture.graph import NodeInfo, Recording, info_of
 from fxlint.config import Options
@@ -38,8 +38,8 @@ class Interpreter:
     ) -> None:
         """`given` has the facts on sources that are not as their example suggests, such as updated buffers."""
         self._given = given or {}
-        self._context = Context(options)
         self._hints = find_hints(recording.graph)
+        self._context = Context(options, self._hints.thresholds)
         self._refiner = Refiner(self._reevaluate)
         self._analysis = Analysis(recording, options)
         self._known: dict[Any, list[Value | None]] = {}
@@ -217,6 +217,8 @@ class Interpreter:
             if forward.event is not None and (forward.event.has_evidence or not event.has_evidence):
                 # The slope fails where the value does: one fault, which now reaches the gradient too.
                 value.event = forward.event if event.has_evidence else None
+                return
+            if forward.name not in SINGULAR_SLOPES:
                 return
             event.slope_of = forward
         event.on_unlikely_path = self._is_unlikely

@@ -114,8 +114,11 @@ def reduced_axes(value: Value) -> frozenset[int]:
     return frozenset(axis for axis, targets in enumerate(route) if targets is None)
 
 
-def lanes_meet(a: Lane, b: Lane) -> bool:
-    return all(x == y or EVERY in (x, y) for x, y in zip(a, b, strict=True))
+def lanes_meet(a: Any, b: Any) -> bool:
+    """Whether two lanes can name the same element. Labels nest where a reshape or an index lies on the way."""
+    if a is EVERY or b is EVERY or a == b:
+        return True
+    return isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b) and all(map(lanes_meet, a, b))
 
 
 def is_exact_cast(value: Value) -> bool:

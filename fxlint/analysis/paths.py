@@ -76,6 +76,19 @@ def explore(tracer: Tracer, options: Options) -> Exploration:
     return found
 
 
+def explore_example(recording: Recording, options: Options, tracer: Tracer | None = None) -> Exploration:
+    """One path, of a program that cannot be made to take another. `tracer` can run it at other sizes."""
+    path = analyse(recording, options)
+    seen, turns = set(_sides(recording)), list(_turns(path))
+    unseen = [
+        _unchecked("branch", f"the side where this is {turn.forced[-1]}, which did not run", turn.branch.site)
+        for turn in turns
+        if turn.side not in seen
+    ]
+    unchecked = [*recording.unchecked, *path.unchecked, *_escapes(path), *unseen]
+    return Exploration([path], unchecked, not turns, dict(_other_batches(tracer, path, options) if tracer else ()))
+
+
 def _sides(recording: Recording) -> Iterator[tuple[Any, bool]]:
     return ((branch.site.frames, branch.outcome) for branch in recording.branches)
 

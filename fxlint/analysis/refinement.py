@@ -216,7 +216,7 @@ def _without_hidden_faults(fact: Fact, condition: Fact, outcome: bool) -> Fact:
     """Drop the faults whose own causes make the mask choose the other side, as for a fully masked row."""
     if not fact.faults:
         return fact
-    others = [special for special in condition.specials if special.range.value == (not outcome)]
+    others = [special for special in condition.specials if special.range.value == (not outcome) and not special.gaps]
 
     def is_hidden(fault: Event) -> bool:
         return (

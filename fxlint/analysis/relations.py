@@ -17,7 +17,7 @@ from fxlint.analysis.dominance import (
     quotient_parts,
 )
 from fxlint.analysis.norms import dot_bound
-from fxlint.analysis.segments import leaves_no_slot_empty, segments_of
+from fxlint.analysis.segments import leaves_no_slot_empty, same_slots, segments_of
 from fxlint.analysis.values import Doubt, Value, number_in, unmoved
 from fxlint.domain.arrays import MAX_POSITIONS, YES, Array, highest, pick
 from fxlint.domain.ranges import INF, Range
@@ -47,6 +47,8 @@ def ceiling_of(value: Value, range_of: RangeOf, learned: Learned, proving: bool)
         return _comparison(value, range_of)
     if name in ("gather", "index", "index_select"):
         term = gathered_terms(value, lanes.own_lane(value), range_of, largest=True)
+        if term and _is_shifted_in_segments(term[0], value):
+            return 1.0, INF
         return (range_of(term[0]).min, INF) if term and range_of(term[0]).is_finite else None
     if name in ("amax", "max") and not value.is_pointwise and _is_softmax_over(value.first, value):
         sizes = [value.first.shape[axis] for axis in lanes.reduced_axes(value.first)]
@@ -163,6 +165,19 @@ def _quotient(value: Value, range_of: RangeOf, proving: bool) -> Ceiling | None:
     return -limit, limit
 
 
+def _is_shifted_in_segments(terms: Value, total: Value) -> bool:
+    """Whether `total` reads back sums of `exp(x - peak[index])`, of which one term in each slot is 1."""
+    shifted = terms.first if terms.name == "exp" else None
+    if shifted is None or shifted.name != "sub" or len(shifted.inputs) != 2 or shifted.kwargs:
+        return False
+    scores, peak = shifted.inputs
+    peaks = segments_of(peak.first) if peak.is_movement and peak.first else None
+    if peaks is None or peaks.reduce != "amax" or peaks.source is not scores or scores.dtype is not terms.dtype:
+        return False
+    ignores_start = not peak.args[0].kwargs.get("include_self", True) or number_in(peaks.start) == -math.inf
+    return ignores_start and same_slots(peaks, peak) and same_slots(peaks, total)
+
+
 def _is_softmax_over(probabilities: Value, reduction: Value) -> bool:
     axes = lanes.reduced_axes(probabilities) if probabilities.name == "_softmax" else None
     return (
@@ -241,6 +256,11 @@ def _least_slot(value: Value, range_of: RangeOf) -> Ceiling | None:
 def doubt_from(value: Value, range_of: RangeOf) -> Doubt:
     """How much an op overstates its likely range by taking related operands to be independent."""
     name = value.name
+    if (scatter := segments_of(value)) and scatter.reduce == "sum" and not scatter.index.fact.is_constant:
+        # Terms of both signs would have to be at their largest, agree in sign, and all land in one slot.
+        return Doubt.SIZE if value.dtype.is_float and range_of(scatter.source).min < 0 else Doubt.NONE
+    if name == "cumsum" and range_of(value.args[0]).whole and range_of(value.args[0]).max > 1:
+        return Doubt.EDGES  # Offsets made from counts, which share out one total.
     if name not in ("add", "sub", "div", "mul", "remainder", "floor_divide") or len(value.inputs) != 2:
         return Doubt.NONE
     a, b = value.inputs

@@ -74,10 +74,10 @@ class _Term:
     """The addition or subtraction that brings it in."""
 
 
-def cancellation(operand: Value, fact_of: FactOf, *, needs_margin: bool) -> Value | None:
+def cancellation(operand: Value, fact_of: FactOf) -> Value | None:
     """The subtraction, if an operand is `E[x²] - E[x]²` or `x² + y² - 2xy`, and can round to below 0.
 
-    With `needs_margin`, an added constant that is larger than the rounding error clears it.
+    An added constant that is larger than the rounding error clears it.
     """
     constants: list[float] = []
     terms = list(_terms(operand, 1.0, None, constants, _TERM_DEPTH))
@@ -89,7 +89,7 @@ def cancellation(operand: Value, fact_of: FactOf, *, needs_margin: bool) -> Valu
         if term.factor < 0 and term.value.origins & origins and _is_cross_term(term, squares):
             size = max(float(highest(fact_of(each.value).likely.magnitude)) * each.factor for each in squares)
             error = _ROUNDING_STEPS * term.value.dtype.eps * size
-            if not needs_margin or sum(constants) < error:
+            if sum(constants) < error:
                 return term.joined_at
     return None
 

@@ -54,7 +54,7 @@ def scenarios_of(value: Value, fact_of: FactOf, context: Context) -> list[Scenar
         scenario = _evaluated(value, causes, chosen, fact_of, context)
         if scenario is not None:
             found.append(scenario)
-            if (result := scenario.run.results[0]) is not None and everywhere(pinned_positions(result)):
+            if (result := scenario.run.results[0]) is not None and result.is_constant:
                 settled.add(causes)
     return found
 

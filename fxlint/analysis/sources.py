@@ -13,7 +13,7 @@ from fxlint.analysis.causes import special
 from fxlint.analysis.context import Context
 from fxlint.analysis.hints import Hints, Table
 from fxlint.analysis.scenarios import all_within
-from fxlint.analysis.values import Event, Fact, Value
+from fxlint.analysis.values import Doubt, Event, Fact, Value
 from fxlint.capture.graph import Source
 from fxlint.capture.program import Declaration
 from fxlint.domain import sizes
@@ -38,6 +38,8 @@ def source_fact(value: Value, hints: Hints, context: Context) -> Fact:
         span = Range(dtype, low, high)
         specials = [special(value, each, f"{source.name} can be {each}") for each in (0, 1)]
         return Fact(span, span, all_within(specials, span))
+    if source.kind == "unknown":  # Code that capture did not see made it, so it is evidence for nothing.
+        return _shaped(value, Fact(Range.anything(dtype), Range.finite(dtype), doubt=Doubt.SIZE, vague=True))
     if source.example is None:
         return _shaped(value, Fact(Range.finite(dtype), Range(dtype, -1, 1)))
     if dtype.name == "opaque":

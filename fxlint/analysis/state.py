@@ -13,38 +13,32 @@ from fxlint.analysis.scenarios import all_within
 from fxlint.analysis.values import Fact, Value
 from fxlint.capture.graph import Recording, info_of
 from fxlint.config import Options
-from fxlint.domain.ranges import Range, is_within, union
+from fxlint.domain.ranges import Range, intersection, is_within, union
 
 _ROUNDS_BEFORE_GIVING_UP = 4
-_LIKELY_STEPS = 1 << 24
+_LIKELY_STEPS = 1 << 20
 
 
 def analyse(recording: Recording, options: Options) -> Analysis:
     """Interpret a path, widening the facts on its state until another step cannot leave them."""
-    analysis = Interpreter(recording, options).run()
-    state = {
-        node: analysis.by_node[node].fact for node in recording.updates if _is_read_again(node, analysis)
-    }
-    initial = dict(state)
-    rounds = 0
-    while state:
+    first = Interpreter(recording, options).run()
+
+    def after(analysis: Analysis, node: fx.Node) -> Fact:
+        return analysis.by_node[recording.updates[node]].fact
+
+    changing = [node for node in recording.updates if _is_read_again(node, first)]
+    start = {node: first.by_node[node].fact for node in changing}
+    state, analysis, rounds = dict(start), first, 0
+    while escaped := [n for n in changing if not is_within(after(analysis, n).proven.merged(), state[n].proven)]:
         rounds += 1
-        widened = {
-            node: _next(
-                analysis.by_node[node],
-                initial[node],
-                fact,
-                analysis.by_node[recording.updates[node]].fact,
-                rounds,
-                options,
-            )
-            for node, fact in state.items()
-        }
-        if all(widened[node] is fact for node, fact in state.items()):
-            break
-        state = widened
+        for node in escaped:
+            state[node] = _widened(first.by_node[node], state[node], after(analysis, node), rounds, options)
         analysis = Interpreter(recording, options, state).run()
-    return analysis
+    if not rounds:
+        return analysis
+    # Widening overshoots, as for a pointer that goes round a ring. One more step takes that back.
+    narrowed = {node: _narrowed(first.by_node[node], start[node], state[node], after(analysis, node)) for node in changing}
+    return Interpreter(recording, options, narrowed).run()
 
 
 def _is_read_again(node: fx.Node, analysis: Analysis) -> bool:
@@ -62,50 +56,37 @@ def _is_read_again(node: fx.Node, analysis: Analysis) -> bool:
     return not (is_counter and value.users == [update] and not update.users)
 
 
-def _next(value: Value, initial: Fact, current: Fact, after: Fact, rounds: int, options: Options) -> Fact:
-    start, proven, likely = initial.proven.merged(), current.proven, current.likely
-    new_proven, new_likely = (
-        after.proven.merged(),
-        after.likely.merged().but(nan=False, pinf=False, ninf=False),
-    )
-    if rounds == 1 and is_within(new_proven, proven):
-        return current
-    if not is_within(new_proven, proven):
-        dtype = proven.dtype
-        proven = (
-            Range.anything(dtype)
-            if rounds > _ROUNDS_BEFORE_GIVING_UP
-            else _widened(proven.merged(), new_proven, dtype.max)
-        )
-    if rounds == 1:
-        reach = options.scale if likely.dtype.is_float and not new_likely.whole else _LIKELY_STEPS
-        likely = _widened(start, new_likely, min(reach, likely.dtype.max))
-    elif rounds == 2 and is_within(new_likely, likely):
-        likely = union(start, new_likely)
-    elif proven is current.proven:
-        return current
-    proven, likely = (r.but(shape=value.shape, symbolic=None) for r in (proven, likely))
+def _widened(value: Value, current: Fact, after: Fact, rounds: int, options: Options) -> Fact:
+    dtype = value.dtype
+    proven = _stretched(current.proven.merged(), after.proven.merged(), dtype.max)
+    if rounds > _ROUNDS_BEFORE_GIVING_UP:
+        proven = Range.anything(dtype)
+    likely, doubt = current.likely, current.doubt
+    if current.is_constant:
+        step = _finite_part(after.likely)
+        reach = _LIKELY_STEPS if step.whole else options.scale
+        likely, doubt = _stretched(likely.merged(), step, min(reach, dtype.max)), after.doubt
+    return replace(current, proven=proven.but(shape=value.shape), likely=likely.but(shape=value.shape), doubt=doubt)
+
+
+def _narrowed(value: Value, start: Fact, wide: Fact, after: Fact) -> Fact:
+    if wide is start:
+        return start
+    first = start.proven.merged()
+    proven = union(first, after.proven.merged()).but(shape=value.shape, symbolic=None)
+    likely = intersection(wide.likely, union(first, _finite_part(after.likely))).but(symbolic=None)
     name = value.info.source.name if value.info.source else ""
-    specials = (
-        []
-        if start.value is None
-        else [special(value, start.value, f"`{name}` is {{value}} on the first step")]
-    )
-    if rounds > 1 and start.min > 0:
-        specials.append(
-            special(value, 0, f"`{name}` can decay to 0 over many steps", range(len(value.shape)))
-        )
-    return replace(
-        initial,
-        proven=proven,
-        likely=likely,
-        specials=all_within(specials, likely),
-        doubt=after.doubt if rounds > 1 else initial.doubt,
-        vague=not likely.dtype.is_float,
-    )
+    specials = [] if first.value is None else [special(value, first.value, f"`{name}` is {{value}} on the first step")]
+    if first.min > 0:
+        specials.append(special(value, 0, f"`{name}` can decay to 0 over many steps", range(len(value.shape))))
+    return replace(wide, proven=proven, likely=likely, specials=all_within(specials, likely))
 
 
-def _widened(old: Range, new: Range, reach: float) -> Range:
+def _finite_part(r: Range) -> Range:
+    return r.merged().but(nan=False, pinf=False, ninf=False)
+
+
+def _stretched(old: Range, new: Range, reach: float) -> Range:
     """Move each end that was passed to the next landmark: 0, or as far as `reach`."""
     both = union(old, new)
     lo, hi = both.min, both.max
@@ -113,4 +94,4 @@ def _widened(old: Range, new: Range, reach: float) -> Range:
         lo = 0 if lo >= 0 else min(lo, max(-reach, old.dtype.min))
     if hi > old.max:
         hi = 0 if hi <= 0 else max(hi, reach)
-    return both.but(lo=lo, hi=hi, nonzero=False)
+    return both.but(lo=lo, hi=hi, nonzero=False, symbolic=None)

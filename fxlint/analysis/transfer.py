@@ -15,6 +15,7 @@ from fxlint.analysis.relations import COMPARISONS, Ceiling
 from fxlint.analysis.scenarios import Scenario, all_within, scenarios_of, unreached_slots
 from fxlint.analysis.values import Doubt, Event, Fact, FactOf, Value, number_in
 from fxlint.domain.arrays import NO, anywhere, clip, highest
+from fxlint.domain.dtypes import FLOAT16
 from fxlint.domain.hazards import Hazard
 from fxlint.domain.ranges import Range, aligned, intersection
 from fxlint.domain.specials import Special, most_useful
@@ -26,7 +27,8 @@ SINGULAR_SLOPES = {
 }  # fmt: skip
 """The ops whose slope can be infinite or NaN where their value is not."""
 
-_SMALL_ENOUGH_TO_BE_MEANT = 1 << 20
+_BOUNDED = {"sin", "cos", "remainder", "argmax", "argmin", "_softmax", "_safe_softmax"}
+_SMALL_ENOUGH_TO_BE_MEANT = 2.0**62
 
 
 @dataclass
@@ -52,7 +54,7 @@ def transfer(value: Value, fact_of: FactOf, context: Context, forward: Value | N
     scenarios = scenarios_of(value, fact_of, context) if is_judged and not is_constant else []
     verdict = Verdict()
     if (proven.call.flags or likely.call.flags) and (is_judged or value.is_cast):
-        verdict = weigh(value, proven, likely, scenarios, own_doubt, fact_of, context)
+        verdict = weigh(value, proven, likely, scenarios, own_doubt, fact_of, context, forward)
     event = verdict.event if verdict.event and verdict.event.has_evidence else None
 
     step = Step([], verdict, bool(proven.call.checks), not proven.call.flags, restarts=weight is not None)
@@ -92,7 +94,7 @@ def _weight_of(value: Value) -> Value | None:
         return None
     # Weights with a bound of their own, such as normalised prototypes, give a bounded result.
     weight = weights[0]
-    is_free = highest(weight.fact.proven.magnitude) > _SMALL_ENOUGH_TO_BE_MEANT / 16 - 64
+    is_free = highest(weight.fact.proven.magnitude) >= FLOAT16.max
     return weight if is_free or weight.fact.proven is weight.fact.likely else None
 
 
@@ -221,22 +223,18 @@ def _confidence(
         doubt = max(doubt, Doubt.EDGES)
     if not (doubt or vague):
         return doubt, vague
-    is_bounded = highest(proven.magnitude) < _SMALL_ENOUGH_TO_BE_MEANT and proven.dtype.max > highest(
-        proven.magnitude
-    )
-    levels_off = (
-        value.model is not None
-        and value.model.saturates
-        and not value.is_movement
-        and value.name not in ("where", "masked_fill", "cat")
-    )
-    if likely.dtype.kind == "bool" or (
-        is_bounded and (levels_off or value.name in ("sin", "cos", "remainder", "argmax", "argmin"))
-    ):
-        return Doubt.NONE, False
-    if is_anchored and value.name != "sub" and value.name != "sum":
+    if likely.dtype.kind == "bool" or (is_anchored and value.name not in ("sub", "sum")) or _levels_off(value, proven):
         return Doubt.NONE, False
     return doubt, vague
+
+
+def _levels_off(value: Value, proven: Range) -> bool:
+    """Whether the op sets both ends of its range itself, whatever it is given."""
+    saturates = value.model is not None and value.model.saturates and value.is_pointwise
+    if value.name not in _BOUNDED and not (saturates and value.name not in ("where", "masked_fill")):
+        return False
+    dtype = proven.dtype
+    return bool(highest(proven.magnitude) < min(dtype.max, _SMALL_ENOUGH_TO_BE_MEANT if dtype.is_float else dtype.max))
 
 
 def _has_sentinel(value: Value) -> bool:

@@ -160,6 +160,8 @@ class Event:
     cancellation: Value | None = None
     """The difference whose rounding error brings it about."""
     lost_guard: LostGuard | None = None
+    is_tested_for: bool = False
+    """The program compares the operand with the bad point, so it expects to meet it."""
     slope_of: Value | None = None
     """For an event in one of torch's derivatives, the forward op."""
     on_unlikely_path: bool = False
@@ -182,6 +184,10 @@ class Event:
 
     @property
     def has_evidence(self) -> bool:
+        return self.has_cause or self.is_tested_for
+
+    @property
+    def has_cause(self) -> bool:
         return bool(
             self.is_certain or self.by_range or self.witnesses or self.cancellation or self.lost_guard
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sympy
 
 from fxlint.analysis.values import Event, Value
+from fxlint.domain.hazards import Hazard
 from fxlint.domain.ranges import symbolic_bounds
 from fxlint.domain.sizes import Size
 
@@ -15,7 +16,7 @@ def symbolic_reach(event: Event) -> Size | None:
     In `row * N + col` the product is the first op that can wrap, but the sum wraps at a smaller N.
     """
     reach, value = event.flag.symbolic_reach, event.value
-    while reach is not None and len(value.users) == 1 and _is_plain_sum(total := value.users[0], value):
+    while event.hazard is Hazard.WRAP and reach is not None and len(value.users) == 1 and _is_plain_sum(total := value.users[0], value):
         other = total.args[1] if total.args[0] is value else total.args[0]
         reach = sympy.expand(reach + (symbolic_bounds(other.fact.likely)[1] if isinstance(other, Value) else other))
         value = total

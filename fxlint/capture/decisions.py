@@ -15,6 +15,7 @@ from fxlint.capture.symbols import Symbols
 from fxlint.domain.dtypes import BOOL
 from fxlint.finding import Unchecked
 from fxlint.source import raises_unless
+from fxlint.torch_compat.dispatch import running_autograd_node
 
 _CONVERSIONS = {
     "__int__": "int()",
@@ -45,6 +46,7 @@ class Decisions:
         """The globals of each module in which a number escaped."""
         self._recording, self._builder, self._symbols, self._sites = recording, builder, symbols, sites
         self._forced = forced
+        self._outcomes: dict[fx.Node, bool] = {}
         self._depth = 0
 
     @contextmanager
@@ -70,17 +72,22 @@ class Decisions:
         self.escape(nodes[0], f"the value read by {_CONVERSIONS.get(self.torch_call or '', '.item()')}")
         return value
 
+    def on_assertion(self, condition: fx.Node) -> None:
+        """An op that raises unless the condition holds."""
+        self._builder.call("fxlint::branch", (condition, True, True), [])
+
     def on_symbol(self, expr: sympy.Basic, example: Any) -> Any:
         """Python, or torch, needs a plain value for a symbolic one."""
-        if self._depth:
-            return example
         if isinstance(example, bool) or not isinstance(expr, sympy.Expr):
-            asker = self._sites.caller()
-            if self.torch_call is not None or asker is None or is_internal(asker.file):
+            asker = None if self._depth or self.torch_call else self._sites.caller()
+            if asker is None or is_internal(asker.file):
                 return example
             self._builder.context = {"site": self._sites.here()}
             return self._branch(self._symbols.numbers.argument(expr), bool(example))
-        self._builder.context = {"site": self._sites.here()}
+        if running_autograd_node() is not None:
+            return example
+        if not self._depth:
+            self._builder.context = {"site": self._sites.here()}
         names = sorted(symbol.name for symbol in expr.free_symbols)
         what = "a number that depends on data" if any("#" in name for name in names) else f"the size {expr}"
         self.escape(self._symbols.numbers.argument(expr), what)
@@ -101,6 +108,8 @@ class Decisions:
             self.escaped_from[id(frame.f_globals)] = frame.f_globals
 
     def _branch(self, condition: fx.Node, natural: bool) -> bool:
+        if condition in self._outcomes:
+            return self._outcomes[condition]
         branches = self._recording.branches
         outcome = self._forced[len(branches)] if len(branches) < len(self._forced) else natural
         site = self._builder.context["site"]
@@ -108,4 +117,5 @@ class Decisions:
         is_check = tested_at is not None and raises_unless(tested_at, outcome)
         node = self._builder.call("fxlint::branch", (condition, outcome, is_check), [])
         branches.append(Branch(node, outcome, site, is_check))
+        self._outcomes[condition] = outcome
         return outcome

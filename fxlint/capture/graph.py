@@ -19,7 +19,7 @@ from fxlint.domain.sizes import Shape
 from fxlint.finding import Phase, Unchecked
 
 Type = tuple[DType, Shape]
-SourceKind = Literal["input", "parameter", "frozen", "buffer", "literal", "seed", "size"]
+SourceKind = Literal["input", "parameter", "frozen", "buffer", "literal", "seed", "size", "unknown"]
 """`frozen` is a parameter that is not trained; `seed` is the gradient that starts the backward pass."""
 
 

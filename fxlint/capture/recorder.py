@@ -32,6 +32,10 @@ MAX_NODES = 200_000
 HasModel = Callable[[str, str], bool]
 
 _BOOKKEEPING = ("prim::", "profiler::", "sym_", "is_same_size", "is_pinned", "record_stream", "_has_")
+_QUERIES = {
+    "size", "stride", "dim", "numel", "is_contiguous", "storage_offset", "_assert_scalar", "_assert_tensor_metadata",
+    "_linalg_check_errors", "_fused_sdp_choice", "_print",
+}  # fmt: skip
 _ALIASES = {"detach", "alias", "lift_fresh"}
 # Their schemas do not say that they update the running statistics at these positions.
 _BATCH_NORMS = {"native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"}
@@ -148,7 +152,7 @@ class Recorder(DispatchMode):
     def __torch_dispatch__(self, func: Op, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         info = describe(func)
-        if info.name.startswith(_BOOKKEEPING):
+        if info.name.startswith(_BOOKKEEPING) or info.name in _QUERIES:
             return func(*args, **kwargs)
         if info.is_composite and not self._has_model(info.name, info.overload):
             # Only seen where autograd is off, since autograd is what takes composite ops apart.
@@ -162,6 +166,10 @@ class Recorder(DispatchMode):
             return None if info.in_place else results
         if not self._decomposing:
             self.enter_op()
+        if info.name == "_assert_async":
+            self.decisions.on_assertion(self.node_of(args[0]))
+            # On a forced side the example need not pass.
+            return None if self.recording.forced else func(*self.symbols.plain(args), **kwargs)
         if info.name in ("_local_scalar_dense", "equal", "allclose"):
             return self._read_value(func, args, kwargs)
         with self.decisions.inside_torch():
@@ -244,16 +252,23 @@ class Recorder(DispatchMode):
         with _as_active(None):
             if not (is_dynamic or symbols.is_symbolic(args) or symbols.is_symbolic(list(kwargs.values()))):
                 return func(*args, **kwargs)
-            if info.changes_metadata or info.out_names:
+            if info.changes_metadata:
                 raise NotImplementedError(f"{func} cannot change a symbolic shape")
             # A carrier claims to be contiguous, so torch may ask for a view that its tensor cannot give.
             real_op = (
                 torch.reshape if info.name in ("view", "_unsafe_view") and info.overload != "dtype" else func
             )
             result = real_op(*symbols.plain(args), **symbols.plain(kwargs))
-            if info.in_place:
-                return args[0]
-            wrapped = symbols.wrap_results(func, args, kwargs, _listed(result))
+            if info.in_place or info.out_names:
+                written = [args[0]] if info.in_place else [kwargs[name] for name in info.out_names]
+                if any(symbols.plain(tuple(each.shape)) != symbols.plain(each).shape for each in written):
+                    raise NotImplementedError(f"{func} cannot change a symbolic shape")
+                return written[0] if len(written) == 1 else tuple(written)
+            try:
+                wrapped = symbols.wrap_results(func, args, kwargs, _listed(result))
+            except Exception:  # Torch has no symbolic formula for this op's shapes.
+                self.decisions.escape(self.node_of(_listed(args[0])[0]), f"the size of {info.name}'s result", always=True)
+                return result
         return type(result)(wrapped) if isinstance(result, list | tuple) else wrapped[0]
 
     def _call(

@@ -123,7 +123,7 @@ class Symbols:
     def has_dynamic_shape(self, op: Op, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
         """Whether the shape of the result depends on values that can change."""
         info = describe(op)
-        if not info.has_dynamic_shape or kwargs.get("output_size") is not None:
+        if not info.has_dynamic_shape or kwargs.get("output_size") is not None or "ctc_loss" in info.name:
             return False
         deciding = [each for each in args[1] if _is_mask(each)] if info.name == "index" else args[:2]
         tensors = [each for each in deciding if isinstance(each, torch.Tensor)]
@@ -176,6 +176,8 @@ class Symbols:
             return [(self._count(args[0]), args[0].dim())]
         if name == "masked_select" and self.plain(args[0]).shape == self.plain(args[1]).shape:
             return [(self._count(args[1]),)]
+        if "ctc_loss" in name:  # Only the table that it keeps for its backward pass changes in size.
+            return [None] * len(results)
         if name == "slice":
             return [self._sliced(*args)]
         if name == "index":

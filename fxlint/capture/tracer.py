@@ -24,6 +24,7 @@ from fxlint.capture.whole_ops import keeping_ops_whole
 from fxlint.config import Options
 from fxlint.errors import TargetError
 from fxlint.finding import Unchecked
+from fxlint.torch_compat.autocast import autocast_as_on_gpu
 from fxlint.torch_compat.dispatch import map_leaves, storage_id, without_modes
 
 _MAX_RETRIES_FOR_ESCAPES = 3
@@ -146,7 +147,8 @@ class Tracer:
         if self._options.autocast is None:
             return ExitStack()
         device = next((tensor.device.type for _, tensor in tensors_in([args, kwargs])), "cpu")
-        return torch.autocast(device, getattr(torch, self._options.autocast))
+        dtype = getattr(torch, self._options.autocast)
+        return autocast_as_on_gpu(dtype) if device == "cpu" else torch.autocast(device, dtype)
 
     def _prepare_inputs(
         self, recorder: Recorder, program: Program
@@ -189,7 +191,7 @@ class Tracer:
                 leaf = example.detach().clone()
                 if declared.shape is not None:
                     leaf = recorder.symbols.wrap(leaf, list(map(symbolic, declared.shape, example.shape)))
-                is_assumed = implicit and _may_carry_gradient(example)
+                is_assumed = implicit and may_carry_gradient(example)
                 source = Source(
                     "input", paths[id(example)], example.detach(), limits, gradient_is_assumed=is_assumed
                 )
@@ -241,7 +243,7 @@ class Tracer:
         }
 
 
-def _may_carry_gradient(example: torch.Tensor) -> bool:
+def may_carry_gradient(example: torch.Tensor) -> bool:
     """A float input that is not a mask."""
     if not (example.is_floating_point() or example.is_complex()) or example.layout is not torch.strided:
         return False

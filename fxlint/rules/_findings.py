@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 from fxlint.analysis.values import Event, Value, unmoved
+from fxlint.domain.arrays import anywhere
 from fxlint.domain.hazards import Hazard
 from fxlint.finding import SEVERITY_RANK, Finding, Severity, Step
 from fxlint.rules import all_rules
@@ -23,7 +24,7 @@ _MAX_TRAIL = 24
 
 def findings_from_events(analysis: Analysis) -> Iterator[Finding]:
     rules = sorted(all_rules().values(), key=lambda rule: -rule.precedence)
-    for event in analysis.events:
+    for event in sorted(analysis.events, key=lambda each: (each.slope_of or each.value).index):
         if event.has_evidence and not (event.reaches_output or event.reaches_gradient or event.raises_at):
             continue  # Both passes discard the bad value.
         for rule in rules:
@@ -72,7 +73,7 @@ def _completed(diagnosis: Diagnosis, event: Event, analysis: Analysis) -> Diagno
 
 
 def _severity(event: Event, analysis: Analysis) -> Severity:
-    if not event.has_evidence or event.on_unlikely_path:
+    if not event.has_cause or event.on_unlikely_path:
         return "note"
     is_only_path = all(each.is_check or each.node in analysis.decided for each in analysis.recording.branches)
     fails = event.always_shows or event.raises_at is event.value
@@ -127,6 +128,8 @@ def _range_story(value: Value) -> str:
 def _effects(event: Event) -> Iterator[Link]:
     told: set[Hazard] = set()
     for value, hazard in event.consequences:
+        if hazard is Hazard.INVALID and anywhere(event.value.fact.likely.nan):
+            continue  # It is NaN from the start.
         if hazard not in told and (text := _effect(value, hazard, told)) and value.info.phase == "forward":
             told.add(hazard)
             yield value, text

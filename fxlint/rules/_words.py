@@ -78,7 +78,7 @@ def can(event: Event, verb: str = "be") -> str:
     """ "is", "can be" or "may be", by the strength of the evidence."""
     if event.is_certain:
         return "is" if verb == "be" else f"{verb}es" if verb.endswith(("ch", "ss")) else f"{verb}s"
-    return f"can {verb}" if event.has_evidence else f"may {verb}"
+    return f"can {verb}" if event.has_cause else f"may {verb}"
 
 
 def epsilon(dtype: DType) -> str:

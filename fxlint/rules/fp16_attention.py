@@ -99,7 +99,12 @@ def _at_cast(cast: Value, attention: Value, analysis: Analysis) -> Diagnosis:
 
 
 def _is_small(value: Value) -> bool:
-    return bool(highest(value.fact.proven.magnitude) <= _SMALL)
+    """Proven small, or normalised and then scaled by gains that are likely to stay small."""
+    if highest(value.fact.proven.magnitude) <= _SMALL:
+        return True
+    steps = _upstream(tuple(_upstream((value,), narrow=True)), narrow=False)
+    is_normalised = any("norm" in each.name or each.name == "rsqrt" for each in steps)
+    return is_normalised and bool(highest(value.fact.likely.magnitude) <= 4 * _SMALL)
 
 
 def _queries_and_keys(attention: Value) -> tuple[Value, ...]:

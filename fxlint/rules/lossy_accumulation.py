@@ -27,7 +27,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from fxlint.analysis.values import Value, number_in
+from fxlint.analysis.values import Value, number_in, unmoved
 from fxlint.domain.dtypes import DType
 from fxlint.domain.hazards import Hazard
 from fxlint.rules._rule import Diagnosis, Rule
@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 
 
 _HELP = "keep it in float32, and cast where it is read"
+_ADDITIONS = {"add", "sub", "index_add", "scatter_add", "addcmul"}
 _DEPTH = 12
 
 
@@ -56,13 +57,7 @@ def search(analysis: Analysis) -> Iterator[Diagnosis]:
         old, new = analysis.by_node[source], analysis.by_node[update]
         kept = _share_of(old, new, _DEPTH) if _is_16_bit(new.dtype) else None
         name, dtype = result_name(old, "this state"), new.dtype
-        if (
-            kept == 1
-            and new.origins != old.origins
-            or kept == 1
-            and new.fact.likely.max > old.fact.likely.min
-            and new.name == "add"
-        ):
+        if kept == 1 and unmoved(new).name in _ADDITIONS:
             stall = number(dtype.exact_integers)
             yield Diagnosis(
                 f"{name} is a running total in {dtype}, which stalls at {stall} times its step", _HELP, at=new

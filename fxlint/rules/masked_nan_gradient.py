@@ -25,7 +25,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fxlint.analysis.values import Value
+from fxlint.analysis.values import Value, unmoved
 from fxlint.domain.hazards import Hazard
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import op_name, result_name
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from fxlint.analysis.values import Event
 
 
+_STEPS = 3
 _MASKS = {
     "where", "masked_fill", "index", "index_put", "masked_select", "nan_to_num", "nansum", "clamp", "clamp_min",
     "clamp_max", "maximum", "minimum", "fmax", "fmin",
@@ -60,26 +61,29 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
     return Diagnosis(
         f"this {op_name(at)} is also differentiated where its result is masked out, and the gradient is NaN there",
         "mask the argument as well as the result, as in `where(ok, f(where(ok, x, 1)), 0)`",
+        # That the program masks the bad point is reason enough to expect it.
+        severity="note" if event.on_unlikely_path else "warning",
         at=at,
         effects=effects,
     )
 
 
-def _selection_after(value: Value, depth: int = 3) -> Value | None:
-    """A `where` shortly after an op, which chooses by a test on what the op was given."""
-    for user in value.users:
-        if user.info.phase == "forward" and user.name in ("where", "masked_fill"):
-            mask = user.args[0 if user.name == "where" else 1]
-            if mask.origins & value.origins:
+def _selection_after(op: Value) -> Value | None:
+    """A `where` shortly after an op, which chooses by a test on the op's own argument."""
+    results = [op]
+    for _ in range(_STEPS):
+        results = [user for each in results for user in each.users if user.is_pointwise and user.info.phase == "forward"]
+        for user in results:
+            mask = {"where": user.args[0], "masked_fill": user.argument(1)}.get(user.name)
+            if isinstance(mask, Value) and _tests(mask, op, _STEPS):
                 return user
-        elif (
-            user.info.phase == "forward"
-            and user.is_pointwise
-            and depth
-            and (found := _selection_after(user, depth - 1))
-        ):
-            return found
     return None
+
+
+def _tests(mask: Value, op: Value, depth: int) -> bool:
+    if mask is op or not depth:
+        return False
+    return any(unmoved(each) is unmoved(op.args[0]) or _tests(unmoved(each), op, depth - 1) for each in mask.inputs)
 
 
 RULE = Rule("masked-nan-gradient", __doc__, diagnose, precedence=2)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -39,6 +40,8 @@ def name_of(function: Any) -> str:
     """What messages call a function, a class, or a module's `forward`."""
     if isinstance(function, torch.nn.Module):
         return f"{type(function).__name__}.forward"
+    if isinstance(function, functools.partial):
+        return name_of(function.func)
     return str(getattr(function, "__name__", type(function).__name__))
 
 
