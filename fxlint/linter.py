@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from fxlint.analysis.paths import Exploration, explore
+from fxlint.analysis.paths import Exploration, explore, explore_example
 from fxlint.analysis.result import Analysis
 from fxlint.analysis.summary import assumptions_of, output_bounds, tensor_ranges
 from fxlint.capture.precision import in_dtype
@@ -22,6 +22,11 @@ def lint(program: Program, options: Options, *, ranges: bool = False) -> Report:
     """Check a program. Raises `TargetError` if it fails on its own example."""
     if options.dtype is not None:
         program = in_dtype(program, options.dtype)
+    if options.capture == "dynamo":
+        from fxlint.capture.dynamo.tracer import DynamoTracer  # Importing dynamo takes seconds.
+
+        tracer = DynamoTracer(program, options, has_model)
+        return report_on(explore_example(tracer.record_example(), options, tracer), options, ranges=ranges)
     return report_on(explore(Tracer(program, options, has_model), options), options, ranges=ranges)
 
 

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import torch
 
@@ -11,6 +14,20 @@ from fxlint.capture.recorder import active_recorder
 # A composite op: dynamo keeps it in its graph for the backend to see, and compilers see only an alias.
 _LIBRARY = torch.library.Library("fxlint", "FRAGMENT")  # type: ignore[no-untyped-call,unused-ignore]
 _LIBRARY.define("assume(Tensor(a) x, Scalar? low, Scalar? high) -> Tensor(a)")  # type: ignore[no-untyped-call,unused-ignore]
+
+
+Listener = Callable[[torch.Tensor, float | None, float | None], None]
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+
+@contextmanager
+def telling(listener: Listener) -> Iterator[None]:
+    """Pass on the calls of `assume` that run between dynamo's graphs, where no op shows them."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
 
 
 def _assume(x: torch.Tensor, low: float | None, high: float | None) -> torch.Tensor:
@@ -38,4 +55,6 @@ def assume(x: torch.Tensor, min: float | None = None, max: float | None = None) 
     if torch.compiler.is_dynamo_compiling():
         result: torch.Tensor = torch.ops.fxlint.assume(x, min, max)
         return result
+    if listener := _listener.get():
+        listener(x, min, max)
     return _assume(x, min, max)

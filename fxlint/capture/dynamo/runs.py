@@ -1,0 +1,103 @@
+"""Telling where the runs of a compiled function start and end, and which of them are worth a look."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+from fxlint.capture.dynamo.graphs import CompiledGraph
+from fxlint.capture.dynamo.journal import Journal
+from fxlint.capture.dynamo.watcher import Watcher
+from fxlint.torch_compat.dynamo import is_tracing, untraced
+
+Function = Callable[..., Any]
+OnRun = Callable[[Journal, BaseException | None], None]
+"""Called with the journal of a run that has ended, and with what it raised."""
+
+_TRIES_TO_WATCH_A_GRAPH = 2
+
+
+class _Current(threading.local):
+    run: Journal | Watcher | None = None
+
+
+_current = _Current()
+
+
+def journalled(compiled: Function, original: Function, on_run: OnRun) -> Function:
+    """A compiled function that hands its first run to `on_run`, and each run that needed a new graph."""
+    runs = _Runs(original, on_run)
+    start, finish = untraced(runs.start), untraced(runs.finish)
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if _current.run is not None:  # It is part of another compiled function's run.
+            return compiled(*args, **kwargs)
+        journal = start(args, kwargs, sys._getframe())
+        try:
+            journal.result = compiled(*args, **kwargs)
+        except BaseException as error:
+            finish(journal, error)
+            raise
+        finish(journal, None)
+        return journal.result
+
+    return run
+
+
+def entry_point(graph: CompiledGraph, compiled: Function, on_run: OnRun) -> Function:
+    """What dynamo is to call for a graph. `on_run` gets it only if no `journalled` function is running."""
+
+    def call(*args: Any) -> Any:
+        run = _current.run
+        if (run is None and graph.has_run) or is_tracing():
+            return compiled(*args)
+        if run is None:
+            on_run(_alone(graph, args), None)
+            return compiled(*args)
+        return run.call(graph, compiled, args)
+
+    return call
+
+
+def note_uncompiled(graph: CompiledGraph, args: Sequence[Any]) -> None:
+    """Add a graph that the compiler has failed on to the run, so that it is still analysed."""
+    if (run := _current.run) is not None:
+        run.note_call(graph, args)
+
+
+def _alone(graph: CompiledGraph, args: Sequence[Any]) -> Journal:
+    """What a graph after a break is given was computed somewhere else, so it has no inputs."""
+    inputs = {} if graph.is_resumed else {graph.names[position]: args[position] for position in graph.passing}
+    journal = Journal(None, (), inputs)
+    journal.note_call(graph, args)
+    return journal
+
+
+class _Runs:
+    def __init__(self, function: Function, on_run: OnRun) -> None:
+        self._function, self._on_run = function, on_run
+        self._to_watch = 1
+        self._outlines: set[Hashable] = set()
+
+    def start(self, args: Sequence[Any], kwargs: Mapping[str, Any], frame: Any) -> Journal:
+        _current.run = journal = Journal(self._function, args, kwargs)
+        if self._to_watch > 0:
+            self._to_watch -= 1
+            _current.run = watcher = Watcher(journal, frame)
+            watcher.start()
+        return journal
+
+    def finish(self, journal: Journal, error: BaseException | None) -> None:
+        run, _current.run = _current.run, None
+        if isinstance(run, Watcher):
+            run.stop()
+        elif journal.has_new_graph:
+            # The ops between the graphs went by unseen. The next runs may come the same way.
+            self._to_watch = _TRIES_TO_WATCH_A_GRAPH
+        else:
+            return
+        if (outline := journal.outline()) not in self._outlines:
+            self._outlines.add(outline)
+            self._on_run(journal, error)

@@ -1,0 +1,130 @@
+"""`--capture dynamo`: the backend's route, for a program that is run once and left as it was."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import sympy
+import torch
+from torch import fx
+
+from fxlint.capture.dynamo.graphs import CompiledGraph
+from fxlint.capture.dynamo.journal import Journal
+from fxlint.capture.dynamo.rerun import record_run
+from fxlint.capture.dynamo.runs import entry_point, journalled
+from fxlint.capture.graph import Recording
+from fxlint.capture.isolation import Undo, same_attributes, same_randomness, training_settings
+from fxlint.capture.program import Declaration, Program
+from fxlint.capture.sites import raised_at
+from fxlint.capture.structure import modules_of, owned_tensors, tensors_in
+from fxlint.capture.tracer import Tracer, may_carry_gradient
+from fxlint.errors import TargetError
+from fxlint.finding import Unchecked
+from fxlint.torch_compat.dispatch import describe, leaves_with_paths, map_leaves, storage_id
+from fxlint.torch_compat.dynamo import BystanderMode, compiling_apart, is_tracing
+
+
+class DynamoTracer(Tracer):
+    """Sees the example's own path only: dynamo cannot be made to take another."""
+
+    def record_example(self) -> Recording:
+        recording = self.record()
+        if (error := recording.error) is not None:
+            message = f"the model raised {type(error).__name__} on its example inputs under dynamo: {error}"
+            raise TargetError(message, raised_at(error.__traceback__)) from error
+        for name in self._options.dims:
+            recording.unchecked.append(Unchecked("scalar", f"the size {name} is fixed to the example's"))
+        return recording
+
+    def record(self, forced: Sequence[bool] = (), program: Program | None = None) -> Recording:
+        program = _at_example_sizes(program or self.program)
+        marked = [*tensors_in([program.args, program.kwargs]), *owned_tensors(program.function).items()]
+        # As when recording: with nothing marked as trainable, every float input is taken to be.
+        for implicit in (False,) if any(tensor.requires_grad for _, tensor in marked) else (True, False):
+            recording = self._record(program, implicit)
+            if recording.error is None:
+                break
+        return recording
+
+    def _record(self, program: Program, implicit_gradients: bool) -> Recording:
+        modules = list(modules_of(program.function).values())
+        journals: list[Journal] = []
+        assumed: set[int] = set()
+
+        def copied(example: Any) -> Any:
+            if not isinstance(example, torch.Tensor):
+                return example
+            is_assumed = implicit_gradients and may_carry_gradient(example)
+            # Not a leaf, since the program may write to its argument.
+            copy = example.detach().requires_grad_(example.requires_grad or is_assumed).clone()
+            assumed.update([id(copy)] * is_assumed)
+            return copy
+
+        def keep(journal: Journal, error: BaseException | None) -> None:
+            journals.append(journal)
+
+        def backend(module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+            return entry_point(CompiledGraph(module, example_inputs), module.forward, keep)
+
+        with same_randomness(), training_settings(), same_attributes(modules), ExitStack() as cleanup:
+            for module in modules if self._options.eval else ():
+                module.eval()
+            args, kwargs = map_leaves(copied, (program.args, dict(program.kwargs)))
+            try:
+                with (
+                    compiling_apart(backend) as compile_,
+                    self._autocast(args, kwargs),
+                    _Writes(Undo(cleanup)),
+                ):
+                    journalled(compile_(program.function), program.function, keep)(*args, **kwargs)
+            except Exception as error:  # The caller decides what a failure means.
+                return Recording(error=error)
+            return record_run(
+                journals[-1], self._has_model, replace(program, args=args, kwargs=kwargs), assumed
+            )
+
+
+class _Writes(BystanderMode):
+    """Arranges for every write to a tensor from before the run to be undone."""
+
+    def __init__(self, undo: Undo) -> None:
+        super().__init__()
+        self._undo = undo
+        self._made: dict[int, torch.Tensor] = {}
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if is_tracing() or not hasattr(func, "tags"):
+            return func(*args, **kwargs)
+        info = describe(func)
+        written = [
+            args[position] if position < len(args) else kwargs.get(name) for position, name in info.writes
+        ]
+        if "batch_norm" in info.name:  # Its schema does not own up to the running statistics.
+            written += args[1:]
+        for _, tensor in tensors_in(written):
+            if storage_id(tensor) not in self._made:
+                self._undo.before_write(tensor)
+        result = func(*args, **kwargs)
+        if not (info.is_view or info.writes or info.changes_metadata):
+            tensors = (leaf for _, leaf in leaves_with_paths(result) if isinstance(leaf, torch.Tensor))
+            self._made.update({storage_id(tensor): tensor for tensor in tensors})
+        return result
+
+
+def _at_example_sizes(program: Program) -> Program:
+    """Declared ranges such as `0..N-1`, with each size as in the example."""
+
+    def fixed(end: Any) -> Any:
+        if not isinstance(end, sympy.Expr):
+            return end
+        number = end.subs({symbol: program.example_sizes[symbol.name] for symbol in end.free_symbols})
+        return int(number) if number.is_Integer else float(number)
+
+    declared = {
+        name: Declaration(None, fixed(each.low), fixed(each.high)) for name, each in program.declared.items()
+    }
+    return replace(program, declared=declared)

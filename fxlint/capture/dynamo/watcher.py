@@ -1,0 +1,112 @@
+"""Noting the ops that run between dynamo's graphs, such as `nonzero` and the test of an `if`.
+
+Dynamo can be configured to keep some of them in its graphs. That would change what gets compiled,
+and Inductor cannot compile all that results. Watching changes nothing.
+"""
+
+from __future__ import annotations
+
+import dis
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import nn
+
+from fxlint.capture.assumption import telling
+from fxlint.capture.dynamo.graphs import CompiledGraph
+from fxlint.capture.dynamo.journal import Assumption, Backward, GraphCall, Journal, OpCall, Seen, seen
+from fxlint.capture.sites import SiteFinder, innermost_user_frame
+from fxlint.capture.structure import modules_of, owned_tensors
+from fxlint.torch_compat.dispatch import leaves_with_paths, map_leaves, running_autograd_node, without_modes
+from fxlint.torch_compat.dynamo import BystanderMode, is_seeding_backward, is_tracing
+
+_LARGEST_COPY = 1 << 16
+_TRUTH_TESTS = ("JUMP", "TO_BOOL", "UNARY_NOT")
+
+
+class Watcher(BystanderMode):
+    """Completes a journal. It slows each op down, so it is for the runs that will be analysed."""
+
+    def __init__(self, journal: Journal, outermost: Any) -> None:
+        """Sites go no further out than the frame `outermost`."""
+        super().__init__()
+        self._journal = journal
+        journal.is_complete = True
+        journal.owned_before = owned_tensors(journal.function)
+        paths = {id(module): path for path, module in modules_of(journal.function).items()}
+        self._sites = SiteFinder(paths, outermost)
+        self._watching = ExitStack()
+        self._met = journal.met
+        self._in_graph = False
+
+    def start(self) -> None:
+        self._watching.enter_context(telling(self._assumed))
+        self._watching.enter_context(self)
+
+    def stop(self) -> None:
+        self._watching.close()
+
+    def note_call(self, graph: CompiledGraph, args: Sequence[Any]) -> None:
+        self._keep_examples(args)
+        self._journal.note_call(graph, args)
+
+    def call(self, graph: CompiledGraph, compiled: Callable[..., Any], args: Sequence[Any]) -> Any:
+        position = len(self._journal.steps)
+        self._in_graph = True
+        try:
+            with self.stepping_aside():
+                self._keep_examples(args)
+                results = self._journal.call(graph, compiled, args)
+        finally:
+            self._in_graph = False
+        step = self._journal.steps[position]
+        assert isinstance(step, GraphCall)
+        step.caller = self._sites.here()
+        self._met.update({each.key: each for each in step.results if isinstance(each, Seen)})
+        return results
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if self._in_graph or is_tracing() or running_autograd_node() is not None:
+            return func(*args, **kwargs)
+        if func is torch.ops.aten.ones_like.default and is_seeding_backward(sys._getframe()):
+            self._journal.steps.append(Backward(Seen(args[0])))
+            return func(*args, **kwargs)
+        step = OpCall(func, *map_leaves(seen, (args, kwargs)), self._sites.here(), torch.is_grad_enabled())
+        self._journal.steps.append(step)
+        self._keep_examples([leaf for _, leaf in leaves_with_paths((args, kwargs))])
+        result = func(*args, **kwargs)
+        step.result = map_leaves(seen, result)
+        step.is_truth_test = isinstance(result, bool) or (
+            isinstance(result, int | float) and _is_truth_test()
+        )
+        self._met.update(
+            {leaf.key: leaf for _, leaf in leaves_with_paths(step.result) if isinstance(leaf, Seen)}
+        )
+        return result
+
+    def _assumed(self, tensor: torch.Tensor, low: float | None, high: float | None) -> None:
+        if not (self._in_graph or is_tracing()):
+            (sighting,) = self._keep_examples([tensor])
+            self._journal.steps.append(Assumption(sighting, low, high, self._sites.here()))
+
+    def _keep_examples(self, values: Sequence[Any]) -> list[Any]:
+        """Keep the tensors that no step has made. The run may write to them before they are analysed."""
+        sightings = [seen(value) for value in values]
+        for value, sighting in zip(values, sightings, strict=True):
+            if isinstance(sighting, Seen) and sighting.key not in self._met:
+                self._met[sighting.key] = sighting
+                is_copied = value.numel() <= _LARGEST_COPY and not isinstance(value, nn.Parameter)
+                with without_modes():
+                    self._journal.examples[sighting.key] = value.detach().clone() if is_copied else value
+        return sightings
+
+
+def _is_truth_test() -> bool:
+    """Whether the program is reading a tensor for an `if`, as opposed to a call such as `.item()`."""
+    frame = innermost_user_frame()
+    instruction = dis.opname[frame.f_code.co_code[frame.f_lasti]] if frame else ""
+    return any(word in instruction for word in _TRUTH_TESTS)
