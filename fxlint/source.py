@@ -42,7 +42,10 @@ def assigned_name(location: Location | None) -> str | None:
 
 def raises_unless(location: Location, outcome: bool) -> bool:
     """Whether the test at this location is a plain check: with the other outcome, the code raises."""
-    for node in reversed(list(_nodes_around(location))):
+    around = list(_nodes_around(location))
+    if any(isinstance(node, ast.Try) and node.handlers for node in around):
+        return False
+    for node in reversed(around):
         if isinstance(node, ast.Assert | ast.If) and _is_test_of(node, location):
             test, expected = node.test, outcome
             while isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
@@ -59,7 +62,9 @@ def raises_unless(location: Location, outcome: bool) -> bool:
             if isinstance(node, ast.Assert):
                 return expected
             other_side = node.orelse if expected else node.body
-            return bool(other_side) and isinstance(other_side[-1], ast.Raise)
+            inside = (inner for statement in other_side for inner in ast.walk(statement))
+            leaves_early = any(isinstance(inner, ast.Return | ast.Break | ast.Continue) for inner in inside)
+            return bool(other_side) and isinstance(other_side[-1], ast.Raise) and not leaves_early
     return False
 
 

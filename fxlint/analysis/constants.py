@@ -10,6 +10,7 @@ import torch
 from fxlint.analysis.context import Run
 from fxlint.analysis.values import Value, substituted
 from fxlint.domain.arrays import MAX_POSITIONS
+from fxlint.domain.ranges import Range, is_within
 from fxlint.domain.sizes import is_static
 from fxlint.ops.tensors import range_of, tensor_of
 from fxlint.torch_compat.dispatch import Op, describe
@@ -29,16 +30,29 @@ def folded(value: Value, run: Run) -> Run:
     ):
         return run
     tensors = {operand: tensor_of(constant) for operand, constant in run.given.items()}
-    kwargs = {name: substituted(arg, tensors.__getitem__) for name, arg in value.kwargs.items()}
-    if "device" in kwargs:
-        kwargs["device"] = torch.device("cpu")
+    # A range knows neither the sign of a zero nor that of a NaN, so the result must not depend on them.
+    flipped = {
+        operand: tensor.where(tensor.abs() > 0, -tensor)
+        for operand, tensor in tensors.items()
+        if tensor.is_floating_point() and not (tensor.abs() > 0).all()
+    }
     try:
-        outcome = op(*substituted(value.args, tensors.__getitem__), **kwargs)
+        exact = _results(op, value, tensors)
+        others = _results(op, value, tensors | flipped) if flipped else []
     except (RuntimeError, IndexError):  # No kernel for the CPU; the model's range stands.
         return run
-    outcomes = outcome if isinstance(outcome, list | tuple) else [outcome]
-    exact = [range_of(each) if isinstance(each, torch.Tensor) else None for each in outcomes]
+    if not all(is_within(a, b) for a, b in zip(others, exact, strict=False) if a and b):
+        return run
     pairs = zip(exact, run.results, strict=True)
     return replace(
         run, results=[a if a and b and (a.dtype, a.shape) == (b.dtype, b.shape) else b for a, b in pairs]
     )
+
+
+def _results(op: Op, value: Value, tensors: dict[Value, torch.Tensor]) -> list[Range | None]:
+    kwargs = {name: substituted(arg, tensors.__getitem__) for name, arg in value.kwargs.items()}
+    if "device" in kwargs:
+        kwargs["device"] = torch.device("cpu")
+    outcome = op(*substituted(value.args, tensors.__getitem__), **kwargs)
+    outcomes = outcome if isinstance(outcome, list | tuple) else [outcome]
+    return [range_of(each) if isinstance(each, torch.Tensor) else None for each in outcomes]

@@ -88,8 +88,7 @@ def _tested(dtype: DType, test: str, outcome: bool) -> Range:
 
 
 def _cannot_wrap(value: Value) -> bool:
-    proven = value.fact.proven
-    return value.dtype.is_float or (proven.min, proven.max) != (value.dtype.min, value.dtype.max)
+    return value.dtype.is_float or value.is_proven_safe
 
 
 def _uncast(value: Value, source: Value, allowed: Range) -> Iterator[Constraint]:
@@ -240,7 +239,9 @@ def implied_for_all(value: Value, allowed: Range) -> Iterator[Constraint]:
     if source is None or value.position or source.dtype.kind == "complex":
         return
     outcome, nan = outcome_of(allowed), bool(allowed.nan)
-    if (name == "all" and outcome) or (name in ("any", "count_nonzero") and outcome is False):
+    if name in ("all", "any") and outcome is not None and all(size == 1 for size in source.shape):
+        yield source, truth(source.dtype, outcome)
+    elif (name == "all" and outcome) or (name in ("any", "count_nonzero") and outcome is False):
         yield source, truth(source.dtype, outcome)
     elif nan and anywhere(source.fact.proven.nan) or not anywhere(allowed.has_finite):
         return  # One NaN would hide all the other elements.

@@ -50,6 +50,10 @@ def find_hints(graph: fx.Graph) -> Hints:
         if node.op != "call_function" or info_of(node).phase != "forward" or info_of(node).raised:
             continue
         info = info_of(node)
+        if info.name == "fxlint::branch" and not node.args[2]:
+            # The other side need not use the index, and may be there for the values that do not fit.
+            for tables in hints.tables.values():
+                tables[:] = [replace(table, is_binding=False) for table in tables]
         for index, table in _index_uses(node):
             hints.tables.setdefault(index, []).append(table)
         first = node.args[0] if node.args else None
@@ -117,7 +121,7 @@ def _index_uses(node: fx.Node) -> Iterator[tuple[fx.Node, Table]]:
         has_elements = 0 not in type_of(node)[1]
         yield args[2], Table(type_of(args[0])[1][args[1]], has_elements, negative_ok=name == "index_fill")
     elif name in ("index", "index_put") and all(
-        each is None or type_of(each)[0].kind == "int" for each in args[1]
+        each is None or type_of(each)[0].name in ("int64", "int32") for each in args[1]
     ):
         for length, index in zip(type_of(args[0])[1], args[1], strict=False):
             if index is not None:

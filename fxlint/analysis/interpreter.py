@@ -30,6 +30,7 @@ from fxlint.ops.call import Result
 from fxlint.ops.table import Family, find_model
 
 _SPLIT_OPS = {"add", "sub", "mul", "maximum", "minimum"}
+_NOT_DETERMINED_BY_ARGUMENTS = ("fxlint::attention", "fxlint::overwrite_part", "fxlint::part_of", "as_strided")
 
 
 class Interpreter:
@@ -45,6 +46,7 @@ class Interpreter:
         self._known: dict[Any, list[Value | None]] = {}
         self._siblings: dict[fx.Node, list[Value | None]] = {}
         self._origins = 0
+        self._input_origins = 0
         self._is_unlikely = False
 
     def run(self) -> Analysis:
@@ -99,7 +101,9 @@ class Interpreter:
         value.fact = source_fact(value, self._hints, self._context)
         if node in self._given:
             value.fact = self._given[node]
+        self._analysis.on_entry[node] = value.fact
         value.origins = 0 if value.fact.is_constant else self._new_origin()
+        self._input_origins |= value.origins if info.source.kind == "input" else 0
         value.is_weight = info.source.kind in ("parameter", "frozen")
         if value.event:
             self._analysis.events.append(value.event)
@@ -117,7 +121,7 @@ class Interpreter:
         is_repeatable = (
             model is not None
             and model.family is not Family.RANDOM
-            and not name.startswith("fxlint::attention")
+            and not name.startswith(_NOT_DETERMINED_BY_ARGUMENTS)
         )
         key = (name, info.overload, key_of(args), key_of(sorted(kwargs.items())), tuple(results))
         if is_repeatable and key in self._known:
@@ -159,6 +163,7 @@ class Interpreter:
         ):
             value.origins |= operand.origins
         value.origins = self._new_origin() if is_fresh else value.origins
+        value.is_proven_safe = step.is_proven_safe
         self._note_event(value, step, forward, hidden)
 
         outputs: list[Value | None] = []
@@ -241,6 +246,8 @@ class Interpreter:
             for branch in self._analysis.recording.branches[: self._analysis.recording.forced]
         )
         self._is_unlikely |= is_forced and likely is (not outcome)
+        if is_check and node.kwargs.get("by_torch") and condition.origins & ~self._input_origins:
+            return  # That a distribution rejects a scale of 0 does not keep the model from producing one.
         tested = self._refiner.learn(condition, truth(condition.dtype, outcome), self._context)
         for fault in tested if is_check else ():
             if fault.hazard is not Hazard.NAN_INPUT:

@@ -121,6 +121,12 @@ def lanes_meet(a: Any, b: Any) -> bool:
     return isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b) and all(map(lanes_meet, a, b))
 
 
+def keeps_every_element(value: Value) -> bool:
+    """Whether each element of the argument is in the result. No copies at all is a way to expand."""
+    may_vanish = value.name in ("expand", "repeat") and not all(type(n) is int and n for n in value.shape)
+    return value.name in VIEWS and value.is_movement and not may_vanish
+
+
 def is_exact_cast(value: Value) -> bool:
     return value.is_cast and value.dtype.holds(value.args[0].dtype)
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dis
+import itertools
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,7 +12,8 @@ from typing import Any
 import torch
 
 from fxlint.analysis.result import Analysis
-from fxlint.analysis.state import analyse
+from fxlint.analysis.state import analyse, carried_between
+from fxlint.analysis.values import Fact
 from fxlint.capture.graph import Branch, Recording
 from fxlint.capture.sites import Site, raised_at
 from fxlint.capture.tracer import Tracer
@@ -48,7 +51,20 @@ class _Turn:
 
 
 def explore(tracer: Tracer, options: Options) -> Exploration:
-    found = Exploration([analyse(tracer.record_example(), options)])
+    example = tracer.record_example()
+    carried: dict[str, Fact] = {}
+    # One step may take one path and the next another, so each must allow for what the others write.
+    for rounds in itertools.count():
+        found = _explore_from(example, tracer, options, carried)
+        if not (wider := carried_between(found.paths, carried, rounds)):
+            break
+        carried |= wider
+    found.other_batches = dict(_other_batches(tracer, found.paths[0], options))
+    return found
+
+
+def _explore_from(example: Recording, tracer: Tracer, options: Options, carried: dict[str, Fact]) -> Exploration:
+    found = Exploration([analyse(example, options, carried)])
     seen = set(_sides(found.paths[0].recording))
     pending = list(_turns(found.paths[0]))
     while pending and len(found.paths) <= options.max_paths:
@@ -58,7 +74,7 @@ def explore(tracer: Tracer, options: Options) -> Exploration:
         turn = turn or pending[0]
         pending.remove(turn)
         recording = tracer.record(turn.forced)
-        path = analyse(recording, options)
+        path = analyse(recording, options, carried)
         found.paths.append(path)
         seen.update(_sides(recording), [turn.side])
         pending.extend(_turns(path))
@@ -72,7 +88,6 @@ def explore(tracer: Tracer, options: Options) -> Exploration:
             found.unchecked.append(_unchecked("branch", detail, turn.branch.site))
     for path in found.paths:
         found.unchecked += [*path.recording.unchecked, *path.unchecked, *_escapes(path)]
-    found.other_batches = dict(_other_batches(tracer, found.paths[0], options))
     return found
 
 
@@ -110,7 +125,7 @@ def _why_unfinished(path: Analysis, turn: _Turn) -> str | None:
     if any(event.is_certain and event.value.info.raised for event in path.events):
         return None
     location = raised_at(error.__traceback__)
-    where = f" at line {location.line}" if location else ""
+    where = f" at {os.path.basename(location.file)}:{location.line}" if location else ""
     return (
         f"the side where this is {turn.forced[-1]}, which raised {type(error).__name__}{where} on the example"
     )

@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from fxlint.analysis import lanes
-from fxlint.analysis.constraints import implied, implied_difference, implied_for_all, outcome_of, truth
+from fxlint.analysis.constraints import between, implied, implied_difference, implied_for_all, outcome_of, truth
 from fxlint.analysis.context import Context
 from fxlint.analysis.lanes import Element, Lane
 from fxlint.analysis.scenarios import all_within
 from fxlint.analysis.segments import overwritten_by
 from fxlint.analysis.transfer import without_faults
-from fxlint.analysis.values import Event, Fact, FactOf, Value, Witness
+from fxlint.analysis.values import Event, Fact, FactOf, Value, Witness, values_in
 from fxlint.domain.arrays import anywhere, everywhere
-from fxlint.domain.ranges import Range, aligned, intersection, overlap, union
+from fxlint.domain.ranges import INF, Range, aligned, intersection, overlap, union
 from fxlint.domain.specials import most_useful
 
 Reevaluate = Callable[[Value, FactOf], Fact]
@@ -63,7 +63,7 @@ class Refiner:
             return {value.args[0]: replace(source.fact, proven=proven, likely=likely, specials=())}
         choices = list(_choices(value))
         for condition, outcome, (operand, lane) in choices:
-            is_on_both_sides = sum(other[2][0] is operand for other in choices) > 1 or operand is condition[0]
+            is_on_both_sides = sum(each is operand for each in values_in(value.args)) > 1
             if not (
                 is_on_both_sides
                 or (operand.fact.is_constant and not operand.fact.faults | operand.fact.damage)
@@ -82,11 +82,17 @@ class Refiner:
             if (value, lane) not in done:
                 fact = value.fact
                 behind = lanes.behind(value, lane) if depth and value.index > earliest else ()
+                if value.is_movement and value.args[0] in list(values_in(value.args[1:])):
+                    behind = ()  # What is known of the element picked is not known of the index.
                 changed = {
                     each: new for each, at in behind if (new := visit(each, at, depth - 1)) is not each.fact
                 }
                 if changed:
                     fact = combined(self._reevaluate(value, lambda each: changed.get(each, each.fact)), fact)
+                if depth and _never_falls(value):
+                    own_term = visit(value.args[0], lane, depth - 1)
+                    if own_term is not value.args[0].fact and own_term.proven.min > 0:
+                        fact = restricted(fact, between(value.dtype, own_term.proven.min, INF, nan=True))
                 if (value, lane) in known:
                     fact = restricted(fact, known[value, lane])
                 done[value, lane] = fact
@@ -147,6 +153,13 @@ class Refiner:
                     heapq.heappush(pending, (user.index, user))
 
 
+def _never_falls(value: Value) -> bool:
+    """Whether a value is a running count, and so at least its own term: 1 or more wherever its mask is set."""
+    if value.name != "cumsum" or not value.dtype.holds(value.args[0].dtype):
+        return False
+    return value.args[0].fact.proven.is_nonnegative and value.fact.proven.is_nonnegative
+
+
 def _finite_part(r: Range) -> Range:
     return Range.finite(r.dtype) if everywhere(r.has_finite) else Range.anything(r.dtype)
 
@@ -197,7 +210,10 @@ def _mask_behind(indices: list[Value]) -> Value | None:
     found = set()
     for column, index in enumerate(indices):
         picked = None
-        while index.first and (index.name in lanes.VIEWS or index.name in ("unbind", "select")):
+        # Views of several columns could pair each with the wrong rows of the others.
+        while index.first and (
+            index.name in ("unbind", "select") or (len(indices) == 1 and index.name in lanes.VIEWS and index.is_movement)
+        ):
             if index.name in ("unbind", "select"):
                 picked = index.position if index.name == "unbind" else index.args[2]
                 if len(indices) > 1 and not (
@@ -271,7 +287,7 @@ def _consequences_for_all(value: Value, allowed: Range, context: Context) -> dic
         known[value] = allowed = intersection(known[value], allowed) if value in known else allowed
         allowed = intersection(allowed, value.fact.proven.merged())
         steps: list[tuple[Value, Range]] = []
-        if value.name in lanes.VIEWS and value.args[0].dtype is value.dtype:
+        if lanes.keeps_every_element(value):
             steps = [(value.args[0], allowed)]
         elif value.is_pointwise:
             steps = list(implied(value, allowed))

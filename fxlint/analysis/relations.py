@@ -23,6 +23,7 @@ from fxlint.domain.arrays import MAX_POSITIONS, YES, Array, highest, pick
 from fxlint.domain.ranges import INF, Range
 
 Ceiling = tuple[Array, Array]
+_ORDERED = {"cumsum", "cumprod", "cummax", "cummin", "logcumsumexp", "sort", "topk"}
 COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
 
 
@@ -211,7 +212,7 @@ def _least_sum(value: Value, range_of: RangeOf, learned: Learned) -> float | Non
         while (
             whole not in learned.not_all_zero
             and whole.first
-            and (whole.name in lanes.VIEWS or lanes.is_exact_cast(whole))
+            and (lanes.keeps_every_element(whole) or lanes.is_exact_cast(whole))
         ):
             whole = whole.first
         if whole in learned.not_all_zero and 0 not in terms.shape:
@@ -259,12 +260,16 @@ def doubt_from(value: Value, range_of: RangeOf) -> Doubt:
     if (scatter := segments_of(value)) and scatter.reduce == "sum" and not scatter.index.fact.is_constant:
         # Terms of both signs would have to be at their largest, agree in sign, and all land in one slot.
         return Doubt.SIZE if value.dtype.is_float and range_of(scatter.source).min < 0 else Doubt.NONE
+    if name.lstrip("_").startswith("linalg_") and name not in ("linalg_vector_norm", "linalg_cross"):
+        return Doubt.SIZE  # A factor's entries have structure, such as a positive diagonal, that a range lacks.
     if name == "cumsum" and range_of(value.args[0]).whole and range_of(value.args[0]).max > 1:
         return Doubt.EDGES  # Offsets made from counts, which share out one total.
     if name not in ("add", "sub", "div", "mul", "remainder", "floor_divide") or len(value.inputs) != 2:
         return Doubt.NONE
     a, b = value.inputs
-    if not a.origins & b.origins or (unmoved(a) is unmoved(b) and name in ("add", "sub")):
+    # Two elements of one tensor are as good as independent, unless it is in order.
+    are_peers = unmoved(a) is unmoved(b) and unmoved(a).name not in _ORDERED and name in ("add", "sub")
+    if not a.origins & b.origins or are_peers:
         return Doubt.NONE
     if name == "sub":
         centre = unmoved(b)

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from fxlint.analysis.gradient_flow import GradientFlow
-from fxlint.analysis.values import Event, Value
+from fxlint.analysis.values import Event, Fact, Value
 from fxlint.config import Options
 from fxlint.finding import Unchecked
 
@@ -23,6 +23,8 @@ class Analysis:
     options: Options
     values: list[Value] = field(default_factory=list)
     by_node: dict[fx.Node, Value] = field(default_factory=dict)
+    on_entry: dict[fx.Node, Fact] = field(default_factory=dict)
+    """The facts on the sources before any branch narrowed them."""
     events: list[Event] = field(default_factory=list)
     unchecked: list[Unchecked] = field(default_factory=list)
     decided: set[fx.Node] = field(default_factory=set)

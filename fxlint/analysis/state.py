@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from torch import fx
@@ -10,7 +11,7 @@ from fxlint.analysis.causes import special
 from fxlint.analysis.interpreter import Interpreter
 from fxlint.analysis.result import Analysis
 from fxlint.analysis.scenarios import all_within
-from fxlint.analysis.values import Fact, Value
+from fxlint.analysis.values import Doubt, Fact, Value
 from fxlint.capture.graph import Recording, info_of
 from fxlint.config import Options
 from fxlint.domain.ranges import Range, intersection, is_within, union
@@ -19,26 +20,68 @@ _ROUNDS_BEFORE_GIVING_UP = 4
 _LIKELY_STEPS = 1 << 20
 
 
-def analyse(recording: Recording, options: Options) -> Analysis:
-    """Interpret a path, widening the facts on its state until another step cannot leave them."""
-    first = Interpreter(recording, options).run()
+def analyse(recording: Recording, options: Options, carried: Mapping[str, Fact] | None = None) -> Analysis:
+    """Interpret a path, widening the facts on its state until another step cannot leave them.
 
-    def after(analysis: Analysis, node: fx.Node) -> Fact:
-        return analysis.by_node[recording.updates[node]].fact
-
+    `carried` has the facts on buffers, by name, with what other paths leave in them.
+    """
+    given = {node: carried[name] for node, name in _buffers(recording).items() if name in carried} if carried else {}
+    first = Interpreter(recording, options, given).run()
     changing = [node for node in recording.updates if _is_read_again(node, first)]
-    start = {node: first.by_node[node].fact for node in changing}
+    start = {node: first.on_entry[node] for node in changing}
     state, analysis, rounds = dict(start), first, 0
-    while escaped := [n for n in changing if not is_within(after(analysis, n).proven.merged(), state[n].proven)]:
+    while escaped := [n for n in changing if not is_within(_after(analysis, n).proven.merged(), state[n].proven)]:
         rounds += 1
         for node in escaped:
-            state[node] = _widened(first.by_node[node], state[node], after(analysis, node), rounds, options)
-        analysis = Interpreter(recording, options, state).run()
+            state[node] = _widened(first.by_node[node], state[node], _after(analysis, node), rounds, options)
+        analysis = Interpreter(recording, options, given | state).run()
     if not rounds:
         return analysis
     # Widening overshoots, as for a pointer that goes round a ring. One more step takes that back.
-    narrowed = {node: _narrowed(first.by_node[node], start[node], state[node], after(analysis, node)) for node in changing}
-    return Interpreter(recording, options, narrowed).run()
+    narrowed = {node: _narrowed(first.by_node[node], start[node], state[node], _after(analysis, node)) for node in changing}
+    return Interpreter(recording, options, given | narrowed).run()
+
+
+def carried_between(paths: Sequence[Analysis], carried: Mapping[str, Fact], rounds: int) -> dict[str, Fact]:
+    """Wider facts on the buffers in which one path can leave a value that another does not expect."""
+    left: dict[str, list[Fact]] = {}
+    for path in paths:
+        for node, name in _buffers(path.recording).items():
+            if node in path.recording.updates:
+                left.setdefault(name, []).append(_after(path, node))
+    wider: dict[str, Fact] = {}
+    for path in paths:
+        for node, name in _buffers(path.recording).items():
+            if node not in path.on_entry or (node in path.recording.updates and not _is_read_again(node, path)):
+                continue
+            value, expected = path.by_node[node], path.on_entry[node]
+            for after in left.get(name, ()):
+                if after.proven.dtype is value.dtype and not is_within(after.proven.merged(), expected.proven):
+                    current = wider.get(name) or carried.get(name, expected)
+                    wider[name] = _joined(value, current, after, rounds)
+    return wider
+
+
+def _buffers(recording: Recording) -> dict[fx.Node, str]:
+    sources = {node: info_of(node).source for node in recording.graph.find_nodes(op="placeholder")}
+    return {node: source.name for node, source in sources.items() if source and source.kind in ("buffer", "frozen")}
+
+
+def _after(analysis: Analysis, node: fx.Node) -> Fact:
+    fact, dtype = analysis.by_node[analysis.recording.updates[node]].fact, analysis.by_node[node].dtype
+    if fact.proven.dtype is dtype:
+        return fact
+    return Fact(Range.anything(dtype), Range.finite(dtype), doubt=Doubt.SIZE)
+
+
+def _joined(value: Value, current: Fact, after: Fact, rounds: int) -> Fact:
+    dtype, old, new = value.dtype, current.proven.merged(), after.proven.merged()
+    proven = _stretched(old, new, dtype.max) if rounds else union(old, new)
+    proven = Range.anything(dtype) if rounds >= _ROUNDS_BEFORE_GIVING_UP else proven
+    likely = union(current.likely.merged(), _finite_part(after.likely))
+    proven, likely = (each.but(shape=value.shape, symbolic=None) for each in (proven, likely))
+    # The order in which the paths follow each other is not known, so the ends of this are no evidence.
+    return Fact(proven, likely, doubt=max(after.doubt, Doubt.EDGES), vague=after.vague)
 
 
 def _is_read_again(node: fx.Node, analysis: Analysis) -> bool:
@@ -46,7 +89,7 @@ def _is_read_again(node: fx.Node, analysis: Analysis) -> bool:
     source = info_of(node).source
     update = analysis.by_node[analysis.recording.updates[node]]
     value = analysis.by_node[node]
-    if source is None or source.kind == "parameter" or update.dtype is not value.dtype:
+    if source is None or source.kind == "parameter":
         return False
     if node in analysis.recording.outputs or analysis.recording.updates[node] in analysis.recording.outputs:
         return True

@@ -27,6 +27,7 @@ SINGULAR_SLOPES = {
 }  # fmt: skip
 """The ops whose slope can be infinite or NaN where their value is not."""
 
+_STRETCHING = {Hazard.ZERO_DIVISOR, Hazard.OVERFLOW, Hazard.WRAP, Hazard.BAD_CAST, Hazard.STALL, Hazard.UNINITIALIZED}
 _BOUNDED = {"sin", "cos", "remainder", "argmax", "argmin", "_softmax", "_safe_softmax"}
 _SMALL_ENOUGH_TO_BE_MEANT = 2.0**62
 
@@ -47,7 +48,9 @@ def transfer(value: Value, fact_of: FactOf, context: Context, forward: Value | N
     given = [fact_of(each) for each in value.inputs]
     weight = _weight_of(value)
     proven, likely, related = _ranges(value, fact_of, context, given, weight)
-    own_doubt = Doubt.NONE if related else relations.doubt_from(value, lambda each: fact_of(each).likely)
+    # Knowing the diagonal of `x[:, None] - x[None]` says nothing about the rest.
+    is_explained = related and not (value.name == "sub" and relations.coincidence(value) is not None)
+    own_doubt = Doubt.NONE if is_explained else relations.doubt_from(value, lambda each: fact_of(each).likely)
 
     is_judged = not value.info.is_derivative or _can_be_singular(forward)
     is_constant = likely is proven
@@ -68,7 +71,7 @@ def transfer(value: Value, fact_of: FactOf, context: Context, forward: Value | N
         doubt, vague = _confidence(
             value, given, ordinary, proven_range, own_doubt, weight is not None or related
         )
-        if _is_blown_up(likely, verdict):
+        if _is_blown_up(likely, event):
             doubt = Doubt.SIZE
         fact = Fact(proven_range, ordinary, doubt=doubt, vague=vague)
         if is_judged and not is_constant:
@@ -125,13 +128,15 @@ def _ranges(
     likely = _bounded(context.run(value, likely_of, ceiling=(-scale, scale) if weight else ceiling), ceiling)
     _note_routes(value, likely)
     overflows = any(flag.hazard is Hazard.OVERFLOW for flag in likely.call.flags)
-    proven_ceiling = (
-        relations.ceiling_of(value, proven_of, context.learned, proving=True) if ceiling else None
+    # A relation reads other elements of the operands too, of which a mask on this one says nothing.
+    proven_ceiling = ceiling and relations.ceiling_of(
+        value, lambda each: each.fact.proven, context.learned, proving=True
     )
     may_overflow = overflows or not context.options.assume_no_overflow
     proven = context.run(value, proven_of, proving=True, may_overflow=may_overflow, ceiling=proven_ceiling)
     proven = _bounded(proven, proven_ceiling)
-    if difference := context.learned.differences.get(tuple(value.args)) if value.name == "sub" else None:  # type: ignore[arg-type]
+    is_difference = value.name == "sub" and len(value.args) == 2 and not value.kwargs
+    if is_difference and (difference := context.learned.differences.get((value.args[0], value.args[1]))):
         for run in (proven, likely):
             run.results[0] = run.results[0] and intersection(run.results[0], difference)
     if weight is not None:
@@ -197,21 +202,10 @@ def _without_unfounded(
     )
 
 
-def _is_blown_up(likely: Run, verdict: Verdict) -> bool:
+def _is_blown_up(likely: Run, event: Event | None) -> bool:
     """Whether the range was stretched by a hazard, so that passing further limits would say nothing new."""
-    harmless = (
-        Hazard.EMPTY,
-        Hazard.BAD_INDEX,
-        Hazard.INVALID,
-        Hazard.ALL_MASKED,
-        Hazard.OUT_OF_DOMAIN,
-        Hazard.POLE,
-    )
-    return any(
-        flag.hazard not in harmless
-        and (flag.hazard is not Hazard.INEXACT or bool(verdict.event and verdict.event.by_range))
-        for flag in likely.call.flags
-    )
+    hazards = {flag.hazard for flag in likely.call.flags}
+    return bool(hazards & _STRETCHING) or (event is not None and event.hazard in (Hazard.POLE, Hazard.INEXACT))
 
 
 def _confidence(

@@ -84,6 +84,8 @@ class Value:
     is_weight: bool = False
     """Whether it is made of parameters and constants alone."""
     event: Event | None = None
+    is_proven_safe: bool = False
+    """Whether the op is free of every hazard, wrap-around included."""
 
     def __repr__(self) -> str:
         return f"%{self.index}:{self.name}"

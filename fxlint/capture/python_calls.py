@@ -40,10 +40,16 @@ class PythonCalls(TorchFunctionMode):
                 decisions.kind_of_literals = "input"
             with without_modes():
                 return func(recorder.symbols.plain(args[0]).detach(), *args[1:], **kwargs)
+        if name == "contiguous" and recorder.symbols.is_symbolic(args[0]) and len(args) + len(kwargs) == 1:
+            # A carrier claims to be contiguous, so torch would never make the copy.
+            is_contiguous = recorder.symbols.plain(args[0]).is_contiguous()
+            return args[0] if is_contiguous else args[0].clone(memory_format=torch.contiguous_format)
         if name == "__set__" and func == _SET_DATA:
             return self._set_data(*args)
         if func in (torch.tensor, torch.as_tensor) and args and _holds_traced_values(args[0]):
             return self._stacked(func, *args, **kwargs)
+        if name in ("__getitem__", "__setitem__"):
+            args = (args[0], _with_numbers_for_scalars(args[1]), *args[2:])
         outer, decisions.torch_call = decisions.torch_call, name
         try:
             return func(*args, **kwargs)
@@ -74,6 +80,16 @@ class PythonCalls(TorchFunctionMode):
             return torch.scalar_tensor(part, dtype=wanted.dtype, device=wanted.device)
 
         return build(data).requires_grad_(wanted.requires_grad)
+
+
+def _with_numbers_for_scalars(index: Any) -> Any:
+    """Torch reads a 0-d index as a plain int, where `.item()` keeps it symbolic."""
+    if type(index) is tuple:
+        return tuple(map(_with_numbers_for_scalars, index))
+    if isinstance(index, slice):
+        return slice(*map(_with_numbers_for_scalars, (index.start, index.stop, index.step)))
+    is_position = isinstance(index, torch.Tensor) and not index.dim() and index.dtype in (torch.int32, torch.int64)
+    return index.item() if is_position else index
 
 
 def _holds_traced_values(data: Any) -> bool:

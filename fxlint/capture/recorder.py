@@ -264,6 +264,9 @@ class Recorder(DispatchMode):
                 if any(symbols.plain(tuple(each.shape)) != symbols.plain(each).shape for each in written):
                     raise NotImplementedError(f"{func} cannot change a symbolic shape")
                 return written[0] if len(written) == 1 else tuple(written)
+            for bound in args[2:4] if info.name == "slice" else ():
+                if isinstance(from_the_end := bound is not None and symbols.argument(bound < 0), fx.Node):
+                    self.decisions.escape(from_the_end, "whether this slice counts from the end")
             try:
                 wrapped = symbols.wrap_results(func, args, kwargs, _listed(result))
             except Exception:  # Torch has no symbolic formula for this op's shapes.
@@ -307,7 +310,7 @@ class Recorder(DispatchMode):
         many = info_of(node).has_many_results
         if info.changes_metadata:
             self.memory.bind_view(args[0], args[0], node)
-        elif info.is_view:
+        elif info.is_view and not self.symbols.is_copy(results[0], args[0]):
             for position, tensor in enumerate(results):
                 self.memory.bind_view(tensor, args[0], node, position if many else None)
         else:

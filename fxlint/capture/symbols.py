@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cached_property
@@ -17,7 +18,7 @@ from fxlint.capture.graph import GraphBuilder, Source, Type, info_of, type_of
 from fxlint.capture.numbers import Numbers
 from fxlint.domain.dtypes import BOOL, FLOAT64, INT64, PYTHON_INT, dtype_named
 from fxlint.domain.sizes import MAX_SIZE, size_symbol
-from fxlint.torch_compat.dispatch import Op, describe, map_leaves
+from fxlint.torch_compat.dispatch import Op, describe, map_leaves, storage_id
 
 SYMBOLIC_NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _SAME_SHAPE = {"detach", "alias", "clone", "_to_copy", "zeros_like", "ones_like", "empty_like", "full_like"}
@@ -45,6 +46,7 @@ class Symbols:
         from fxlint.torch_compat import symbolic
 
         self._cleanup.enter_context(symbolic.formatting_as_numbers())
+        self._cleanup.enter_context(symbolic.float_arithmetic_by(self._float_step))
         self.in_use = True
         return symbolic
 
@@ -60,6 +62,10 @@ class Symbols:
     def plain(self, value: Any) -> Any:
         """Arguments as the real op takes them."""
         return map_leaves(self._torch.plain, value) if self.in_use else value
+
+    def is_copy(self, view: torch.Tensor, base: torch.Tensor) -> bool:
+        """Whether what torch took for a view of a carrier, which claims to be contiguous, had to be a copy."""
+        return self.is_symbolic(base) and storage_id(self.plain(view)) != storage_id(self.plain(base))
 
     def argument(self, number: Any) -> Any:
         return (
@@ -106,6 +112,18 @@ class Symbols:
         symbol = sympy.Symbol(f"n#{self._made}", **kind, **assumptions)
         self.numbers.define(symbol, node)
         return self._table.number(symbol, example)
+
+    def _float_step(self, name: str, a: Any, b: Any) -> Any:
+        """One rounded step on a float that was read from a tensor. Sympy would cancel terms and forget NaN."""
+        floats = [each for each in (a, b) if isinstance(each, torch.SymFloat)]
+        symbols = (symbol for each in floats for symbol in self._torch.expression_of(each).free_symbols)
+        if all(symbol.is_integer for symbol in symbols) or not all(map(self._table.owns, floats)):
+            return None
+        example = getattr(operator, name)(self.plain(a), self.plain(b))
+        operands = (self.argument(a), self.argument(b))
+        if isinstance(example, bool):
+            return self.item(self._builder.call(name, operands, (BOOL, ())), int(example)) == 1
+        return self.item(self._builder.call(name, operands, (FLOAT64, ())), example)
 
     def _count(self, mask: torch.Tensor) -> Any:
         """How many elements a mask selects."""
@@ -195,7 +213,9 @@ class Symbols:
 
     def _broadcast(self, shapes: list[Sequence[Any]]) -> list[Any]:
         def rank(size: Any) -> tuple[bool, bool]:
-            return self.plain(size) != 1, self.is_symbolic(size)
+            # A fixed size other than 1 is the result's even where the symbolic one turns out to be 1.
+            is_one = self.plain(size) == 1
+            return not is_one, self.is_symbolic(size) == is_one
 
         axes = range(-max(map(len, shapes), default=0), 0)
         return [max((shape[axis] for shape in shapes if len(shape) >= -axis), key=rank) for axis in axes]

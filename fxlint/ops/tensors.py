@@ -18,7 +18,7 @@ def range_of(tensor: torch.Tensor, *, by_position: bool = True) -> Range:
     if tensor.layout is not torch.strided:
         stored = tensor.coalesce().values() if tensor.is_sparse else tensor.values()
         return union(range_of(stored, by_position=False), Range.exactly(dtype, 0)).but(shape=shape)
-    tensor = tensor.detach()
+    tensor = tensor.detach().resolve_conj().resolve_neg()
     if tensor.numel() == 0:
         return Range.exactly(dtype, 0).but(shape=shape)
     if tensor.is_complex():
@@ -54,5 +54,5 @@ def tensor_of(constant: Range) -> torch.Tensor:
 
 
 def _array(tensor: torch.Tensor) -> np.ndarray:
-    tensor = tensor.cpu().resolve_conj().resolve_neg()
+    tensor = tensor.cpu()
     return np.array((tensor.double() if tensor.is_floating_point() else tensor).numpy())

@@ -117,6 +117,9 @@ class SymbolTable:
         wrap = torch.SymFloat if isinstance(example, float) else torch.SymInt
         return wrap(SymNode(expr, self._sizes, type(example), example))
 
+    def owns(self, number: Any) -> bool:
+        return number.node.shape_env is self._sizes
+
     def knows(self, size: Any) -> bool:
         return isinstance(size, int) or size.node.expr.free_symbols <= self._sizes.examples.keys()
 
@@ -136,6 +139,38 @@ class SymbolTable:
             result = op(*map_leaves(fake, args), **map_leaves(fake, kwargs))
         results = result if isinstance(result, list | tuple) else [result]
         return [tuple(each.shape) if isinstance(each, torch.Tensor) else None for each in results]
+
+
+_FLOAT_STEPS = ("add", "radd", "sub", "rsub", "mul", "rmul", "eq", "ne", "lt", "le", "gt", "ge")
+_FLOAT_METHODS = {name: getattr(torch.SymFloat, f"__{name}__") for name in _FLOAT_STEPS}
+_float_handlers: list[Callable[[str, Any, Any], Any]] = []
+
+
+@contextmanager
+def float_arithmetic_by(handler: Callable[[str, Any, Any], Any]) -> Iterator[None]:
+    """Offer each sum, product and comparison of a symbolic float to a handler, which may return None."""
+
+    def offered(name: str, original: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+        def method(self: Any, other: Any) -> Any:
+            is_number = isinstance(other, int | float | torch.SymInt | torch.SymFloat)
+            operands = (other, self) if name.startswith("r") else (self, other)
+            for each in _float_handlers if is_number else ():
+                if (result := each(name.removeprefix("r"), *operands)) is not None:
+                    return result
+            return original(self, other)
+
+        return method
+
+    # Recordings that overlap share the methods, which the last of them to finish puts back.
+    for name in () if _float_handlers else _FLOAT_STEPS:
+        setattr(torch.SymFloat, f"__{name}__", offered(name, _FLOAT_METHODS[name]))
+    _float_handlers.append(handler)
+    try:
+        yield
+    finally:
+        _float_handlers.remove(handler)
+        for name in () if _float_handlers else _FLOAT_STEPS:
+            setattr(torch.SymFloat, f"__{name}__", _FLOAT_METHODS[name])
 
 
 @contextmanager
