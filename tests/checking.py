@@ -11,7 +11,9 @@ def warnings_in(function, *args, **options):
 
 
 def only_warning(function, *args, **options):
-    (finding,) = [each for each in fxlint.check(function, args, **options).findings if each.severity != "note"]
+    (finding,) = [
+        each for each in fxlint.check(function, args, **options).findings if each.severity != "note"
+    ]
     return finding
 
 

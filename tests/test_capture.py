@@ -255,7 +255,11 @@ class Rooted(torch.autograd.Function):
 
 def test_a_custom_backward_is_judged_at_its_own_line():
     finding = only_warning(Rooted.apply, X)
-    assert (finding.rule, finding.phase, finding.line) == ("div-by-zero", "backward", line_of(Rooted, "2 * root"))
+    assert (finding.rule, finding.phase, finding.line) == (
+        "div-by-zero",
+        "backward",
+        line_of(Rooted, "2 * root"),
+    )
 
 
 @pytest.mark.parametrize("reentrant", [False, True])

@@ -21,11 +21,16 @@ def check(case, name):
     module = runpy.run_path(str(case))
     with watch_allocations() as allocations:
         model = module[name](*module.get("get_init_inputs", list)())
-    return lint(Program(model, tuple(module["get_inputs"]()), unwritten=allocations.unwritten(model)), Options())
+    return lint(
+        Program(model, tuple(module["get_inputs"]()), unwritten=allocations.unwritten(model)), Options()
+    )
 
 
 def markers(case):
-    found = ((number, re.search(r"# hazard: (.*)$", line)) for number, line in enumerate(case.read_text().splitlines(), 1))
+    found = (
+        (number, re.search(r"# hazard: (.*)$", line))
+        for number, line in enumerate(case.read_text().splitlines(), 1)
+    )
     return {number: set(match[1].split(", ")) for number, match in found if match}
 
 
@@ -71,7 +76,10 @@ def test_a_half_cast_before_attention_is_a_fault_of_the_backward_pass():
 
 
 def test_nonzero_gives_both_the_lost_gradient_and_the_empty_mean():
-    assert [each.rule for each in shown_in("core_iou_loss_nonzero")] == ["nonzero-in-grad-path", "empty-reduction"]
+    assert [each.rule for each in shown_in("core_iou_loss_nonzero")] == [
+        "nonzero-in-grad-path",
+        "empty-reduction",
+    ]
 
 
 def test_a_nan_index_leads_from_the_division_through_the_cast_to_the_indexing():

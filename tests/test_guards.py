@@ -208,7 +208,9 @@ def test_guards_on_masks(function, expected):
 
 
 def shifted_by_segment(x):
-    peak = x.new_zeros(3, 4).scatter_reduce(0, SLOT[:, None].expand(6, 4), x.detach(), "amax", include_self=False)
+    peak = x.new_zeros(3, 4).scatter_reduce(
+        0, SLOT[:, None].expand(6, 4), x.detach(), "amax", include_self=False
+    )
     weight = (x - peak[SLOT]).exp()
     return weight / x.new_zeros(3, 4).index_add(0, SLOT, weight)[SLOT]
 

@@ -79,13 +79,33 @@ def usage(state, x):
         (torch.ones(6), usage, lambda state, x: x / state, ["div-by-zero"]),
         (torch.ones(6), usage, lambda state, x: x / (state + 1e-5), []),
         (torch.ones(6), lambda state, x: x.mean(0), lambda state, x: x * state.sqrt(), ["domain"]),
-        (torch.ones(6), lambda state, x: 0.9 * state + 0.1 * x.var(0, correction=0), lambda state, x: x * state.sqrt(), []),
+        (
+            torch.ones(6),
+            lambda state, x: 0.9 * state + 0.1 * x.var(0, correction=0),
+            lambda state, x: x * state.sqrt(),
+            [],
+        ),
         (torch.tensor(0), lambda state, x: (state + 1) % 4, lambda state, x: x[state], []),
         (torch.tensor(0), lambda state, x: state + 1, lambda state, x: x[state], ["index-out-of-bounds"]),
-        (torch.tensor(0, dtype=torch.int16), lambda state, x: state + 1, lambda state, x: x, ["int-overflow"]),
+        (
+            torch.tensor(0, dtype=torch.int16),
+            lambda state, x: state + 1,
+            lambda state, x: x,
+            ["int-overflow"],
+        ),
         (torch.zeros(6).bfloat16(), lambda state, x: state + 1, lambda state, x: x, ["lossy-accumulation"]),
-        (torch.zeros(6).bfloat16(), lambda state, x: state.lerp(x[0].bfloat16(), 1e-3), lambda state, x: x, ["lossy-accumulation"]),
-        (torch.zeros(6).bfloat16(), lambda state, x: state.lerp(x[0].bfloat16(), 0.1), lambda state, x: x, []),
+        (
+            torch.zeros(6).bfloat16(),
+            lambda state, x: state.lerp(x[0].bfloat16(), 1e-3),
+            lambda state, x: x,
+            ["lossy-accumulation"],
+        ),
+        (
+            torch.zeros(6).bfloat16(),
+            lambda state, x: state.lerp(x[0].bfloat16(), 0.1),
+            lambda state, x: x,
+            [],
+        ),
     ],
 )
 def test_a_buffer_is_analysed_for_later_steps(start, update, read, expected):
@@ -132,13 +152,19 @@ def test_an_index_that_covers_every_slot_does_so_at_every_size():
 
 
 def test_a_size_of_one_is_among_the_sizes():
-    assert warnings_in(lambda x: x.sum(0) / (x.shape[0] - 1), torch.randn(5, 6), **sized(64)) == ["div-by-zero"]
+    assert warnings_in(lambda x: x.sum(0) / (x.shape[0] - 1), torch.randn(5, 6), **sized(64)) == [
+        "div-by-zero"
+    ]
     assert warnings_in(lambda x: x.var(0), torch.randn(5, 6), **sized(64)) == ["empty-reduction"]
 
 
 def test_a_size_that_the_program_fixes_is_reported():
-    report = fxlint.check(lambda x: sum(x[row] for row in range(x.shape[0])), (torch.randn(5, 6),), **sized(64))
-    assert [(gap.kind, gap.detail) for gap in report.unchecked] == [("scalar", "the size N is fixed to the example's")]
+    report = fxlint.check(
+        lambda x: sum(x[row] for row in range(x.shape[0])), (torch.randn(5, 6),), **sized(64)
+    )
+    assert [(gap.kind, gap.detail) for gap in report.unchecked] == [
+        ("scalar", "the size N is fixed to the example's")
+    ]
 
 
 def test_iterating_over_a_named_size_fixes_it_too():
@@ -178,6 +204,8 @@ def test_a_block_that_turns_cuda_autocast_off_is_respected():
             return (h.float() @ h.float().T).softmax(-1)
 
     assert warnings_in(scores, X, autocast="float16") == []
-    assert warnings_in(lambda x: (linear(x) @ linear(x).T).softmax(-1), X, autocast="float16") == ["fp16-attention"]
+    assert warnings_in(lambda x: (linear(x) @ linear(x).T).softmax(-1), X, autocast="float16") == [
+        "fp16-attention"
+    ]
     with torch.autocast("cpu", torch.bfloat16):
         assert X.bfloat16().exp().dtype is torch.bfloat16

@@ -22,7 +22,9 @@ def finite(function, *args):
         return False
     if result.requires_grad:
         result.sum().backward()
-    return all(each.isfinite().all() for each in (result, *(arg.grad for arg in args if arg.grad is not None)))
+    return all(
+        each.isfinite().all() for each in (result, *(arg.grad for arg in args if arg.grad is not None))
+    )
 
 
 def survives_loss_scaling(attend):
@@ -32,7 +34,9 @@ def survives_loss_scaling(attend):
 
 def edge_term_trains(edge_loss):
     logits = randn(2, 2, 9, requires_grad=True)
-    with_term, without = (torch.autograd.grad(loss, logits)[0] for loss in (edge_loss(logits), logits.logsumexp(1).mean()))
+    with_term, without = (
+        torch.autograd.grad(loss, logits)[0] for loss in (edge_loss(logits), logits.logsumexp(1).mean())
+    )
     return not torch.equal(with_term, without)
 
 
@@ -64,12 +68,24 @@ TRIALS = {
     "half-overflow": ((randn(2, 8),), lambda f: f(300 * ones(8)).min() > 0.9),
     "index-out-of-bounds": ((randn(13), rand(4)), lambda f: finite(f, randn(13), ones(1))),
     "inexact-integer": ((randn(512).bfloat16(),), lambda f: f(zeros(512))[256] != f(zeros(512))[257]),
-    "inf-arithmetic": ((randn(2, 3), zeros(2, 3).bool()), lambda f: finite(f, randn(1, 3), tensor([[False, True, False]]))),
+    "inf-arithmetic": (
+        (randn(2, 3), zeros(2, 3).bool()),
+        lambda f: finite(f, randn(1, 3), tensor([[False, True, False]])),
+    ),
     "int-overflow": ((slots(0, 3), slots(2, 3)), lambda f: f(slots(18), slots(0)) == 18 * 19),
-    "lossy-accumulation": ((randn(4096), torch.arange(4096) % 4), lambda f: f(ones(4096), zeros(4096).long())[0] == 4096),
+    "lossy-accumulation": (
+        (randn(4096), torch.arange(4096) % 4),
+        lambda f: f(ones(4096), zeros(4096).long())[0] == 4096,
+    ),
     "masked-nan-gradient": ((randn(8),), lambda f: finite(f, zeros(8))),
-    "masked-softmax": ((randn(2, 5), zeros(2, 5).bool()), lambda f: finite(f, randn(2, 5), ones(2, 5).bool())),
-    "nonzero-in-grad-path": ((rand(5).requires_grad_(), rand(5).requires_grad_()), lambda f: finite(f, zeros(5), zeros(5))),
+    "masked-softmax": (
+        (randn(2, 5), zeros(2, 5).bool()),
+        lambda f: finite(f, randn(2, 5), ones(2, 5).bool()),
+    ),
+    "nonzero-in-grad-path": (
+        (rand(5).requires_grad_(), rand(5).requires_grad_()),
+        lambda f: finite(f, zeros(5), zeros(5)),
+    ),
     "singular-gradient": ((randn(6, 3),), lambda f: finite(f, randn(6, 3))),
     "uninitialized-read": ((randn(4),), writes_everything),
     "vanishing-epsilon": ((randn(4),), lambda f: finite(f, tensor([30.0]))),
@@ -79,7 +95,9 @@ TRIALS = {
 def documented(name, tmp_path):
     """The example and the repair, each loaded from a file of its own."""
     functions = []
-    for position, code in enumerate(re.findall(r"```python\n(.*?)```", all_rules()[name].explanation, re.DOTALL)):
+    for position, code in enumerate(
+        re.findall(r"```python\n(.*?)```", all_rules()[name].explanation, re.DOTALL)
+    ):
         file = tmp_path / f"snippet_{position}.py"
         file.write_text(code)
         namespace = {"torch": torch, "F": F}
@@ -116,7 +134,12 @@ def test_the_repair_works_and_is_quiet(name, tmp_path):
 
 @pytest.mark.parametrize(
     "function",
-    [lambda x: x / x.abs().sum(), lambda x: x.abs().log(), lambda x: x.abs().sqrt(), lambda x: F.normalize(x, dim=0)],
+    [
+        lambda x: x / x.abs().sum(),
+        lambda x: x.abs().log(),
+        lambda x: x.abs().sqrt(),
+        lambda x: F.normalize(x, dim=0),
+    ],
 )
 def test_help_in_float16_never_suggests_an_epsilon_that_rounds_away(function):
     (finding,) = fxlint.check(function, (rand(4).half(),)).shown

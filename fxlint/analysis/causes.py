@@ -7,14 +7,23 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from fxlint.analysis.context import Run
 from fxlint.analysis.relations import COMPARISONS, coincidence, crossed_axes, peak_axes
 from fxlint.analysis.scenarios import gaps_of
-from fxlint.analysis.segments import gathered_by, index_identity, leaves_no_slot_empty, reaches_every_slot, segments_of
+from fxlint.analysis.segments import (
+    gathered_by,
+    index_identity,
+    leaves_no_slot_empty,
+    reaches_every_slot,
+    segments_of,
+)
 from fxlint.analysis.values import FactOf, Value, key_of, number_in, unmoved
 from fxlint.domain.arrays import anywhere
 from fxlint.domain.ranges import Range
 from fxlint.domain.specials import Cause, Special
 from fxlint.ops.logic import MIRRORED, OPPOSITE
+from fxlint.ops.table import Family
 from fxlint.spelling import number
 
+_DIFFERENCES = {"sub", "mse_loss", "smooth_l1_loss", "huber_loss", "dist"}
+_SUMMARIES = {"mean", "max", "min", "amax", "amin", "aminmax", "median"}
 _TESTS = {"isnan", "isinf", "isin", "isfinite", "isposinf", "isneginf"}
 
 
@@ -54,8 +63,29 @@ def fresh_specials(value: Value, run: Run, fact_of: FactOf, derived: Sequence[Sp
         yield from _outcomes_of_comparison(value, fact_of, derived)
     elif value.name in _TESTS:
         yield from (special(value, outcome, _all_or_none(outcome)) for outcome in (0, 1))
-    elif value.name == "sub":
+    elif value.name in _DIFFERENCES:
         yield from _equal_operands(value)
+    if (spread := _spread_of(value)) is not None and not (spread.is_weight or _is_random(spread)):
+        yield special(value, 0, "this is 0 when all the elements are equal", subject=("all equal", spread))
+
+
+def _spread_of(value: Value) -> Value | None:
+    """The tensor, if an op measures how far its elements lie apart: `x.std()`, `x - x.mean()`, `max - min`."""
+    if value.name in ("var", "std", "var_mean", "std_mean"):
+        return value.first
+    if value.name != "sub" or len(value.inputs) != 2:
+        return None
+    sides = [unmoved(each) for each in value.inputs]
+    summarised = [
+        each.args[0] if each.name in _SUMMARIES and not each.is_pointwise else None for each in sides
+    ]
+    first = summarised[0] or value.inputs[0]
+    return first if first is summarised[1] else None
+
+
+def _is_random(value: Value) -> bool:
+    model = unmoved(value).model
+    return model is not None and model.family is Family.RANDOM
 
 
 def _picks_every_entry(value: Value, axis: int, index: Value) -> bool:
@@ -82,7 +112,9 @@ def _outcomes_of_comparison(value: Value, fact_of: FactOf, derived: Sequence[Spe
         if _needs_one_value(value, outcome, fact_of) and (known or _is_computed_float(value)):
             continue  # A single value occurs only for a reason, and the operand's causes give those.
         subject = (relation, key_of([a, b]))
-        yield special(value, outcome, _all_or_none(outcome), _gaps(value, outcome), subject, outcome ^ flipped)
+        yield special(
+            value, outcome, _all_or_none(outcome), _gaps(value, outcome), subject, outcome ^ flipped
+        )
 
 
 def _needs_one_value(value: Value, outcome: int, fact_of: FactOf) -> bool:
@@ -124,7 +156,11 @@ def _is_histogram(value: Value, depth: int = 4) -> bool:
         return True
     if (scatter := segments_of(value)) is not None:
         return scatter.source.fact.is_constant
-    return bool(depth) and value.name in ("sum", "add") and all(_is_histogram(each, depth - 1) for each in value.inputs)
+    return (
+        bool(depth)
+        and value.name in ("sum", "add")
+        and all(_is_histogram(each, depth - 1) for each in value.inputs)
+    )
 
 
 def _is_mask(r: Range) -> bool:
@@ -135,7 +171,7 @@ def _equal_operands(value: Value) -> Iterator[Special]:
     if len(value.inputs) != 2 or any(each.fact.is_constant or each.is_weight for each in value.inputs):
         return
     a, b = value.inputs
-    if crossed_axes(value):
+    if value.is_pointwise and crossed_axes(value):
         yield special(value, 0, "each element minus itself is 0, and so is the difference of two equal ones")
     elif not a.origins & b.origins or unmoved(a) is unmoved(b):
         yield special(value, 0, "this is 0 where the two sides are equal")

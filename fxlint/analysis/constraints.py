@@ -173,9 +173,7 @@ def _compared(value: Value, outcome: bool) -> Iterator[Constraint]:
         is_exact = dtype.holds(operand.dtype) or (
             operand.fact.proven.whole and own.magnitude < dtype.exact_integers
         )
-        if is_exact:
-            yield operand, _beside(operand, holds, other, nan)
-        elif other.value == 0 and operand.dtype.kind == "int" and dtype.is_float:
+        if is_exact or (other.value == 0 and operand.dtype.kind == "int" and dtype.is_float):
             yield operand, _beside(operand, holds, other, nan)
 
 
@@ -239,11 +237,13 @@ def implied_for_all(value: Value, allowed: Range) -> Iterator[Constraint]:
     if source is None or value.position or source.dtype.kind == "complex":
         return
     outcome, nan = outcome_of(allowed), bool(allowed.nan)
-    if name in ("all", "any") and outcome is not None and all(size == 1 for size in source.shape):
+    if (
+        (name in ("all", "any") and outcome is not None and all(size == 1 for size in source.shape))
+        or (name == "all" and outcome)
+        or (name in ("any", "count_nonzero") and outcome is False)
+    ):
         yield source, truth(source.dtype, outcome)
-    elif (name == "all" and outcome) or (name in ("any", "count_nonzero") and outcome is False):
-        yield source, truth(source.dtype, outcome)
-    elif nan and anywhere(source.fact.proven.nan) or not anywhere(allowed.has_finite):
+    elif (nan and anywhere(source.fact.proven.nan)) or not anywhere(allowed.has_finite):
         return  # One NaN would hide all the other elements.
     elif name in ("amax", "max") or (
         name == "sum" and source.fact.proven.is_nonnegative and _adds_exactly(value)

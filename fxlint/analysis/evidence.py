@@ -46,7 +46,9 @@ def weigh(
     likely: Run,
     scenarios: Sequence[Scenario],
     doubt: Doubt,
-    fact_of: FactOf, context: Context, forward: Value | None
+    fact_of: FactOf,
+    context: Context,
+    forward: Value | None,
 ) -> Verdict:
     hazards = {flag.hazard for flag in (*proven.call.flags, *likely.call.flags)}
     if value.info.is_derivative and not _is_cast_of_gradient(value):
@@ -122,9 +124,11 @@ def _range_is_evidence(
         return False  # It is the NaN or inf that needs a cause.
     if hazard is Hazard.INEXACT and _is_a_count(value):
         return False
-    if hazard is Hazard.OVERFLOW and (_divides_by_next_to_nothing(value) or _has_wide_sentinel(value, suspects)):
+    if hazard is Hazard.OVERFLOW and (
+        _divides_by_next_to_nothing(value) or _has_wide_sentinel(value, suspects)
+    ):
         return False
-    doubt = max([doubt, *(each.doubt for each in suspects)])
+    doubt = max([doubt if _blames_all(value, flag) else Doubt.NONE, *(each.doubt for each in suspects)])
     needs_edges = (
         hazard not in (Hazard.OVERFLOW, Hazard.WRAP) or value.name in EXPONENTIALS or flag.limit == 0
     )
@@ -134,7 +138,9 @@ def _range_is_evidence(
 def _divides_by_next_to_nothing(value: Value) -> bool:
     """That a range comes close to 0 is no more evidence than that it contains 0."""
     exponent = number_in(value.args[1]) if value.name == "pow" else None
-    position = {"div": 1, "reciprocal": 0, "rsqrt": 0}.get(value.name, 0 if exponent and exponent < 0 else None)
+    position = {"div": 1, "reciprocal": 0, "rsqrt": 0}.get(
+        value.name, 0 if exponent and exponent < 0 else None
+    )
     divisor = None if position is None else value.args[position]
     if not isinstance(divisor, Value):
         return False
@@ -193,5 +199,12 @@ def _is_worth_a_note(event: Event, is_likely_possible: bool) -> bool:
         return is_likely_possible
     if event.hazard is Hazard.BAD_INDEX:
         # That an input is a valid index is the caller's promise.
-        return not all(unmoved(each).info.source for each in _operand(event.value, event.flag))
+        return not all(map(_is_passed_in, _operand(event.value, event.flag)))
     return True
+
+
+def _is_passed_in(index: Value) -> bool:
+    index = unmoved(index)
+    if index.name in ("cat", "stack"):
+        return all(map(_is_passed_in, index.inputs))
+    return index.info.source is not None or index.fact.is_constant

@@ -86,9 +86,18 @@ class GradientFlow:
         while pending:
             term, sign, depth = pending.pop()
             info = self.info(term)
-            if depth and info.name in ("add", "sub") and not term.kwargs and self._values[term].shape == self._values[node].shape:
+            if (
+                depth
+                and info.name in ("add", "sub")
+                and not term.kwargs
+                and self._values[term].shape == self._values[node].shape
+            ):
                 signs = (sign, sign if info.name == "add" else -sign)
-                pending += [(arg, s, depth - 1) for arg, s in zip(term.args, signs, strict=False) if arg in info.gradient_inputs]  # type: ignore[misc]
+                pending += [
+                    (arg, s, depth - 1)
+                    for arg, s in zip(term.args, signs, strict=False)
+                    if arg in info.gradient_inputs
+                ]  # type: ignore[misc]
             elif term not in self.flat:
                 weights[term] += sign
         # `x - x.detach()` has the same node on both sides, though only one side carries gradient.

@@ -63,7 +63,9 @@ def find_hints(graph: fx.Graph) -> Hints:
             if info.name in COMPARISONS and isinstance(threshold := node.args[1], int | float):
                 is_size = info_of(first).name == "abs"
                 tested: Any = first.args[0] if is_size else first
-                hints.thresholds.setdefault(tested, []).extend((threshold, -threshold) if is_size else (threshold,))
+                hints.thresholds.setdefault(tested, []).extend(
+                    (threshold, -threshold) if is_size else (threshold,)
+                )
             if info.name in _INF_TESTS:
                 hints.tested_for_inf.add(first)
         for source in _copied_from(node):
@@ -137,7 +139,7 @@ def _index_uses(node: fx.Node) -> Iterator[tuple[fx.Node, Table]]:
         # In `arange(T) < lengths`, the lengths run from 0 to T.
         for positions, lengths in (args[:2], args[1::-1]):
             while isinstance(positions, fx.Node) and info_of(positions).name in VIEWS | _CASTS:
-                positions = positions.args[0]  # noqa: PLW2901
+                positions = positions.args[0]
             if (
                 isinstance(positions, fx.Node)
                 and info_of(positions).name == "arange"

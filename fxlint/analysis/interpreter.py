@@ -30,7 +30,12 @@ from fxlint.ops.call import Result
 from fxlint.ops.table import Family, find_model
 
 _SPLIT_OPS = {"add", "sub", "mul", "maximum", "minimum"}
-_NOT_DETERMINED_BY_ARGUMENTS = ("fxlint::attention", "fxlint::overwrite_part", "fxlint::part_of", "as_strided")
+_NOT_DETERMINED_BY_ARGUMENTS = (
+    "fxlint::attention",
+    "fxlint::overwrite_part",
+    "fxlint::part_of",
+    "as_strided",
+)
 
 
 class Interpreter:

@@ -63,7 +63,9 @@ def explore(tracer: Tracer, options: Options) -> Exploration:
     return found
 
 
-def _explore_from(example: Recording, tracer: Tracer, options: Options, carried: dict[str, Fact]) -> Exploration:
+def _explore_from(
+    example: Recording, tracer: Tracer, options: Options, carried: dict[str, Fact]
+) -> Exploration:
     found = Exploration([analyse(example, options, carried)])
     seen = set(_sides(found.paths[0].recording))
     pending = list(_turns(found.paths[0]))
@@ -101,7 +103,9 @@ def explore_example(recording: Recording, options: Options, tracer: Tracer | Non
         if turn.side not in seen
     ]
     unchecked = [*recording.unchecked, *path.unchecked, *_escapes(path), *unseen]
-    return Exploration([path], unchecked, not turns, dict(_other_batches(tracer, path, options) if tracer else ()))
+    return Exploration(
+        [path], unchecked, not turns, dict(_other_batches(tracer, path, options) if tracer else ())
+    )
 
 
 def _sides(recording: Recording) -> Iterator[tuple[Any, bool]]:

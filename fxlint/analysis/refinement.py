@@ -7,7 +7,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from fxlint.analysis import lanes
-from fxlint.analysis.constraints import between, implied, implied_difference, implied_for_all, outcome_of, truth
+from fxlint.analysis.constraints import (
+    between,
+    implied,
+    implied_difference,
+    implied_for_all,
+    outcome_of,
+    truth,
+)
 from fxlint.analysis.context import Context
 from fxlint.analysis.lanes import Element, Lane
 from fxlint.analysis.scenarios import all_within
@@ -59,7 +66,9 @@ class Refiner:
         """For an op that chooses by a mask, the facts on its arguments where each is the one chosen."""
         facts: dict[Value, Fact] = {}
         if (source := overwritten_by(value)) is not None:
-            proven, likely = (r.merged().but(shape=value.shape) for r in (source.fact.proven, source.fact.likely))
+            proven, likely = (
+                r.merged().but(shape=value.shape) for r in (source.fact.proven, source.fact.likely)
+            )
             return {value.args[0]: replace(source.fact, proven=proven, likely=likely, specials=())}
         choices = list(_choices(value))
         for condition, outcome, (operand, lane) in choices:
@@ -212,7 +221,8 @@ def _mask_behind(indices: list[Value]) -> Value | None:
         picked = None
         # Views of several columns could pair each with the wrong rows of the others.
         while index.first and (
-            index.name in ("unbind", "select") or (len(indices) == 1 and index.name in lanes.VIEWS and index.is_movement)
+            index.name in ("unbind", "select")
+            or (len(indices) == 1 and index.name in lanes.VIEWS and index.is_movement)
         ):
             if index.name in ("unbind", "select"):
                 picked = index.position if index.name == "unbind" else index.args[2]
@@ -220,7 +230,7 @@ def _mask_behind(indices: list[Value]) -> Value | None:
                     index.first.name == "nonzero" and index.argument(1, "dim", 0) in (1, -1)
                 ):
                     return None
-            index = index.first  # noqa: PLW2901
+            index = index.first
         if index.name != "nonzero" or (len(indices) > 1 and picked != column):
             return None
         found.add(index.args[0])
@@ -232,7 +242,9 @@ def _without_hidden_faults(fact: Fact, condition: Fact, outcome: bool) -> Fact:
     """Drop the faults whose own causes make the mask choose the other side, as for a fully masked row."""
     if not fact.faults:
         return fact
-    others = [special for special in condition.specials if special.range.value == (not outcome) and not special.gaps]
+    others = [
+        special for special in condition.specials if special.range.value == (not outcome) and not special.gaps
+    ]
 
     def is_hidden(fault: Event) -> bool:
         return (
@@ -251,7 +263,10 @@ def _without_hidden_faults(fact: Fact, condition: Fact, outcome: bool) -> Fact:
     if faults:
         return replace(fact, faults=faults)
     hidden = [special.causes for special in others]
-    fact = replace(fact, specials=tuple(each for each in fact.specials if not any(causes <= each.causes for causes in hidden)))
+    fact = replace(
+        fact,
+        specials=tuple(each for each in fact.specials if not any(causes <= each.causes for causes in hidden)),
+    )
     return replace(fact, faults=faults, likely=without_faults(fact))
 
 

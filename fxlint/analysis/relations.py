@@ -173,7 +173,12 @@ def _is_shifted_in_segments(terms: Value, total: Value) -> bool:
         return False
     scores, peak = shifted.inputs
     peaks = segments_of(peak.first) if peak.is_movement and peak.first else None
-    if peaks is None or peaks.reduce != "amax" or peaks.source is not scores or scores.dtype is not terms.dtype:
+    if (
+        peaks is None
+        or peaks.reduce != "amax"
+        or peaks.source is not scores
+        or scores.dtype is not terms.dtype
+    ):
         return False
     ignores_start = not peak.args[0].kwargs.get("include_self", True) or number_in(peaks.start) == -math.inf
     return ignores_start and same_slots(peaks, peak) and same_slots(peaks, total)
@@ -261,7 +266,9 @@ def doubt_from(value: Value, range_of: RangeOf) -> Doubt:
         # Terms of both signs would have to be at their largest, agree in sign, and all land in one slot.
         return Doubt.SIZE if value.dtype.is_float and range_of(scatter.source).min < 0 else Doubt.NONE
     if name.lstrip("_").startswith("linalg_") and name not in ("linalg_vector_norm", "linalg_cross"):
-        return Doubt.SIZE  # A factor's entries have structure, such as a positive diagonal, that a range lacks.
+        return (
+            Doubt.SIZE
+        )  # A factor's entries have structure, such as a positive diagonal, that a range lacks.
     if name == "cumsum" and range_of(value.args[0]).whole and range_of(value.args[0]).max > 1:
         return Doubt.EDGES  # Offsets made from counts, which share out one total.
     if name not in ("add", "sub", "div", "mul", "remainder", "floor_divide") or len(value.inputs) != 2:

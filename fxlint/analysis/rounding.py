@@ -117,11 +117,11 @@ def _terms(
         ]
     elif name == "neg":
         parts = [(value.first, -1)]
-    elif value.is_cast or (
-        name in ("view", "_unsafe_view", "unsqueeze", "squeeze", "expand", "t", "transpose", "clone")
+    elif (
+        value.is_cast
+        or (name in ("view", "_unsafe_view", "unsqueeze", "squeeze", "expand", "t", "transpose", "clone"))
+        or (name in ("sum", "mean") and value.args[0].name in ("add", "sub"))
     ):
-        parts = [(value.first, 1)]
-    elif name in ("sum", "mean") and value.args[0].name in ("add", "sub"):
         parts = [(value.first, 1)]
     if not (parts and depth):
         yield _Term(factor, value, joined_at)

@@ -35,7 +35,11 @@ def scenarios_of(value: Value, fact_of: FactOf, context: Context) -> list[Scenar
     operands = list(value.inputs[:1] if value.is_movement else value.inputs)
     if value.name.startswith(("scatter", "index_")) and not value.is_movement:
         # A slot that no index reaches is a cause of its own, whatever the index holds.
-        operands = [each for each in operands if each.dtype.kind != "int" or each.dtype is value.dtype and each is not value.argument(2)]
+        operands = [
+            each
+            for each in operands
+            if each.dtype.kind != "int" or (each.dtype is value.dtype and each is not value.argument(2))
+        ]
     if not value.is_movement:
         operands += [size for size in context.sizes_in(value) if size not in operands]
     options = {operand: specials for operand in operands if (specials := fact_of(operand).specials)}
@@ -54,7 +58,7 @@ def scenarios_of(value: Value, fact_of: FactOf, context: Context) -> list[Scenar
         scenario = _evaluated(value, causes, chosen, fact_of, context)
         if scenario is not None:
             found.append(scenario)
-            if (result := scenario.run.results[0]) is not None and result.is_constant:
+            if (result := scenario.run.results[0]) is not None and result.is_constant and not scenario.gaps:
                 settled.add(causes)
     return found
 
@@ -157,6 +161,9 @@ def gaps_of(value: Value, axes: Iterable[int]) -> frozenset[int]:
 def within(special: Special, likely: Range) -> Special | None:
     """The part of a special value that a likely range allows, unless the range pins all of it down anyway."""
     r, likely = aligned(special.range, likely)
+    if not r.is_finite:
+        # A NaN that the likely range does not expect, as in 0 / x, is not expected here either.
+        r = r.but(nan=r.nan & likely.nan, pinf=r.pinf & likely.pinf, ninf=r.ninf & likely.ninf)
     allowed = overlap(r, likely)
     if not anywhere(pinned_positions(r) & allowed & ~pinned_positions(likely)):
         return None

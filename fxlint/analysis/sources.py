@@ -120,7 +120,9 @@ def _float_input(value: Value, source: Source, hints: Hints, context: Context) -
     scale = min(max(context.options.scale, float(highest(seen.magnitude))), dtype.max)
     if seen.min >= 0 and 0 < seen.max <= 1:
         likely = Range(dtype, 0, 1, whole=seen.whole)
-        if seen.whole:
+        if not seen.whole:
+            specials.append(special(value, 1, f"`{source.name}` can hold exactly 1", range(len(value.shape))))
+        else:
             specials.append(
                 special(value, 1, f"`{source.name}` can be all 1", _axes_that_sum_to_one(source.example))
             )

@@ -25,12 +25,18 @@ def analyse(recording: Recording, options: Options, carried: Mapping[str, Fact] 
 
     `carried` has the facts on buffers, by name, with what other paths leave in them.
     """
-    given = {node: carried[name] for node, name in _buffers(recording).items() if name in carried} if carried else {}
+    given = (
+        {node: carried[name] for node, name in _buffers(recording).items() if name in carried}
+        if carried
+        else {}
+    )
     first = Interpreter(recording, options, given).run()
     changing = [node for node in recording.updates if _is_read_again(node, first)]
     start = {node: first.on_entry[node] for node in changing}
     state, analysis, rounds = dict(start), first, 0
-    while escaped := [n for n in changing if not is_within(_after(analysis, n).proven.merged(), state[n].proven)]:
+    while escaped := [
+        n for n in changing if not is_within(_after(analysis, n).proven.merged(), state[n].proven)
+    ]:
         rounds += 1
         for node in escaped:
             state[node] = _widened(first.by_node[node], state[node], _after(analysis, node), rounds, options)
@@ -38,7 +44,10 @@ def analyse(recording: Recording, options: Options, carried: Mapping[str, Fact] 
     if not rounds:
         return analysis
     # Widening overshoots, as for a pointer that goes round a ring. One more step takes that back.
-    narrowed = {node: _narrowed(first.by_node[node], start[node], state[node], _after(analysis, node)) for node in changing}
+    narrowed = {
+        node: _narrowed(first.by_node[node], start[node], state[node], _after(analysis, node))
+        for node in changing
+    }
     return Interpreter(recording, options, given | narrowed).run()
 
 
@@ -52,11 +61,15 @@ def carried_between(paths: Sequence[Analysis], carried: Mapping[str, Fact], roun
     wider: dict[str, Fact] = {}
     for path in paths:
         for node, name in _buffers(path.recording).items():
-            if node not in path.on_entry or (node in path.recording.updates and not _is_read_again(node, path)):
+            if node not in path.on_entry or (
+                node in path.recording.updates and not _is_read_again(node, path)
+            ):
                 continue
             value, expected = path.by_node[node], path.on_entry[node]
             for after in left.get(name, ()):
-                if after.proven.dtype is value.dtype and not is_within(after.proven.merged(), expected.proven):
+                if after.proven.dtype is value.dtype and not is_within(
+                    after.proven.merged(), expected.proven
+                ):
                     current = wider.get(name) or carried.get(name, expected)
                     wider[name] = _joined(value, current, after, rounds)
     return wider
@@ -64,7 +77,11 @@ def carried_between(paths: Sequence[Analysis], carried: Mapping[str, Fact], roun
 
 def _buffers(recording: Recording) -> dict[fx.Node, str]:
     sources = {node: info_of(node).source for node in recording.graph.find_nodes(op="placeholder")}
-    return {node: source.name for node, source in sources.items() if source and source.kind in ("buffer", "frozen")}
+    return {
+        node: source.name
+        for node, source in sources.items()
+        if source and source.kind in ("buffer", "frozen")
+    }
 
 
 def _after(analysis: Analysis, node: fx.Node) -> Fact:
@@ -109,7 +126,9 @@ def _widened(value: Value, current: Fact, after: Fact, rounds: int, options: Opt
         step = _finite_part(after.likely)
         reach = _LIKELY_STEPS if step.whole else options.scale
         likely, doubt = _stretched(likely.merged(), step, min(reach, dtype.max)), after.doubt
-    return replace(current, proven=proven.but(shape=value.shape), likely=likely.but(shape=value.shape), doubt=doubt)
+    return replace(
+        current, proven=proven.but(shape=value.shape), likely=likely.but(shape=value.shape), doubt=doubt
+    )
 
 
 def _narrowed(value: Value, start: Fact, wide: Fact, after: Fact) -> Fact:
@@ -119,9 +138,15 @@ def _narrowed(value: Value, start: Fact, wide: Fact, after: Fact) -> Fact:
     proven = union(first, after.proven.merged()).but(shape=value.shape, symbolic=None)
     likely = intersection(wide.likely, union(first, _finite_part(after.likely))).but(symbolic=None)
     name = value.info.source.name if value.info.source else ""
-    specials = [] if first.value is None else [special(value, first.value, f"`{name}` is {{value}} on the first step")]
+    specials = (
+        []
+        if first.value is None
+        else [special(value, first.value, f"`{name}` is {{value}} on the first step")]
+    )
     if first.min > 0:
-        specials.append(special(value, 0, f"`{name}` can decay to 0 over many steps", range(len(value.shape))))
+        specials.append(
+            special(value, 0, f"`{name}` can decay to 0 over many steps", range(len(value.shape)))
+        )
     return replace(wide, proven=proven, likely=likely, specials=all_within(specials, likely))
 
 

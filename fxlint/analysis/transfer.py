@@ -27,7 +27,14 @@ SINGULAR_SLOPES = {
 }  # fmt: skip
 """The ops whose slope can be infinite or NaN where their value is not."""
 
-_STRETCHING = {Hazard.ZERO_DIVISOR, Hazard.OVERFLOW, Hazard.WRAP, Hazard.BAD_CAST, Hazard.STALL, Hazard.UNINITIALIZED}
+_STRETCHING = {
+    Hazard.ZERO_DIVISOR,
+    Hazard.OVERFLOW,
+    Hazard.WRAP,
+    Hazard.BAD_CAST,
+    Hazard.STALL,
+    Hazard.UNINITIALIZED,
+}
 _BOUNDED = {"sin", "cos", "remainder", "argmax", "argmin", "_softmax", "_safe_softmax"}
 _SMALL_ENOUGH_TO_BE_MEANT = 2.0**62
 
@@ -189,7 +196,7 @@ def _without_unfounded(
     inf = np.bool_(not given or any(anywhere(each.likely.inf) for each in given) or not verdict.event)
     pinf = ninf = inf
     for outcome in verdict.outcomes if event else ():
-        likely, outcome = aligned(likely, outcome)  # noqa: PLW2901
+        likely, outcome = aligned(likely, outcome)
         lost = ~outcome.has_finite
         nan, pinf, ninf = (
             nan | (outcome.nan & lost),
@@ -205,7 +212,9 @@ def _without_unfounded(
 def _is_blown_up(likely: Run, event: Event | None) -> bool:
     """Whether the range was stretched by a hazard, so that passing further limits would say nothing new."""
     hazards = {flag.hazard for flag in likely.call.flags}
-    return bool(hazards & _STRETCHING) or (event is not None and event.hazard in (Hazard.POLE, Hazard.INEXACT))
+    return bool(hazards & _STRETCHING) or (
+        event is not None and event.hazard in (Hazard.POLE, Hazard.INEXACT)
+    )
 
 
 def _confidence(
@@ -217,7 +226,11 @@ def _confidence(
         doubt = max(doubt, Doubt.EDGES)
     if not (doubt or vague):
         return doubt, vague
-    if likely.dtype.kind == "bool" or (is_anchored and value.name not in ("sub", "sum")) or _levels_off(value, proven):
+    if (
+        likely.dtype.kind == "bool"
+        or (is_anchored and value.name not in ("sub", "sum"))
+        or _levels_off(value, proven)
+    ):
         return Doubt.NONE, False
     return doubt, vague
 
@@ -228,7 +241,9 @@ def _levels_off(value: Value, proven: Range) -> bool:
     if value.name not in _BOUNDED and not (saturates and value.name not in ("where", "masked_fill")):
         return False
     dtype = proven.dtype
-    return bool(highest(proven.magnitude) < min(dtype.max, _SMALL_ENOUGH_TO_BE_MEANT if dtype.is_float else dtype.max))
+    return bool(
+        highest(proven.magnitude) < min(dtype.max, _SMALL_ENOUGH_TO_BE_MEANT if dtype.is_float else dtype.max)
+    )
 
 
 def _has_sentinel(value: Value) -> bool:
@@ -267,7 +282,7 @@ def _with_faults(value: Value, fact: Fact, given: list[Fact], step: Step) -> Fac
         # 1 / inf is the right limit, unless the inf stands for a number that float32 would hold.
         damage |= {
             fault for fault in faults
-            if not saturates and (not fact.likely.dtype.is_float or fault.value.dtype.is_narrow and fault.hazard is Hazard.OVERFLOW)
+            if not saturates and (not fact.likely.dtype.is_float or (fault.value.dtype.is_narrow and fault.hazard is Hazard.OVERFLOW))
         }  # fmt: skip
         faults = frozenset()
     if value.name in ("bitwise_xor", "bitwise_and", "__xor__", "__and__"):

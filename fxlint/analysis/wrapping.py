@@ -16,12 +16,24 @@ def symbolic_reach(event: Event) -> Size | None:
     In `row * N + col` the product is the first op that can wrap, but the sum wraps at a smaller N.
     """
     reach, value = event.flag.symbolic_reach, event.value
-    while event.hazard is Hazard.WRAP and reach is not None and len(value.users) == 1 and _is_plain_sum(total := value.users[0], value):
+    while (
+        event.hazard is Hazard.WRAP
+        and reach is not None
+        and len(value.users) == 1
+        and _is_plain_sum(total := value.users[0], value)
+    ):
         other = total.args[1] if total.args[0] is value else total.args[0]
-        reach = sympy.expand(reach + (symbolic_bounds(other.fact.likely)[1] if isinstance(other, Value) else other))
+        reach = sympy.expand(
+            reach + (symbolic_bounds(other.fact.likely)[1] if isinstance(other, Value) else other)
+        )
         value = total
     return reach
 
 
 def _is_plain_sum(total: Value, term: Value) -> bool:
-    return total.name == "add" and total.dtype is term.dtype and not total.kwargs and total.args[0] is not total.args[1]
+    return (
+        total.name == "add"
+        and total.dtype is term.dtype
+        and not total.kwargs
+        and total.args[0] is not total.args[1]
+    )

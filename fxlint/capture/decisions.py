@@ -115,7 +115,10 @@ class Decisions:
         site = self._builder.context["site"]
         tested_at = self._sites.caller()
         is_check = tested_at is not None and raises_unless(tested_at, outcome)
-        node = self._builder.call("fxlint::branch", (condition, outcome, is_check), [])
+        by_torch = tested_at is not None and is_internal(tested_at.file)
+        node = self._builder.call(
+            "fxlint::branch", (condition, outcome, is_check), [], {"by_torch": by_torch}
+        )
         branches.append(Branch(node, outcome, site, is_check))
         self._outcomes[condition] = outcome
         return outcome

@@ -45,12 +45,12 @@ def _restore_contents(tensor: torch.Tensor, memory: torch.Tensor, contents: torc
 @contextmanager
 def same_randomness() -> Iterator[None]:
     """Seed every generator, and put back their states afterwards."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
+    python_state, numpy_state = random.getstate(), np.random.get_state()
     devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()  # type: ignore[no-untyped-call,unused-ignore]
     try:
         with torch.random.fork_rng(devices):
             random.seed(0)
-            np.random.seed(0)  # noqa: NPY002
+            np.random.seed(0)
             # `torch.manual_seed` would also queue a seed for devices that have not started yet.
             for generator in (
                 torch.default_generator,
@@ -60,7 +60,7 @@ def same_randomness() -> Iterator[None]:
             yield
     finally:
         random.setstate(python_state)
-        np.random.set_state(numpy_state)  # noqa: NPY002
+        np.random.set_state(numpy_state)
 
 
 @contextmanager

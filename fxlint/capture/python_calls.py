@@ -88,7 +88,9 @@ def _with_numbers_for_scalars(index: Any) -> Any:
         return tuple(map(_with_numbers_for_scalars, index))
     if isinstance(index, slice):
         return slice(*map(_with_numbers_for_scalars, (index.start, index.stop, index.step)))
-    is_position = isinstance(index, torch.Tensor) and not index.dim() and index.dtype in (torch.int32, torch.int64)
+    is_position = (
+        isinstance(index, torch.Tensor) and not index.dim() and index.dtype in (torch.int32, torch.int64)
+    )
     return index.item() if is_position else index
 
 

@@ -270,7 +270,9 @@ class Recorder(DispatchMode):
             try:
                 wrapped = symbols.wrap_results(func, args, kwargs, _listed(result))
             except Exception:  # Torch has no symbolic formula for this op's shapes.
-                self.decisions.escape(self.node_of(_listed(args[0])[0]), f"the size of {info.name}'s result", always=True)
+                self.decisions.escape(
+                    self.node_of(_listed(args[0])[0]), f"the size of {info.name}'s result", always=True
+                )
                 return result
         return type(result)(wrapped) if isinstance(result, list | tuple) else wrapped[0]
 
@@ -376,7 +378,7 @@ class Recorder(DispatchMode):
                     node = self.builder.call("fxlint::unknown", (), type_, varies=True)
                 else:
                     if type_of(piece)[0] is not type_[0]:
-                        piece = self.builder.call("fxlint::cast", (piece,), type_, gradient_inputs=(piece,))  # noqa: PLW2901
+                        piece = self.builder.call("fxlint::cast", (piece,), type_, gradient_inputs=(piece,))
                     node = self.builder.call(
                         "fxlint::approximately",
                         (piece,),

@@ -79,7 +79,7 @@ def highest(array: Array) -> Any:
 def unbounded(array: Array) -> Array:
     """Integer bounds in a form on which products and sums cannot wrap."""
     if type(array) is np.ndarray and array.dtype != object:
-        small = -(1 << 31) < array.min() and array.max() < 1 << 31
+        small = array.min() > -(1 << 31) and array.max() < 1 << 31
         return array if small else array.astype(object)
     return array
 

@@ -143,14 +143,14 @@ def _propose_end(op: Call, end: Range, text: str) -> None:
 @pointwise("maximum", "max.other", "clamp_min", operands=2, saturates=True)
 def maximum(op: Call, a: Range, b: Range) -> Range:
     for end in (a, b):
-        _propose_end(op, end, "this gives exactly {value} for everything below that")
+        _propose_end(op, end, "this is exactly {value} at its lower limit")
     return _rounded(op, larger(a, b))
 
 
 @pointwise("minimum", "min.other", "clamp_max", operands=2, saturates=True)
 def minimum(op: Call, a: Range, b: Range) -> Range:
     for end in (a, b):
-        _propose_end(op, end, "this gives exactly {value} for everything above that")
+        _propose_end(op, end, "this is exactly {value} at its upper limit")
     return _rounded(op, smaller(a, b))
 
 
@@ -166,10 +166,10 @@ def extreme_of_numbers(op: Call, a: Range, b: Range) -> Range:
 def clamp(op: Call, x: Range, low: Range | None = None, high: Range | None = None) -> Range:
     if low is not None:
         x = larger(x, low)
-        _propose_end(op, low, "the clamp gives exactly {value} for everything below that")
+        _propose_end(op, low, "the clamp gives exactly {value} at its lower end")
     if high is not None:
         x = smaller(x, high)
-        _propose_end(op, high, "the clamp gives exactly {value} for everything above that")
+        _propose_end(op, high, "the clamp gives exactly {value} at its upper end")
     return _rounded(op, x)
 
 

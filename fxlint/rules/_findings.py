@@ -122,7 +122,7 @@ def _range_story(value: Value) -> str:
         return f"`{source.name}` is taken to span {span}"
     if value.model and value.model.factors and any(each.is_weight for each in value.inputs):
         return f"a learned layer's output can grow to {span} in training"
-    return f"this spans {span}"
+    return f"this {op_name(value)} spans {span}"
 
 
 def _effects(event: Event) -> Iterator[Link]:

@@ -66,7 +66,10 @@ def _describe(value: Value) -> tuple[str, str]:
     if value.name in ("add", "sub"):
         return "a sum whose slopes cancel", "detach the correction, as in `x + (x.round() - x).detach()`"
     if value.fact.is_constant:
-        return f"this {op_name(value)} is always at its limit and", "move the limit, or scale the value into range"
+        return (
+            f"this {op_name(value)} is always at its limit and",
+            "move the limit, or scale the value into range",
+        )
     if value.dtype.kind == "bool":
         return "a comparison", "use a soft threshold such as `sigmoid`, or `.detach()` if this is meant"
     if value.dtype.is_float or value.is_cast:

@@ -45,6 +45,9 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
         return None
     value, flag = event.value, event.flag
     name, limit = op_name(value), flag.limit or 0
+    if name == "ctc_loss":
+        message = f"the labels {can(event).replace('is', 'are')} too long for the input, and the CTC loss is then inf"
+        return Diagnosis(message, "pass `zero_infinity=True`, or drop such samples")
     code = operand_code(value, flag.operand)
     who = subject(code, f"the argument of this {name}")
     if event.hazard is Hazard.POLE:

@@ -52,7 +52,12 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
     message = f"{who} {can(event, 'pass')} {limit:.1f}, where {name} overflows {dtype}"
     if not (event.reaches_output or event.raises_at) and event.reaches_gradient:
         message += "; the output stays finite, but the gradient is NaN"
-    help = f"subtract the maximum first, use `softmax`, `logsumexp` or `softplus`, or `clamp(max={int(limit * 0.9)})`"
+    help = f"bound the argument first, as with `.clamp(max={int(limit * 0.9)})`"
+    users = {user.name for user in value.users if user.info.phase == "forward"}
+    if users & {"sum", "index_add", "scatter_add"}:
+        help = "subtract the maximum first, or use `softmax` or `logsumexp`"
+    elif users & {"add", "log1p"}:
+        help = f"use a stable form such as `sigmoid`, `softplus` or `logaddexp`, or {help}"
     return Diagnosis(message, help)
 
 

@@ -72,7 +72,12 @@ def _selection_after(op: Value) -> Value | None:
     """A `where` shortly after an op, which chooses by a test on the op's own argument."""
     results = [op]
     for _ in range(_STEPS):
-        results = [user for each in results for user in each.users if user.is_pointwise and user.info.phase == "forward"]
+        results = [
+            user
+            for each in results
+            for user in each.users
+            if user.is_pointwise and user.info.phase == "forward"
+        ]
         for user in results:
             mask = {"where": user.args[0], "masked_fill": user.argument(1)}.get(user.name)
             if isinstance(mask, Value) and _tests(mask, op, _STEPS):
@@ -83,7 +88,9 @@ def _selection_after(op: Value) -> Value | None:
 def _tests(mask: Value, op: Value, depth: int) -> bool:
     if mask is op or not depth:
         return False
-    return any(unmoved(each) is unmoved(op.args[0]) or _tests(unmoved(each), op, depth - 1) for each in mask.inputs)
+    return any(
+        unmoved(each) is unmoved(op.args[0]) or _tests(unmoved(each), op, depth - 1) for each in mask.inputs
+    )
 
 
 RULE = Rule("masked-nan-gradient", __doc__, diagnose, precedence=2)

@@ -39,7 +39,7 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
     if event.hazard is not Hazard.ALL_MASKED:
         return None
     if event.value.info.called_as == "multi_head_attention_forward":
-        help = "let every position attend to itself, or pass `need_weights=False`, which gives zeros for such a row"
+        help = "leave each query one key, or pass `need_weights=False`, which gives zeros for such a row"
     else:
         help = "keep one entry of each row unmasked, or fill with `torch.finfo(x.dtype).min` instead of -inf"
     return Diagnosis(f"a whole row of this softmax {can(event)} -inf, which makes it NaN", help)

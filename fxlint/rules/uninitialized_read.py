@@ -83,7 +83,7 @@ def _first_reader(event: Event, outputs: set[Value]) -> Value | None:
 
 def _holds_unwritten(value: Value) -> bool:
     """Unwritten floats are NaN in the likely range. Integers have no such marker, so only views are followed."""
-    if not value.dtype.is_float or value.first and value.first.info.source:
+    if not value.dtype.is_float or (value.first and value.first.info.source):
         return value.is_movement or value.is_cast
     fact = value.fact
     return any(anywhere(r.is_only(math.nan)) for r in (fact.likely, *(each.range for each in fact.specials)))

@@ -14,7 +14,9 @@ import torch
 from fxlint.torch_compat.dispatch import Op, map_leaves
 
 # The lists of `ATen/autocast_mode.h`, less the ops that the CPU's policy treats alike.
-_TO_LOWER = "addmv addr einsum mv chain_matmul linalg_multi_dot lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell"
+_TO_LOWER = (
+    "addmv addr einsum mv chain_matmul linalg_multi_dot lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell"
+)
 _TO_SINGLE = """
     acos asin cosh erfinv exp expm1 log log10 log2 log1p reciprocal rsqrt sinh tan pow.Tensor_Scalar
     pow.Tensor_Tensor pow.Scalar softplus layer_norm native_layer_norm rms_norm group_norm frobenius_norm.dim
@@ -53,7 +55,9 @@ def autocast_as_on_gpu(dtype: torch.dtype) -> Iterator[None]:
     policies: dict[str, Callable[[list[torch.dtype]], torch.dtype]] = {
         _TO_LOWER: lambda _: torch.get_autocast_dtype("cpu"),
         _TO_SINGLE: lambda _: torch.float32,
-        _TO_WIDEST: lambda dtypes: torch.float32 if torch.float32 in dtypes else torch.get_autocast_dtype("cpu"),
+        _TO_WIDEST: lambda dtypes: (
+            torch.float32 if torch.float32 in dtypes else torch.get_autocast_dtype("cpu")
+        ),
     }
     initialise, thread = torch.autocast.__init__, threading.get_ident()
 
