@@ -75,6 +75,10 @@ class Unchecked:
     file: str | None = None
     line: int | None = None
 
+    @staticmethod
+    def at(location: Location | None, kind: Literal["op", "branch", "scalar"], detail: str) -> Unchecked:
+        return Unchecked(kind, detail, location.file, location.line) if location else Unchecked(kind, detail)
+
 
 @dataclass(frozen=True)
 class Bounds:

@@ -36,7 +36,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def number(value: float) -> str:
-    """Such as "65,504", "0.25" or "3.4e+38". Integers are given in full, since their last digit can matter."""
+    """Such as "65,504", "0.25" or "3.4e+38". Integers come in full: their last digit can matter."""
     if isinstance(value, int) or (abs(value) < 1e7 and float(value).is_integer()):
         return f"{int(value):,}" if abs(value) < 1e20 else f"{float(value):.3g}"
     short = f"{value:.3g}"

@@ -70,7 +70,7 @@ def fresh_specials(value: Value, run: Run, fact_of: FactOf, derived: Sequence[Sp
 
 
 def _spread_of(value: Value) -> Value | None:
-    """The tensor, if an op measures how far its elements lie apart: `x.std()`, `x - x.mean()`, `max - min`."""
+    """The tensor whose spread an op measures, as `x.std()`, `x - x.mean()` and `max - min` do."""
     if value.name in ("var", "std", "var_mean", "std_mean"):
         return value.first
     if value.name != "sub" or len(value.inputs) != 2:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -23,8 +23,8 @@ _NEGATIONS = {"logical_not"}
 _CONJUNCTIONS = {"logical_and"}
 _DISJUNCTIONS = {"logical_or"}
 _ON_BOOLS = {
-    "bitwise_not": "logical_not", "bitwise_and": "logical_and", "mul": "logical_and", "bitwise_or": "logical_or",
-    "add": "logical_or", "minimum": "logical_and", "maximum": "logical_or",
+    "bitwise_not": "logical_not", "bitwise_and": "logical_and", "mul": "logical_and",
+    "bitwise_or": "logical_or", "add": "logical_or", "minimum": "logical_and", "maximum": "logical_or",
 }  # fmt: skip
 _KEEP_ZERO = {"sqrt", "fxlint::square", "abs", "relu", "sign"}
 
@@ -137,10 +137,11 @@ def _solved(name: str, dtype: DType, allowed: Range, constant: Any) -> Range:
         return between(dtype, lo, hi).but(nonzero=nonzero)
     if dtype.is_float and not dtype.smallest_normal < abs(constant) < dtype.max:
         return Range.anything(dtype)
-    inverse = {
+    inverses: dict[str, Callable[[Any], Any]] = {
         "add": lambda y: y - constant, "sub": lambda y: y + constant, "rsub": lambda y: constant - y,
         "mul": lambda y: y / constant, "div": lambda y: y * constant,
-    }[name]  # fmt: skip
+    }  # fmt: skip
+    inverse = inverses[name]
     lo, hi = sorted(inverse(end) for end in (allowed.bottom, allowed.top))
     if dtype.is_float:
         is_shift = name not in ("mul", "div")

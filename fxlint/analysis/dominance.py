@@ -239,4 +239,4 @@ def normalization_of(value: Value, range_of: RangeOf) -> tuple[PowerBound, float
         if bound.base is base and bound.power * power == 1 and lanes.lanes_meet(bound.lane, base_lane)
     )
     best = max(matches, key=lambda bound: (bound.factor, -bound.order), default=None)
-    return best and (best, best.factor**-power, power)
+    return (best, best.factor**-power, power) if best else None

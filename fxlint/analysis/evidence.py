@@ -1,4 +1,4 @@
-"""Weighing the hazards that an op's model flags: is this a new fault, an inherited one, or merely unproven?"""
+"""Weighing each hazard that a model flags: is it a new fault, an inherited one, or merely unproven?"""
 
 from __future__ import annotations
 
@@ -107,7 +107,7 @@ def _operand(value: Value, flag: Flag) -> list[Value]:
 
 
 def _blames_all(value: Value, flag: Flag) -> bool:
-    return flag.hazard in (Hazard.OVERFLOW, Hazard.WRAP, Hazard.INVALID) and not flag.raises
+    return flag.hazard in (Hazard.OVERFLOW, Hazard.WRAP, Hazard.INVALID, Hazard.INEXACT) and not flag.raises
 
 
 def _range_is_evidence(
@@ -115,7 +115,7 @@ def _range_is_evidence(
 ) -> bool:
     hazard = flag.hazard
     if hazard is Hazard.EMPTY:
-        # A declared size is meant to take all its values, and a selection that is not empty can be one element.
+        # A declared size takes all its values, and a selection that is not empty can be one element.
         sizes = context.sizes_in(value)
         return bool(sizes) and all(size.info.source or size.fact.likely.min > 0 for size in sizes)
     if not hazard.is_a_limit or (hazard is not Hazard.WRAP and any(each.vague for each in suspects)):
@@ -149,7 +149,7 @@ def _divides_by_next_to_nothing(value: Value) -> bool:
 
 
 def _has_wide_sentinel(value: Value, suspects: list[Fact]) -> bool:
-    """A fill such as `finfo.min` stands at masked places only, so it takes a scenario to show it overflows."""
+    """A fill of `finfo.min` stands at masked places only, so it takes a scenario to show an overflow."""
     limit = value.dtype.max / 4
     return not value.dtype.is_narrow and any(highest(each.likely.magnitude) > limit for each in suspects)
 
@@ -171,7 +171,7 @@ def _add_witnesses(
     if event.hazard.is_a_limit and any(each.doubt for each in suspects):
         return []
     known = [witness.causes for fault in faults for witness in fault.witnesses]
-    outcomes = []
+    outcomes: list[Range] = []
     for scenario in scenarios:
         flag = _flag(scenario.run, event.hazard)
         if flag is None or not anywhere(flag.certain) or any(causes <= scenario.causes for causes in known):

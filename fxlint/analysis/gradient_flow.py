@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import networkx as nx
 
@@ -82,7 +82,7 @@ class GradientFlow:
         if self.info(node).name not in ("add", "sub") or len(self.info(node).gradient_inputs) != 2:
             return False
         weights: Counter[fx.Node] = Counter()
-        pending = [(node, 1, _SUM_DEPTH)]
+        pending: list[tuple[Any, int, int]] = [(node, 1, _SUM_DEPTH)]
         while pending:
             term, sign, depth = pending.pop()
             info = self.info(term)
@@ -97,7 +97,7 @@ class GradientFlow:
                     (arg, s, depth - 1)
                     for arg, s in zip(term.args, signs, strict=False)
                     if arg in info.gradient_inputs
-                ]  # type: ignore[misc]
+                ]
             elif term not in self.flat:
                 weights[term] += sign
         # `x - x.detach()` has the same node on both sides, though only one side carries gradient.
@@ -142,7 +142,7 @@ class GradientFlow:
 
     @cached_property
     def _learning(self) -> set[fx.Node]:
-        """The nodes with a slope that matters. Of inputs only assumed to carry gradient, the first one counts."""
+        """The nodes with a slope that matters. Of inputs only assumed to need one, the first counts."""
         return _reachable(self.slopes, self._declared or list(self._recording.gradients)[:1])
 
     @cached_property
@@ -192,6 +192,7 @@ class GradientFlow:
         pending, seen = [(cut, False)], set()
         while pending:
             node, is_reduced = pending.pop()
+            user: fx.Node
             for user in self.data.successors(node):
                 name = self._values[user].name
                 if user in self.carrying:

@@ -15,8 +15,8 @@ from fxlint.domain.sizes import Size
 from fxlint.ops.table import Family, find_model
 
 _INDEXED_ALONG_DIM = {
-    "gather", "index_select", "scatter", "scatter_add", "scatter_reduce", "index_add", "index_reduce", "index_copy",
-    "index_fill",
+    "gather", "index_select", "scatter", "scatter_add", "scatter_reduce", "index_add",
+    "index_reduce", "index_copy", "index_fill",
 }  # fmt: skip
 _CASTS = {"_to_copy", "fxlint::cast"}
 _NAN_TESTS = {"isnan", "isfinite", "nan_to_num", "nansum", "nanmedian"}

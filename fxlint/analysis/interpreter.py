@@ -14,11 +14,12 @@ from torch import fx
 from fxlint.analysis import lanes
 from fxlint.analysis.constraints import between, outcome_of, truth
 from fxlint.analysis.context import Context
+from fxlint.analysis.faults import tainted
 from fxlint.analysis.hints import find_hints
 from fxlint.analysis.refinement import Refiner
 from fxlint.analysis.result import Analysis
 from fxlint.analysis.sources import source_fact
-from fxlint.analysis.transfer import SINGULAR_SLOPES, Step, tainted, transfer
+from fxlint.analysis.transfer import SINGULAR_SLOPES, Step, transfer
 from fxlint.analysis.values import Doubt, Event, Fact, FactOf, Value, key_of, values_in
 from fxlint.capture.graph import NodeInfo, Recording, info_of
 from fxlint.config import Options
@@ -42,7 +43,7 @@ class Interpreter:
     def __init__(
         self, recording: Recording, options: Options, given: Mapping[fx.Node, Fact] | None = None
     ) -> None:
-        """`given` has the facts on sources that are not as their example suggests, such as updated buffers."""
+        """`given` replaces the facts on some sources, such as the buffers that each step updates."""
         self._given = given or {}
         self._hints = find_hints(recording.graph)
         self._context = Context(options, self._hints.thresholds)
@@ -238,9 +239,7 @@ class Interpreter:
 
     def _note_unchecked(self, info: NodeInfo, detail: str) -> None:
         location = info.site.location
-        self._analysis.unchecked.append(
-            Unchecked("op", detail, location and location.file, location and location.line)
-        )
+        self._analysis.unchecked.append(Unchecked.at(location, "op", detail))
 
     def _branch(self, node: fx.Node, condition: Value, outcome: bool, is_check: bool) -> None:
         proven, likely = (outcome_of(r.merged()) for r in (condition.fact.proven, condition.fact.likely))

@@ -115,7 +115,7 @@ def reduced_axes(value: Value) -> frozenset[int]:
 
 
 def lanes_meet(a: Any, b: Any) -> bool:
-    """Whether two lanes can name the same element. Labels nest where a reshape or an index lies on the way."""
+    """Whether two lanes can name one element. Labels nest where a reshape or an index lies between."""
     if a is EVERY or b is EVERY or a == b:
         return True
     return isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b) and all(map(lanes_meet, a, b))

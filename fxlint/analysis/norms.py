@@ -67,7 +67,7 @@ def dot_bound(value: Value, range_of: RangeOf) -> tuple[float, float] | None:
             alpha, beta = (number_in(value.kwargs.get(name, 1)) for name in ("alpha", "beta"))
             size = (
                 math.inf
-                if None in (alpha, beta)
+                if alpha is None or beta is None
                 else size * abs(alpha) + _largest(value.args[0], range_of) * abs(beta)
             )
         return (-size, size) if size < math.inf else None

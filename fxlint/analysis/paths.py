@@ -156,7 +156,7 @@ def _escapes(path: Analysis) -> Iterator[Unchecked]:
 
 def _unchecked(kind: Any, detail: str, site: Site) -> Unchecked:
     location = site.location
-    return Unchecked(kind, detail, location and location.file, location and location.line)
+    return Unchecked.at(location, kind, detail)
 
 
 def _other_batches(tracer: Tracer, example: Analysis, options: Options) -> Iterator[tuple[int, Analysis]]:

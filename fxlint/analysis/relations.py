@@ -18,12 +18,11 @@ from fxlint.analysis.dominance import (
 )
 from fxlint.analysis.norms import dot_bound
 from fxlint.analysis.segments import leaves_no_slot_empty, same_slots, segments_of
-from fxlint.analysis.values import Doubt, Value, number_in, unmoved
+from fxlint.analysis.values import Value, number_in
 from fxlint.domain.arrays import MAX_POSITIONS, YES, Array, highest, pick
 from fxlint.domain.ranges import INF, Range
 
 Ceiling = tuple[Array, Array]
-_ORDERED = {"cumsum", "cumprod", "cummax", "cummin", "logcumsumexp", "sort", "topk"}
 COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
 
 
@@ -150,9 +149,9 @@ def _quotient(value: Value, range_of: RangeOf, proving: bool) -> Ceiling | None:
     if parts is None or not parts[0][0].origins & parts[1][0].origins:
         return None
     top, bottom, power = parts
-    if value.name == "div" and range_of(top[0]).is_nonnegative and is_at_least(bottom, top, range_of):
-        if value.dtype.holds(top[0].dtype) and value.dtype.holds(bottom[0].dtype):
-            return 0.0, 1.0 + proving * (not bottom[0].shape) * value.dtype.eps
+    is_exact = value.name == "div" and value.dtype.holds(top[0].dtype) and value.dtype.holds(bottom[0].dtype)
+    if is_exact and range_of(top[0]).is_nonnegative and is_at_least(bottom, top, range_of):
+        return 0.0, 1.0 + proving * (not bottom[0].shape) * value.dtype.eps
     found = normalization_of(value, range_of)
     if found is None:
         return None
@@ -257,35 +256,3 @@ def _least_slot(value: Value, range_of: RangeOf) -> Ceiling | None:
     grows = scatter.reduce == "sum" and source.is_nonnegative and start.is_nonnegative and source.is_finite
     fits = value.dtype.is_float or highest(source.magnitude) <= 1 < value.dtype.max >> 30
     return (source.min, INF) if grows and fits else None
-
-
-def doubt_from(value: Value, range_of: RangeOf) -> Doubt:
-    """How much an op overstates its likely range by taking related operands to be independent."""
-    name = value.name
-    if (scatter := segments_of(value)) and scatter.reduce == "sum" and not scatter.index.fact.is_constant:
-        # Terms of both signs would have to be at their largest, agree in sign, and all land in one slot.
-        return Doubt.SIZE if value.dtype.is_float and range_of(scatter.source).min < 0 else Doubt.NONE
-    if name.lstrip("_").startswith("linalg_") and name not in ("linalg_vector_norm", "linalg_cross"):
-        return (
-            Doubt.SIZE
-        )  # A factor's entries have structure, such as a positive diagonal, that a range lacks.
-    if name == "cumsum" and range_of(value.args[0]).whole and range_of(value.args[0]).max > 1:
-        return Doubt.EDGES  # Offsets made from counts, which share out one total.
-    if name not in ("add", "sub", "div", "mul", "remainder", "floor_divide") or len(value.inputs) != 2:
-        return Doubt.NONE
-    a, b = value.inputs
-    # Two elements of one tensor are as good as independent, unless it is in order.
-    are_peers = unmoved(a) is unmoved(b) and unmoved(a).name not in _ORDERED and name in ("add", "sub")
-    if not a.origins & b.origins or are_peers:
-        return Doubt.NONE
-    if name == "sub":
-        centre = unmoved(b)
-        return Doubt.NONE if centre.name == "mean" and centre.first is a else Doubt.EDGES
-    if name == "add":
-        pulls_back = any(
-            number_in(x) is None and range_of(x).max <= 0 < range_of(y).max for x, y in ((a, b), (b, a))
-        )
-        return Doubt.EDGES if pulls_back else Doubt.NONE
-    if name == "mul" and quotient_parts(value, lanes.own_lane(value)) is None:
-        return Doubt.NONE
-    return Doubt.SIZE

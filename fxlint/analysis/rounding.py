@@ -12,8 +12,8 @@ from fxlint.domain.arrays import highest
 
 _GUARD_DEPTH = 8
 _TAKE_GUARDS = {
-    "add", "sub", "rsub", "mul", "clamp", "clamp_min", "clamp_max", "hardtanh", "masked_fill", "full", "full_like",
-    "fill", "scalar_tensor",
+    "add", "sub", "rsub", "mul", "clamp", "clamp_min", "clamp_max", "hardtanh", "masked_fill",
+    "full", "full_like", "fill", "scalar_tensor",
 }  # fmt: skip
 _LARGEST_GUARD = 0.01
 

@@ -28,7 +28,7 @@ def bounds_of(r: Range) -> Bounds:
 
 
 def output_bounds(found: Exploration) -> tuple[Bounds, ...]:
-    """The proven range of each output over all paths. With any part of the program unseen, nothing is proven."""
+    """The proven range of each output over all paths. With any path unseen, nothing is proven."""
     finished = [path for path in found.paths if path.recording.error is None]
     rows = [[path.by_node[node].fact.proven.merged() for node in path.recording.outputs] for path in finished]
     dtypes = [[each.dtype.is_float for each in row] for row in rows]

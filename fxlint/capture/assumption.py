@@ -12,8 +12,8 @@ import torch
 from fxlint.capture.recorder import active_recorder
 
 # A composite op: dynamo keeps it in its graph for the backend to see, and compilers see only an alias.
-_LIBRARY = torch.library.Library("fxlint", "FRAGMENT")  # type: ignore[no-untyped-call,unused-ignore]
-_LIBRARY.define("assume(Tensor(a) x, Scalar? low, Scalar? high) -> Tensor(a)")  # type: ignore[no-untyped-call,unused-ignore]
+_LIBRARY = torch.library.Library("fxlint", "FRAGMENT")
+_LIBRARY.define("assume(Tensor(a) x, Scalar? low, Scalar? high) -> Tensor(a)")
 
 
 Listener = Callable[[torch.Tensor, float | None, float | None], None]
@@ -38,7 +38,7 @@ def _assume(x: torch.Tensor, low: float | None, high: float | None) -> torch.Ten
     return x
 
 
-_LIBRARY.impl("assume", _assume, "CompositeImplicitAutograd")  # type: ignore[no-untyped-call,unused-ignore]
+_LIBRARY.impl("assume", _assume, "CompositeImplicitAutograd")
 
 
 def assume(x: torch.Tensor, min: float | None = None, max: float | None = None) -> torch.Tensor:

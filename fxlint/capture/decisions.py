@@ -99,9 +99,7 @@ class Decisions:
         detail = f"{what} is fixed to the example's"
         if always:
             location = site.location
-            self._recording.unchecked.append(
-                Unchecked("scalar", detail, location and location.file, location and location.line)
-            )
+            self._recording.unchecked.append(Unchecked.at(location, "scalar", detail))
         else:
             self._recording.escapes.append(Escape(node, detail, site))
         if frame := innermost_user_frame():

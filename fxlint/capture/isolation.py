@@ -46,7 +46,7 @@ def _restore_contents(tensor: torch.Tensor, memory: torch.Tensor, contents: torc
 def same_randomness() -> Iterator[None]:
     """Seed every generator, and put back their states afterwards."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
-    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()  # type: ignore[no-untyped-call,unused-ignore]
+    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
     try:
         with torch.random.fork_rng(devices):
             random.seed(0)
@@ -70,7 +70,7 @@ def training_settings() -> Iterator[None]:
     with (
         warnings.catch_warnings(),
         torch.inference_mode(False),
-        torch.enable_grad(),  # type: ignore[no-untyped-call,unused-ignore]
+        torch.enable_grad(),
         torch.autograd.set_multithreading_enabled(False),
         torch.autograd.set_detect_anomaly(False),
     ):

@@ -23,7 +23,7 @@ class _Slot:
     node: fx.Node
     parent: _Slot | None = None
     view: fx.Node | None = None
-    """The node that first made the view. A slot with a parent and no view is the parent under another name."""
+    """The node that first made the view. With a parent and no view, it is the parent by another name."""
     position: int | None = None
     """Which of the view op's results it is."""
     seen_writes: int = 0
@@ -50,7 +50,7 @@ class Memory:
     def read(self, tensor: torch.Tensor) -> fx.Node | None:
         """The node for a tensor's value now, or None if it comes from outside the recording."""
         slot = self._slot(tensor)
-        return slot and self._current(slot)
+        return self._current(slot) if slot else None
 
     def bind(self, tensor: torch.Tensor, node: fx.Node) -> None:
         """Note a tensor with memory of its own."""
@@ -120,9 +120,10 @@ class Memory:
             node = self._current(slot.parent)
             if (view := slot.view) is not None:
                 info = info_of(view)
+                types = list(info.types) if info.has_many_results else type_of(view)
                 node = self._builder.call(
-                    info.name, (node, *view.args[1:]), list(info.types) if info.has_many_results else type_of(view),
-                    view.kwargs, overload=info.overload, gradient_inputs=(node,),
+                    info.name, (node, *view.args[1:]), types, view.kwargs,
+                    overload=info.overload, gradient_inputs=(node,),
                 )  # fmt: skip
             slot.node = node if slot.position is None else self._builder.result(node, slot.position)
             slot.seen_writes = slot.root.writes

@@ -13,7 +13,8 @@ from fxlint.domain.dtypes import BOOL, FLOAT64, PYTHON_INT, DType
 # Sympy's classes and torch's additions to them, by name.
 _COMPARISONS = {
     "Equality": "eq", "Unequality": "ne", "StrictLessThan": "lt", "LessThan": "le",
-    "StrictGreaterThan": "gt", "GreaterThan": "ge", "And": "logical_and", "Or": "logical_or", "Not": "logical_not",
+    "StrictGreaterThan": "gt", "GreaterThan": "ge",
+    "And": "logical_and", "Or": "logical_or", "Not": "logical_not",
 }  # fmt: skip
 _SAME_TYPE = {
     "Add": "add", "Mul": "mul", "Max": "maximum", "Min": "minimum", "Abs": "abs", "Pow": "pow",

@@ -14,9 +14,9 @@ from fxlint.capture.decisions import Decisions
 from fxlint.capture.graph import GraphBuilder, Recording, Source, info_of, type_of
 from fxlint.capture.isolation import Undo
 from fxlint.capture.memory import Memory
+from fxlint.capture.results import Results, listed
 from fxlint.capture.sites import SiteFinder
 from fxlint.capture.symbols import SYMBOLIC_NUMBERS, Symbols
-from fxlint.domain.dtypes import dtype_named
 from fxlint.torch_compat.dispatch import (
     DispatchMode,
     Op,
@@ -33,8 +33,8 @@ HasModel = Callable[[str, str], bool]
 
 _BOOKKEEPING = ("prim::", "profiler::", "sym_", "is_same_size", "is_pinned", "record_stream", "_has_")
 _QUERIES = {
-    "size", "stride", "dim", "numel", "is_contiguous", "storage_offset", "_assert_scalar", "_assert_tensor_metadata",
-    "_linalg_check_errors", "_fused_sdp_choice", "_print",
+    "size", "stride", "dim", "numel", "is_contiguous", "storage_offset", "_assert_scalar",
+    "_assert_tensor_metadata", "_linalg_check_errors", "_fused_sdp_choice", "_print",
 }  # fmt: skip
 _ALIASES = {"detach", "alias", "lift_fresh"}
 # Their schemas do not say that they update the running statistics at these positions.
@@ -89,6 +89,7 @@ class Recorder(DispatchMode):
         self.decisions = Decisions(self.recording, self.builder, self.symbols, sites, forced, symbolic)
         self.memory = Memory(self.builder, self.symbols.type_of)
         self.undo = Undo(cleanup)
+        self._results = Results(self.builder, self.memory, self.symbols, self.node_of)
         self._has_model, self._identify = has_model, identify
         self._decomposing: list[Op] = []
         self._forward_nodes: dict[int, fx.Node] = {}
@@ -123,9 +124,9 @@ class Recorder(DispatchMode):
             ]
             result = wrapped if isinstance(result, list) else wrapped[0]
             node = self.builder.call(
-                name, nodes, self._types(result), gradient_inputs=self._with_gradient(args)
+                name, nodes, self._results.types(result), gradient_inputs=self._with_gradient(args)
             )
-            self._bind(result, node)
+            self._results.bind(result, node)
         self._claim_sequence_numbers(node)
         return result
 
@@ -185,10 +186,8 @@ class Recorder(DispatchMode):
         if info.name == "lift_fresh" and self.memory.read(args[0]) is None:
             self.add_source(args[0], Source(self.decisions.kind_of_literals, "a literal", args[0].clone()))
         operands = {key: value for key, value in kwargs.items() if key not in info.out_names}
-        node_args, node_kwargs = (
-            self._argument(args),
-            {key: self._argument(arg) for key, arg in operands.items()},
-        )
+        node_args = self._argument(args)
+        node_kwargs = {key: self._argument(arg) for key, arg in operands.items()}
         written = self._written(info, args, kwargs)
         for tensor in written:
             self.node_of(tensor)
@@ -199,7 +198,7 @@ class Recorder(DispatchMode):
             self.memory.bind_view(result, args[0])
             return result
 
-        more = {
+        more: dict[str, Any] = {
             "target": info.functional,
             "overload": info.overload,
             "gradient_inputs": self._with_gradient(args),
@@ -219,19 +218,18 @@ class Recorder(DispatchMode):
         outcome = args[0] if info.in_place else result
 
         if info.name == "copy":
-            node = self._copied(node_args[1], args[0], more["gradient_inputs"])
+            node = self._results.copied(node_args[1], args[0], more["gradient_inputs"])
         elif info.name in ("resize", "resize_as", "set"):
             self.memory.bind(
-                args[0], self.builder.call("fxlint::unknown", (), self._types(args[0]), varies=True)
+                args[0], self.builder.call("fxlint::unknown", (), self._results.types(args[0]), varies=True)
             )
             return result
-        elif pieces is not None and len(pieces) == len(_listed(outcome)):
-            node = self._bind_pieces(info, outcome, pieces, written)
-            self._claim_sequence_numbers(node)
+        elif pieces is not None and len(pieces) == len(listed(outcome)):
+            self._claim_sequence_numbers(self._results.bind_pieces(info, outcome, pieces, written))
             return result
         else:
-            node = self._call(info, args, node_args, node_kwargs, outcome, more)
-        self._store(info, args, outcome, written, node)
+            node = self._results.call(info, args, node_args, node_kwargs, outcome, more)
+        self._results.store(info, args, outcome, written, node)
         self._claim_sequence_numbers(node)
         return result
 
@@ -268,77 +266,13 @@ class Recorder(DispatchMode):
                 if isinstance(from_the_end := bound is not None and symbols.argument(bound < 0), fx.Node):
                     self.decisions.escape(from_the_end, "whether this slice counts from the end")
             try:
-                wrapped = symbols.wrap_results(func, args, kwargs, _listed(result))
+                wrapped = symbols.wrap_results(func, args, kwargs, listed(result))
             except Exception:  # Torch has no symbolic formula for this op's shapes.
                 self.decisions.escape(
-                    self.node_of(_listed(args[0])[0]), f"the size of {info.name}'s result", always=True
+                    self.node_of(listed(args[0])[0]), f"the size of {info.name}'s result", always=True
                 )
                 return result
         return type(result)(wrapped) if isinstance(result, list | tuple) else wrapped[0]
-
-    def _call(
-        self, info: OpInfo, args: Any, nodes: Any, kwargs: Any, outcome: Any, more: dict[str, Any]
-    ) -> fx.Node:
-        types = self._types(outcome)
-        if info.is_pointwise and (info.in_place or info.out_names) and isinstance(types, tuple):
-            # `half.add_(single)` computes in the wider dtype, and then rounds.
-            tensors = [arg for arg in args if isinstance(arg, torch.Tensor) and arg.dim()]
-            widest = tensors[0].dtype if tensors else outcome.dtype
-            for tensor in tensors[1:]:
-                widest = torch.promote_types(widest, tensor.dtype)
-            if widest != outcome.dtype and dtype_named(widest).kind == types[0].kind:
-                node = self.builder.call(info.name, nodes, (dtype_named(widest), types[1]), kwargs, **more)
-                return self.builder.call("fxlint::cast", (node,), types, gradient_inputs=(node,))
-        return self.builder.call(info.name, nodes, types, kwargs, **more)
-
-    def _copied(self, source: Any, destination: torch.Tensor, with_gradient: Sequence[fx.Node]) -> fx.Node:
-        dtype, shape = self.symbols.type_of(destination)
-        if not isinstance(source, fx.Node):
-            return self.builder.call("full", (list(shape), source), (dtype, shape))
-        flowing = (source,) if source in with_gradient else ()
-        node = self.builder.call(
-            "fxlint::cast", (source,), (dtype, type_of(source)[1]), gradient_inputs=flowing
-        )
-        if type_of(node)[1] == shape:
-            return node
-        name = "expand" if len(type_of(node)[1]) <= len(shape) else "fxlint::part_of"
-        return self.builder.call(name, (node, list(shape)), (dtype, shape), gradient_inputs=(node,))
-
-    def _store(
-        self, info: OpInfo, args: Any, outcome: Any, written: list[torch.Tensor], node: fx.Node
-    ) -> None:
-        """Point the results of an op, and all that it wrote to, at their new nodes."""
-        results = _listed(outcome)
-        many = info_of(node).has_many_results
-        if info.changes_metadata:
-            self.memory.bind_view(args[0], args[0], node)
-        elif info.is_view and not self.symbols.is_copy(results[0], args[0]):
-            for position, tensor in enumerate(results):
-                self.memory.bind_view(tensor, args[0], node, position if many else None)
-        else:
-            for position, tensor in enumerate(results):
-                if isinstance(tensor, torch.Tensor):
-                    self._assign(tensor, self.builder.result(node, position) if many else node, written)
-        for tensor in written:
-            if not any(tensor is result for result in results):
-                name = "fxlint::running_statistic" if "batch_norm" in info.name else "fxlint::unknown"
-                inputs = (self.node_of(tensor), self.node_of(args[0])) if "batch_norm" in info.name else ()
-                self.memory.write(tensor, self.builder.call(name, inputs, self._types(tensor), varies=True))
-
-    def _assign(self, tensor: torch.Tensor, node: fx.Node, written: list[torch.Tensor]) -> None:
-        old = self.memory.read(tensor) if any(tensor is each for each in written) else None
-        # An `out=` tensor that had to be resized is a new tensor.
-        if old is not None and type_of(old) == type_of(node):
-            self.memory.write(tensor, node)
-        else:
-            self.memory.bind(tensor, node)
-
-    def _bind(self, result: Any, node: fx.Node) -> None:
-        for position, tensor in enumerate(_listed(result)):
-            if tensor is not None:
-                self.memory.bind(
-                    tensor, self.builder.result(node, position) if isinstance(result, list) else node
-                )
 
     def _decomposed(self, info: OpInfo, args: Any, kwargs: dict[str, Any]) -> list[fx.Node | None] | None:
         """Record torch's decomposition of an op without a model, and return the nodes of its results."""
@@ -355,7 +289,7 @@ class Recorder(DispatchMode):
                 result = decomposition(*args, **kwargs)
             if result is not NotImplemented:
                 return [
-                    self.node_of(each) if isinstance(each, torch.Tensor) else None for each in _listed(result)
+                    self.node_of(each) if isinstance(each, torch.Tensor) else None for each in listed(result)
                 ]
         except Exception:  # The op is recorded whole instead, and so gets listed as unchecked.
             for node in reversed(self.recording.graph.nodes):
@@ -367,28 +301,6 @@ class Recorder(DispatchMode):
             self.builder.context = context
         return None
 
-    def _bind_pieces(
-        self, info: OpInfo, outcome: Any, pieces: list[fx.Node | None], written: list[torch.Tensor]
-    ) -> fx.Node | None:
-        node = None
-        for tensor, piece in zip(_listed(outcome), pieces, strict=True):
-            if isinstance(tensor, torch.Tensor):
-                type_ = self.symbols.type_of(tensor)
-                if piece is None or type_of(piece)[1] != type_[1]:
-                    node = self.builder.call("fxlint::unknown", (), type_, varies=True)
-                else:
-                    if type_of(piece)[0] is not type_[0]:
-                        piece = self.builder.call("fxlint::cast", (piece,), type_, gradient_inputs=(piece,))
-                    node = self.builder.call(
-                        "fxlint::approximately",
-                        (piece,),
-                        type_,
-                        gradient_inputs=(piece,),
-                        decomposed_from=info.name,
-                    )
-                self._assign(tensor, node, written)
-        return node
-
     def _written(self, info: OpInfo, args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor]:
         if info.name in _BATCH_NORMS and args[_TRAINING]:
             values = [args[position] for position in _RUNNING_STATISTICS]
@@ -396,10 +308,10 @@ class Recorder(DispatchMode):
             values = [
                 args[position] if position < len(args) else kwargs.get(name) for position, name in info.writes
             ]
-        return [each for value in values for each in _listed(value) if isinstance(each, torch.Tensor)]
+        return [each for value in values for each in listed(value) if isinstance(each, torch.Tensor)]
 
     def _with_gradient(self, args: Sequence[Any]) -> tuple[fx.Node, ...]:
-        tensors = [each for arg in args for each in _listed(arg) if isinstance(each, torch.Tensor)]
+        tensors = [each for arg in args for each in listed(arg) if isinstance(each, torch.Tensor)]
         # Autograd does not see the steps inside a decomposition or a custom function.
         if self._decomposing or self.builder.context["site"].in_custom_function:
             return tuple(
@@ -424,17 +336,6 @@ class Recorder(DispatchMode):
         if isinstance(value, list | tuple):
             return [self._argument(item) for item in value]
         return self.symbols.argument(value) if isinstance(value, SYMBOLIC_NUMBERS) else value
-
-    def _types(self, result: Any) -> Any:
-        if isinstance(result, torch.Tensor):
-            return self.symbols.type_of(result)
-        return [
-            self.symbols.type_of(each) if isinstance(each, torch.Tensor) else None for each in _listed(result)
-        ]
-
-
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def _element_op(info: OpInfo) -> str:

@@ -64,7 +64,7 @@ class Symbols:
         return map_leaves(self._torch.plain, value) if self.in_use else value
 
     def is_copy(self, view: torch.Tensor, base: torch.Tensor) -> bool:
-        """Whether what torch took for a view of a carrier, which claims to be contiguous, had to be a copy."""
+        """Whether a view of a carrier, which claims to be contiguous, had to be made as a copy."""
         return self.is_symbolic(base) and storage_id(self.plain(view)) != storage_id(self.plain(base))
 
     def argument(self, number: Any) -> Any:
@@ -114,7 +114,7 @@ class Symbols:
         return self._table.number(symbol, example)
 
     def _float_step(self, name: str, a: Any, b: Any) -> Any:
-        """One rounded step on a float that was read from a tensor. Sympy would cancel terms and forget NaN."""
+        """One rounded step on a float read from a tensor. Sympy would cancel terms and forget NaN."""
         floats = [each for each in (a, b) if isinstance(each, torch.SymFloat)]
         symbols = (symbol for each in floats for symbol in self._torch.expression_of(each).free_symbols)
         if all(symbol.is_integer for symbol in symbols) or not all(map(self._table.owns, floats)):
@@ -230,10 +230,10 @@ class Symbols:
             if position is None or self.plain(position) >= _OPEN_END:
                 return default if position is None else length
             if self.plain(position) < 0:
-                return torch.sym_max(length + position, 0)  # type: ignore[no-untyped-call,unused-ignore]
-            return torch.sym_min(position, length)  # type: ignore[no-untyped-call,unused-ignore]
+                return torch.sym_max(length + position, 0)
+            return torch.sym_min(position, length)
 
-        span = torch.sym_max(clamped(end, length) - clamped(start, 0), 0)  # type: ignore[no-untyped-call,unused-ignore]
+        span = torch.sym_max(clamped(end, length) - clamped(start, 0), 0)
         shape[axis] = (span + step - 1) // step
         return shape
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -62,7 +62,8 @@ def _attention(
     enable_gqa: bool = False,
 ) -> Any:
     args = (query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
-    return _Attention.apply(*args) if active_recorder() else _run_attention(*args)  # type: ignore[no-untyped-call,unused-ignore]
+    run: Callable[..., Any] = _Attention.apply if active_recorder() else _run_attention
+    return run(*args)
 
 
 def _one_hot(labels: torch.Tensor, num_classes: int = -1) -> Any:

@@ -8,8 +8,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-_NATIVE = {"float16": np.float16, "float32": np.float32, "float64": np.float64}
-
 
 @dataclass(frozen=True, eq=False)
 class DType:
@@ -67,8 +65,8 @@ class DType:
         single = np.float32(value)
         if self.digits == 24:
             return np.float64(single)
-        if self.name in _NATIVE:
-            return np.float64(_NATIVE[self.name](single))
+        if self.digits == 11:
+            return np.float64(np.float16(single))
         wide = np.float64(single)
         step = self.spacing(wide)
         rounded = np.rint(wide / step) * step

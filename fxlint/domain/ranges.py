@@ -268,7 +268,7 @@ _UNCHECKED_FIELDS = {"shape", "symbolic", "nonzero"}
 
 def _merged(fields: Sequence[Array], axes: Iterable[int], rank: int) -> list[Array]:
     along = tuple(axes)
-    merges = (np.min, np.max, np.any, np.any, np.any)
+    merges: tuple[Any, ...] = (np.min, np.max, np.any, np.any, np.any)
     return [
         merge(arrays.with_rank(field, rank), axis=along, keepdims=True) if arrays.varies(field) else field
         for merge, field in zip(merges, fields, strict=True)

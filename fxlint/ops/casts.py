@@ -149,3 +149,8 @@ def common_dtype(a: Operand, b: Operand, default_float: DType) -> DType:
     if second.holds(first):
         return second
     return first.opmath if first.is_float else PYTHON_INT
+
+
+@pointwise("prims::copy_to", operands=0, complex=True, shape_only=True)
+def copy_to(op: Call, _: Range, source: Range) -> Range:
+    return cast(op, source)

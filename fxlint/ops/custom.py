@@ -32,7 +32,7 @@ def register_op(name: str) -> Callable[[UserModel], UserModel]:
             if len(results) != len(op.results):
                 raise TypeError(f"it gave {len(results)} results, and the op has {len(op.results)}")
             return [
-                result and _as_range(op.step(result.dtype, quiet=True), bounds)
+                _as_range(op.step(result.dtype, quiet=True), bounds) if result else None
                 for bounds, result in zip(results, op.results, strict=True)
             ]
 

@@ -41,7 +41,8 @@ def range_of(tensor: torch.Tensor, *, by_position: bool = True) -> Range:
         return Range(dtype, low, high, whole=bool(tensor.frac().eq(0).all()), shape=shape)
     finite = tensor.isfinite()
     return Range(
-        dtype, over_axes(tensor.where(finite, np.inf), "amin"), over_axes(tensor.where(finite, -np.inf), "amax"),
+        dtype, over_axes(tensor.where(finite, np.inf), "amin"),
+        over_axes(tensor.where(finite, -np.inf), "amax"),
         nan=over_axes(tensor.isnan(), "any"), pinf=over_axes(tensor.isposinf(), "any"),
         ninf=over_axes(tensor.isneginf(), "any"), shape=shape,
     )  # fmt: skip

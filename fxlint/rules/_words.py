@@ -18,7 +18,8 @@ _OPERATORS = {
 }  # fmt: skip
 _SPOKEN = {
     "fxlint::square": "square", "mul": "product", "add": "sum", "sub": "difference", "rsub": "difference",
-    "div": "quotient", "reciprocal": "quotient", "pow": "power", "prod": "product", "cumprod": "running product",
+    "div": "quotient", "reciprocal": "quotient", "pow": "power", "prod": "product",
+    "cumprod": "running product",
     "cumsum": "running sum", "mm": "matrix product", "bmm": "matrix product", "addmm": "matrix product",
     "baddbmm": "matrix product", "linalg_vector_norm": "norm", "_to_copy": "cast", "fxlint::cast": "cast",
     "amax": "max", "amin": "min", "__lshift__": "shift", "bitwise_left_shift": "shift", "neg": "negation",

@@ -66,7 +66,8 @@ def _help(event: Event, code: str | None) -> str:
     likely = divisor.fact.likely
     small = "1" if likely.whole else epsilon(event.value.dtype)
     if likely.min < 0 and not divisor.fact.doubt:
-        return f"replace the zeros before dividing, as in `torch.where({code or 'd'} == 0, {small}, {code or 'd'})`"
+        name = code if code and code.isidentifier() else "d"
+        return f"replace the zeros before dividing, as in `torch.where({name} == 0, {small}, {name})`"
     if code is None:
         return f"keep the divisor away from 0, for instance with `.clamp(min={small})`"
     if divisor.dtype.name == "int" or divisor.info.symbol is not None:

@@ -46,7 +46,7 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
     value, flag = event.value, event.flag
     name, limit = op_name(value), flag.limit or 0
     if name == "ctc_loss":
-        message = f"the labels {can(event).replace('is', 'are')} too long for the input, and the CTC loss is then inf"
+        message = f"a target {can(event)} too long for its input, and the CTC loss is then inf"
         return Diagnosis(message, "pass `zero_infinity=True`, or drop such samples")
     code = operand_code(value, flag.operand)
     who = subject(code, f"the argument of this {name}")
@@ -74,7 +74,8 @@ def _help(event: Event, name: str, code: str | None) -> str:
         return "pass logits to `binary_cross_entropy_with_logits`"
     bounds = {
         "acos": "-1 + {m}, 1 - {m}", "asin": "-1 + {m}, 1 - {m}", "atanh": "-1 + {m}, 1 - {m}",
-        "erfinv": "-1 + {m}, 1 - {m}", "logit": "{m}, 1 - {m}", "acosh": "min=1 + {m}", "log1p": "min=-1 + {m}",
+        "erfinv": "-1 + {m}, 1 - {m}", "logit": "{m}, 1 - {m}", "acosh": "min=1 + {m}",
+        "log1p": "min=-1 + {m}",
     }.get(name, "min={e}").format(m=margin(dtype), e=epsilon(dtype))  # fmt: skip
     return (
         f"use `{code}.clamp({bounds})`"

@@ -53,7 +53,8 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
         return Diagnosis(
             message, "apply `nan_to_num` with values in range before the cast; `clamp` lets NaN through"
         )
-    message = f"this {can(event, 'cast')} {number(event.flag.reach)} to {dtype}, which holds {number(dtype.min)} to {number(dtype.max)}"
+    span = f"{number(dtype.min)} to {number(dtype.max)}"
+    message = f"this {can(event, 'cast')} {number(event.flag.reach)} to {dtype}, which holds {span}"
     return Diagnosis(message, "clamp to the dtype's range before the cast")
 
 

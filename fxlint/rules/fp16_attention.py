@@ -54,7 +54,8 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
         return None
     casts = _narrowing_casts(value)
     return Diagnosis(
-        f"this query-key product {can(event, 'reach')} {number(event.flag.reach)}, but float16 ends at 65,504",
+        f"this query-key product {can(event, 'reach')} {number(event.flag.reach)}, "
+        "but float16 ends at 65,504",
         "compute the scores in float32, or use bfloat16 or `F.scaled_dot_product_attention`",
         causes=tuple((cast, "cast to float16 here") for cast in casts[:1]),
         effects=((_softmax_after(value) or value, "a softmax over inf is NaN"),),
@@ -72,7 +73,7 @@ def search(analysis: Analysis) -> Iterator[Diagnosis]:
             yield _at_cast(casts[0], value, analysis)
         elif is_fused and not all(map(_is_small, value.args[:2])):
             yield Diagnosis(
-                "this attention runs in float16, where its gradient can overflow while its output stays finite",
+                "this attention runs in float16, so its gradient can overflow while its output is finite",
                 "train with a `GradScaler`, or use bfloat16",
                 at=value,
                 severity="note",

@@ -47,7 +47,7 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
         and (product := _masking_product(event, analysis))
     ):
         return Diagnosis(
-            f"{result_name(event.value, 'an input')} can hold NaN, and multiplying by a mask keeps it: 0 * NaN is NaN",
+            f"{result_name(event.value, 'an input')} can hold NaN, and multiplying by a mask keeps it",
             "replace the NaN first, with `nan_to_num` or `torch.where`",
             at=product,
         )

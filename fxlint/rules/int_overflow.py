@@ -47,9 +47,10 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
         message = f"this {dtype} arithmetic reaches {symbolic_reach(event)}, and wraps {when}"
     else:
         end = "ends" if flag.limit > 0 else "starts"
-        message = f"this {op_name(value)} {can(event, 'reach')} {number(flag.reach)}, but {dtype} {end} at {number(flag.limit)}"
+        message = f"this {op_name(value)} {can(event, 'reach')} {number(flag.reach)}"
+        message += f", but {dtype} {end} at {number(flag.limit)}"
     if value.is_cast:
-        help = f"keep the wider dtype, or state the range with `fxlint.assume(x, min=..., max=...)` if it fits {dtype}"
+        help = f"keep the wider dtype, or if the values fit {dtype}, say so with `fxlint.assume`"
     elif dtype.name == "int64":
         help = "use fewer bits for each part, renumber ids with `unique`, or sort by one key after the other"
     else:

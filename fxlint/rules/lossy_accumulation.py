@@ -48,7 +48,8 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
     if event.hazard is not Hazard.STALL:
         return None
     flag = event.flag
-    message = f"this count {can(event, 'reach')} {number(flag.reach)}, but in {event.value.dtype} it stalls at {number(flag.limit)}"
+    message = f"this count {can(event, 'reach')} {number(flag.reach)}"
+    message += f", but in {event.value.dtype} it stalls at {number(flag.limit)}"
     return Diagnosis(message, "count in float32 or an integer dtype")
 
 
@@ -90,7 +91,7 @@ def _share_of(old: Value, new: object, depth: int) -> float | None:
         or name in ("fxlint::approximately", "index_add", "scatter_add", "addcmul")
     ):
         return first
-    weight = number_in(new.argument(2, "alpha", 1))
+    weight: float | None = number_in(new.argument(2, "alpha", 1))
     if name in ("add", "sub", "lerp") and weight is not None:
         return first * (1 - weight * (name == "lerp")) + second * weight * (-1 if name == "sub" else 1)
     constant = next((n for arg in new.args[:2] if (n := number_in(arg)) is not None), None)
@@ -110,7 +111,9 @@ def _long_loops(analysis: Analysis) -> Iterator[Diagnosis]:
             )
             lengths[value] = 1 + max(earlier, default=0)
             if lengths[value] == value.dtype.exact_integers:
-                message = f"this loop adds up over {number(lengths[value])} terms in {value.dtype}, where the total stalls"
+                message = (
+                    f"this loop adds over {number(lengths[value])} terms, and in {value.dtype} that stalls"
+                )
                 yield Diagnosis(message, "accumulate in float32", at=value)
 
 

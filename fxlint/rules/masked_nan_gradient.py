@@ -37,8 +37,8 @@ if TYPE_CHECKING:
 
 _STEPS = 3
 _MASKS = {
-    "where", "masked_fill", "index", "index_put", "masked_select", "nan_to_num", "nansum", "clamp", "clamp_min",
-    "clamp_max", "maximum", "minimum", "fmax", "fmin",
+    "where", "masked_fill", "index", "index_put", "masked_select", "nan_to_num", "nansum", "clamp",
+    "clamp_min", "clamp_max", "maximum", "minimum", "fmax", "fmin",
 }  # fmt: skip
 
 
@@ -59,7 +59,7 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
         )
     at = event.slope_of or event.value
     return Diagnosis(
-        f"this {op_name(at)} is also differentiated where its result is masked out, and the gradient is NaN there",
+        f"this {op_name(at)} is masked out of the output, but its gradient is still NaN there",
         "mask the argument as well as the result, as in `where(ok, f(where(ok, x, 1)), 0)`",
         # That the program masks the bad point is reason enough to expect it.
         severity="note" if event.on_unlikely_path else "warning",

@@ -56,7 +56,8 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
     help = f"use `{code}.clamp({bounds})`" if code else f"apply `.clamp({bounds})` to the argument"
     if name == "sqrt":
         help += ", add the epsilon inside the root, or use `torch.linalg.vector_norm`"
-    message = f"{who} {can(event)} {point}, where {'the power' if name == 'power' else name} is finite but its slope is not"
+    function = "the power" if name == "power" else name
+    message = f"{who} {can(event)} {point}, where {function} is finite but its slope is not"
     return Diagnosis(message, help, at=forward)
 
 

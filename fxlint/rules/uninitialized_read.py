@@ -82,7 +82,7 @@ def _first_reader(event: Event, outputs: set[Value]) -> Value | None:
 
 
 def _holds_unwritten(value: Value) -> bool:
-    """Unwritten floats are NaN in the likely range. Integers have no such marker, so only views are followed."""
+    """Unwritten floats are NaN in the likely range. Integers have no marker, so only views are followed."""
     if not value.dtype.is_float or (value.first and value.first.info.source):
         return value.is_movement or value.is_cast
     fact = value.fact

@@ -22,7 +22,8 @@ _TO_SINGLE = """
     pow.Tensor_Tensor pow.Scalar softplus layer_norm native_layer_norm rms_norm group_norm frobenius_norm.dim
     nuclear_norm nuclear_norm.dim cosine_similarity dist pdist renorm logsumexp upsample_nearest1d
     upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d _upsample_nearest_exact2d
-    _upsample_nearest_exact3d upsample_linear1d upsample_bilinear2d _upsample_bilinear2d_aa upsample_trilinear3d
+    _upsample_nearest_exact3d upsample_linear1d upsample_bilinear2d _upsample_bilinear2d_aa
+    upsample_trilinear3d
     upsample_bicubic2d _upsample_bicubic2d_aa softmax.int log_softmax.int cumprod cumsum linalg_vector_norm
     linalg_matrix_norm linalg_matrix_norm.str_ord sum sum.dim_IntList norm.Scalar norm.ScalarOpt_dim
 """
@@ -51,7 +52,7 @@ def _kernel(op: Op, choose: Callable[[list[torch.dtype]], torch.dtype]) -> Calla
 
 @contextmanager
 def autocast_as_on_gpu(dtype: torch.dtype) -> Iterator[None]:
-    """Autocast CPU tensors as CUDA would. The program's own `autocast("cuda", ...)` blocks act on them too."""
+    """Autocast CPU tensors as CUDA would. The program's own `autocast("cuda", ...)` blocks apply too."""
     policies: dict[str, Callable[[list[torch.dtype]], torch.dtype]] = {
         _TO_LOWER: lambda _: torch.get_autocast_dtype("cpu"),
         _TO_SINGLE: lambda _: torch.float32,
@@ -74,9 +75,10 @@ def autocast_as_on_gpu(dtype: torch.dtype) -> Iterator[None]:
                     op = getattr(getattr(torch.ops.aten, packet), overload or "default")
                     library.impl(op, _kernel(op, choose), "AutocastCPU")
         # Not every CPU has oneDNN's float16 kernels, and its LSTM raises without them.
-        uses_onednn, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False
+        uses_onednn = torch._C._get_mkldnn_enabled()
+        torch._C._set_mkldnn_enabled(False)
         try:
             with mock.patch.object(torch.autocast, "__init__", on_cpu), torch.autocast("cpu", dtype):
                 yield
         finally:
-            torch.backends.mkldnn.enabled = uses_onednn
+            torch._C._set_mkldnn_enabled(uses_onednn)

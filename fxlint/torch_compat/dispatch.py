@@ -20,6 +20,9 @@ _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 class DispatchMode(TorchDispatchMode):
     """A dispatch mode that does not import dynamo, which takes longer than most checks do."""
 
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False
@@ -118,7 +121,7 @@ def without_modes() -> AbstractContextManager[Any]:
 @contextmanager
 def overriding(kernels: dict[str, Callable[..., Any]]) -> Iterator[None]:
     """Replace the kernels of composite ATen ops above autograd. This holds for the whole process."""
-    with torch.library._scoped_library("aten", "IMPL") as library:  # type: ignore[no-untyped-call,unused-ignore]
+    with torch.library._scoped_library("aten", "IMPL") as library:
         for name, kernel in kernels.items():
             for key in ("AutogradCPU", "AutogradCUDA"):
                 library.impl(name, kernel, key)

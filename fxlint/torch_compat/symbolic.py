@@ -49,14 +49,14 @@ class _Sizes(ShapeEnv):
 class Carrier(torch.Tensor):
     """A real tensor with symbolic sizes. It always claims to be contiguous."""
 
-    inner: torch.Tensor
+    example: torch.Tensor
 
     @staticmethod
     def __new__(cls, inner: torch.Tensor, sizes: Sequence[Any]) -> Carrier:
         carrier: Carrier = torch.Tensor._make_wrapper_subclass(  # type: ignore[assignment,unused-ignore]
             cls, sizes, strides=_contiguous_strides(sizes), dtype=inner.dtype, device=inner.device
         )
-        carrier.inner = inner
+        carrier.example = inner
         return carrier
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment,unused-ignore]
@@ -66,13 +66,13 @@ class Carrier(torch.Tensor):
         return func(*map_leaves(plain, args), **map_leaves(plain, kwargs or {}))
 
     def __repr__(self) -> str:  # type: ignore[override,unused-ignore]
-        return repr(self.inner)
+        return repr(self.example)
 
 
 def plain(value: Any) -> Any:
     """A tensor or number without its symbols."""
     if isinstance(value, Carrier):
-        return value.inner
+        return value.example
     if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
         node = value.node
         return node.pytype(node.expr.xreplace(node.shape_env.examples)) if node.hint is None else node.hint

@@ -1,0 +1,107 @@
+"""The proven and the likely range of an op's results, with what relations and learned layers add."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fxlint.analysis import relations
+from fxlint.analysis.constants import folded
+from fxlint.analysis.context import Context, Run
+from fxlint.analysis.relations import Ceiling
+from fxlint.analysis.values import Fact, FactOf, Value
+from fxlint.domain.arrays import clip, highest
+from fxlint.domain.dtypes import FLOAT16
+from fxlint.domain.hazards import Hazard
+from fxlint.domain.ranges import Range, intersection
+from fxlint.ops.table import Family
+
+_NEED_AXES = {"sum", "cumsum", "amax", "max"}
+"""The ops whose relations depend on the axes that they reduce."""
+
+
+def weight_of(value: Value) -> Value | None:
+    """The weights, if the op is a learned layer."""
+    factors = [value.argument(position) for position in value.model.factors] if value.model else []
+    weights = [each for each in factors if isinstance(each, Value) and each.is_weight]
+    if not weights or value.is_weight or not value.dtype.is_float:
+        return None
+    # Weights with a bound of their own, such as normalised prototypes, give a bounded result.
+    weight = weights[0]
+    is_free = highest(weight.fact.proven.magnitude) >= FLOAT16.max
+    return weight if is_free or weight.fact.proven is weight.fact.likely else None
+
+
+def ranges_of(
+    value: Value, fact_of: FactOf, context: Context, given: list[Fact], weight: Value | None
+) -> tuple[Run, Run, bool]:
+    """The proven and the likely run, and whether a relation bounds the result."""
+
+    def proven_of(each: Value) -> Range:
+        return fact_of(each).proven
+
+    def likely_of(each: Value) -> Range:
+        return fact_of(each).likely
+
+    is_random = value.model is None or value.model.family is Family.RANDOM
+    if not is_random and all(each.is_constant for each in given) and not context.sizes_in(value):
+        run = context.run(value, proven_of, proving=True)
+        _note_routes(value, run)
+        run = folded(value, run)
+        if all(result is None or result.is_constant for result in run.results):
+            return run, run, False
+
+    if value.name in _NEED_AXES and not value.routes:
+        _note_routes(value, context.run(value, likely_of))
+    scale = context.options.scale
+    related = not value.info.is_derivative
+    ceiling = relations.ceiling_of(value, likely_of, context.learned, proving=False) if related else None
+    likely = _bounded(context.run(value, likely_of, ceiling=(-scale, scale) if weight else ceiling), ceiling)
+    _note_routes(value, likely)
+    overflows = any(flag.hazard is Hazard.OVERFLOW for flag in likely.call.flags)
+    # A relation reads other elements of the operands too, of which a mask on this one says nothing.
+    proven_ceiling = ceiling and relations.ceiling_of(
+        value, lambda each: each.fact.proven, context.learned, proving=True
+    )
+    may_overflow = overflows or not context.options.assume_no_overflow
+    proven = context.run(value, proven_of, proving=True, may_overflow=may_overflow, ceiling=proven_ceiling)
+    proven = _bounded(proven, proven_ceiling)
+    is_difference = value.name == "sub" and len(value.args) == 2 and not value.kwargs
+    if is_difference and (difference := context.learned.differences.get((value.args[0], value.args[1]))):
+        for run in (proven, likely):
+            run.results[0] = run.results[0] and intersection(run.results[0], difference)
+    if weight is not None:
+        is_trained = weight.fact.proven is not weight.fact.likely
+        likely.results[:] = [
+            _restarted(*pair, scale, is_trained) for pair in zip(likely.results, proven.results, strict=True)
+        ]
+    return proven, likely, ceiling is not None
+
+
+def _note_routes(value: Value, run: Run) -> None:
+    if not value.routes:
+        value.routes.update(
+            {each: route for each in value.inputs if (route := run.route_of(each)) is not None}
+        )
+
+
+def _bounded(run: Run, ceiling: Ceiling | None) -> Run:
+    """Apply a relation to the models that never round, and so never look at their ceiling."""
+    result = run.results[0]
+    if ceiling is None or result is None or not (result.dtype.is_float or not run.call.flags):
+        return run
+    dtype = result.dtype
+    lo, hi = (np.clip(end, float(dtype.min), float(dtype.max)) for end in ceiling)
+    lo, hi = (dtype.round(lo), dtype.round(hi)) if dtype.is_float else (np.floor(lo), np.ceil(hi))
+    run.results[0] = intersection(result, Range(dtype, lo, hi, nan=True, pinf=True, ninf=True))
+    return run
+
+
+def _restarted(likely: Range | None, proven: Range | None, scale: float, is_trained: bool) -> Range | None:
+    """Intervals explode through a deep net, so the output of each learned layer starts afresh."""
+    if likely is None or proven is None or not likely.dtype.is_float:
+        return likely
+    lo, hi = (
+        (-scale, scale) if is_trained else (clip(likely.min, -scale, scale), clip(likely.max, -scale, scale))
+    )
+    lo, hi = (clip(end, proven.min, proven.max) for end in (lo, hi))
+    return likely.merged().but(lo=lo, hi=hi, whole=False, nonzero=False)

@@ -1,0 +1,79 @@
+"""All that follows, for earlier values, from what is known about one."""
+
+from __future__ import annotations
+
+from fxlint.analysis import lanes
+from fxlint.analysis.constraints import (
+    implied,
+    implied_difference,
+    implied_for_all,
+    outcome_of,
+)
+from fxlint.analysis.context import Context
+from fxlint.analysis.lanes import Element, Lane
+from fxlint.analysis.values import Value
+from fxlint.domain.ranges import Range, intersection
+
+_BACKWARD_DEPTH = 12
+
+
+def consequences(value: Value, lane: Lane, allowed: Range) -> dict[Element, Range]:
+    known: dict[Element, Range] = {}
+
+    def visit(value: Value, lane: Lane, allowed: Range, depth: int) -> None:
+        earlier = known.get((value, lane))
+        known[value, lane] = allowed = allowed if earlier is None else intersection(earlier, allowed)
+        if not depth:
+            return
+        behind = dict(lanes.behind(value, lane))
+        if value.is_movement and value.args[0].dtype is value.dtype:
+            visit(value.args[0], behind[value.args[0]], allowed, depth - 1)
+        elif value.is_pointwise:
+            allowed = intersection(allowed, value.fact.proven.merged())
+            for operand, limit in implied(value, allowed):
+                if operand in behind:
+                    visit(operand, behind[operand], limit, depth - 1)
+            for (a, b), signs in implied_difference(value, allowed):
+                for user in a.users:
+                    if user.name == "sub" and user.args == (a, b) and not user.kwargs:
+                        known[user, lane] = signs
+
+    visit(value, lane, allowed, _BACKWARD_DEPTH)
+    return known
+
+
+def consequences_for_all(value: Value, allowed: Range, context: Context) -> dict[Value, Range]:
+    known: dict[Value, Range] = {}
+
+    def visit(value: Value, allowed: Range, depth: int) -> None:
+        known[value] = allowed = intersection(known[value], allowed) if value in known else allowed
+        allowed = intersection(allowed, value.fact.proven.merged())
+        steps: list[tuple[Value, Range]] = []
+        if lanes.keeps_every_element(value):
+            steps = [(value.args[0], allowed)]
+        elif value.is_pointwise:
+            steps = list(implied(value, allowed))
+            for pair, signs in implied_difference(value, allowed):
+                context.learned.differences[pair] = signs
+                known.update(
+                    {
+                        user: signs
+                        for user in pair[0].users
+                        if user.name == "sub" and user.args == pair and not user.kwargs
+                    }
+                )
+        else:
+            steps = list(implied_for_all(value, allowed))
+            if value.name in ("any", "sum", "count_nonzero") and not value.shape and outcome_of(allowed):
+                context.learned.not_all_zero.add(value.args[0])
+        for operand, limit in steps if depth else ():
+            # All of an empty selection says nothing about the tensor that it is broadcast against.
+            if (
+                operand.shape == value.shape
+                or not value.is_pointwise
+                or all(type(size) is int and size for size in value.shape)
+            ):
+                visit(operand, limit, depth - 1)
+
+    visit(value, allowed, _BACKWARD_DEPTH)
+    return known

@@ -1,0 +1,126 @@
+"""Following the bad values that events make, until something removes them or they leave the graph."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from fxlint.analysis.evidence import Verdict
+from fxlint.analysis.relations import COMPARISONS
+from fxlint.analysis.scenarios import unreached_slots
+from fxlint.analysis.values import Event, Fact, Value
+from fxlint.domain.arrays import NO, anywhere
+from fxlint.domain.hazards import Hazard
+from fxlint.domain.ranges import Range, aligned
+
+_HASHING = {"bitwise_xor", "bitwise_and", "__xor__", "__and__"}
+"""A value that goes into these has wrapped on purpose."""
+
+
+def tainted(fact: Fact, event: Event) -> Fact:
+    """A fact that holds the result of an event."""
+    if fact.likely.is_finite:
+        return replace(fact, damage=fact.damage | {event})
+    return replace(fact, faults=fact.faults | {event})
+
+
+def without_unfounded(
+    likely: Range, given: list[Fact], verdict: Verdict, event: Event | None, position: int
+) -> Range:
+    """A likely range keeps a new NaN or inf only where there is evidence for it."""
+    if likely.is_finite or any(each.faults for each in given):
+        return likely
+    if event is not None and (not verdict.outcomes or event.by_range or event.cancellation or position):
+        return likely
+    nan = np.bool_(any(anywhere(each.likely.nan) for each in given))
+    inf = np.bool_(not given or any(anywhere(each.likely.inf) for each in given) or not verdict.event)
+    pinf = ninf = inf
+    for outcome in verdict.outcomes if event else ():
+        likely, outcome = aligned(likely, outcome)
+        lost = ~outcome.has_finite
+        nan, pinf, ninf = (
+            nan | (outcome.nan & lost),
+            pinf | (outcome.pinf & lost),
+            ninf | (outcome.ninf & lost),
+        )
+    keep = ~likely.has_finite if anywhere(~likely.has_finite) else NO
+    return likely.but(
+        nan=likely.nan & (nan | keep), pinf=likely.pinf & (pinf | keep), ninf=likely.ninf & (ninf | keep)
+    )
+
+
+def with_faults(value: Value, fact: Fact, given: list[Fact]) -> Fact:
+    """Pass on the faults of the arguments, except those that the op is there to remove."""
+    if not any(each.faults or each.damage for each in given):
+        return fact
+    faults = frozenset().union(*(each.faults for each in given))
+    damage = frozenset().union(*(each.damage for each in given))
+    if value.is_movement and (subject := unreached_slots(value)):
+        read = frozenset(fault for fault in faults if not _only_in_slots(fault, subject))
+        if faults and not read:
+            fact = replace(fact, likely=without_faults(fact))
+        faults = read
+    if fact.likely.is_finite:
+        if not ((value.model is not None and value.model.saturates) or value.name in COMPARISONS):
+            damage |= {fault for fault in faults if _leaves_damage(fault, fact)}
+        faults = frozenset()
+    if value.name in _HASHING:
+        damage = frozenset(each for each in damage if each.hazard is not Hazard.WRAP)
+    return replace(fact, faults=faults, damage=damage)
+
+
+def _leaves_damage(fault: Event, result: Fact) -> bool:
+    """1 / inf is the right limit, unless the inf stands for a number that float32 would hold."""
+    return not result.likely.dtype.is_float or (
+        fault.hazard is Hazard.OVERFLOW and fault.value.dtype.is_narrow
+    )
+
+
+def _only_in_slots(fault: Event, subject: object) -> bool:
+    return (
+        not fault.by_range
+        and bool(fault.witnesses)
+        and all(any(cause.subject == subject for cause in witness.causes) for witness in fault.witnesses)
+    )
+
+
+def without_faults(fact: Fact) -> Range:
+    """The likely range once its faults are known to be gone. An inf that has another cause stays."""
+    likely = fact.likely
+    meant = [special.value for special in fact.specials]
+    empty = ~likely.has_finite
+    pinf, ninf = likely.pinf & (empty | (np.inf in meant)), likely.ninf & (empty | (-np.inf in meant))
+    return likely.but(nan=likely.nan & empty, pinf=pinf, ninf=ninf)
+
+
+def without_hidden_faults(fact: Fact, condition: Fact, outcome: bool) -> Fact:
+    """Drop the faults whose own causes make the mask choose the other side, as for a fully masked row."""
+    if not fact.faults:
+        return fact
+    others = [
+        special for special in condition.specials if special.range.value == (not outcome) and not special.gaps
+    ]
+
+    def is_hidden(fault: Event) -> bool:
+        return (
+            not fault.by_range
+            and bool(fault.witnesses)
+            and all(
+                any(
+                    special.causes <= witness.causes and special.extent <= witness.extent
+                    for special in others
+                )
+                for witness in fault.witnesses
+            )
+        )
+
+    faults = frozenset(fault for fault in fact.faults if not is_hidden(fault))
+    if faults:
+        return replace(fact, faults=faults)
+    hidden = [special.causes for special in others]
+    fact = replace(
+        fact,
+        specials=tuple(each for each in fact.specials if not any(causes <= each.causes for causes in hidden)),
+    )
+    return replace(fact, faults=faults, likely=without_faults(fact))

@@ -1,0 +1,125 @@
+"""The nodes for what an op returned or wrote, and which tensors they now stand for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from fxlint.capture.graph import GraphBuilder, info_of, type_of
+from fxlint.capture.memory import Memory
+from fxlint.capture.symbols import Symbols
+from fxlint.domain.dtypes import dtype_named
+from fxlint.torch_compat.dispatch import (
+    OpInfo,
+)
+
+
+class Results:
+    def __init__(
+        self,
+        builder: GraphBuilder,
+        memory: Memory,
+        symbols: Symbols,
+        node_of: Callable[[torch.Tensor], fx.Node],
+    ) -> None:
+        self._builder, self._memory, self._symbols, self._node_of = builder, memory, symbols, node_of
+
+    def types(self, result: Any) -> Any:
+        if isinstance(result, torch.Tensor):
+            return self._symbols.type_of(result)
+        return [
+            self._symbols.type_of(each) if isinstance(each, torch.Tensor) else None for each in listed(result)
+        ]
+
+    def call(
+        self, info: OpInfo, args: Any, nodes: Any, kwargs: Any, outcome: Any, more: dict[str, Any]
+    ) -> fx.Node:
+        types = self.types(outcome)
+        if info.is_pointwise and (info.in_place or info.out_names) and isinstance(types, tuple):
+            # `half.add_(single)` computes in the wider dtype, and then rounds.
+            tensors = [arg for arg in args if isinstance(arg, torch.Tensor) and arg.dim()]
+            widest = tensors[0].dtype if tensors else outcome.dtype
+            for tensor in tensors[1:]:
+                widest = torch.promote_types(widest, tensor.dtype)
+            if widest != outcome.dtype and dtype_named(widest).kind == types[0].kind:
+                node = self._builder.call(info.name, nodes, (dtype_named(widest), types[1]), kwargs, **more)
+                return self._builder.call("fxlint::cast", (node,), types, gradient_inputs=(node,))
+        return self._builder.call(info.name, nodes, types, kwargs, **more)
+
+    def copied(self, source: Any, destination: torch.Tensor, with_gradient: Sequence[fx.Node]) -> fx.Node:
+        dtype, shape = self._symbols.type_of(destination)
+        if not isinstance(source, fx.Node):
+            return self._builder.call("full", (list(shape), source), (dtype, shape))
+        flowing = (source,) if source in with_gradient else ()
+        node = self._builder.call(
+            "fxlint::cast", (source,), (dtype, type_of(source)[1]), gradient_inputs=flowing
+        )
+        if type_of(node)[1] == shape:
+            return node
+        name = "expand" if len(type_of(node)[1]) <= len(shape) else "fxlint::part_of"
+        return self._builder.call(name, (node, list(shape)), (dtype, shape), gradient_inputs=(node,))
+
+    def store(
+        self, info: OpInfo, args: Any, outcome: Any, written: list[torch.Tensor], node: fx.Node
+    ) -> None:
+        """Point the results of an op, and all that it wrote to, at their new nodes."""
+        results = listed(outcome)
+        many = info_of(node).has_many_results
+        if info.changes_metadata:
+            self._memory.bind_view(args[0], args[0], node)
+        elif info.is_view and not self._symbols.is_copy(results[0], args[0]):
+            for position, tensor in enumerate(results):
+                self._memory.bind_view(tensor, args[0], node, position if many else None)
+        else:
+            for position, tensor in enumerate(results):
+                if isinstance(tensor, torch.Tensor):
+                    self._assign(tensor, self._builder.result(node, position) if many else node, written)
+        for tensor in written:
+            if not any(tensor is result for result in results):
+                name = "fxlint::running_statistic" if "batch_norm" in info.name else "fxlint::unknown"
+                inputs = (self._node_of(tensor), self._node_of(args[0])) if "batch_norm" in info.name else ()
+                self._memory.write(tensor, self._builder.call(name, inputs, self.types(tensor), varies=True))
+
+    def bind(self, result: Any, node: fx.Node) -> None:
+        for position, tensor in enumerate(listed(result)):
+            if tensor is not None:
+                self._memory.bind(
+                    tensor, self._builder.result(node, position) if isinstance(result, list) else node
+                )
+
+    def bind_pieces(
+        self, info: OpInfo, outcome: Any, pieces: list[fx.Node | None], written: list[torch.Tensor]
+    ) -> fx.Node | None:
+        node = None
+        for tensor, piece in zip(listed(outcome), pieces, strict=True):
+            if isinstance(tensor, torch.Tensor):
+                type_ = self._symbols.type_of(tensor)
+                if piece is None or type_of(piece)[1] != type_[1]:
+                    node = self._builder.call("fxlint::unknown", (), type_, varies=True)
+                else:
+                    if type_of(piece)[0] is not type_[0]:
+                        piece = self._builder.call("fxlint::cast", (piece,), type_, gradient_inputs=(piece,))
+                    node = self._builder.call(
+                        "fxlint::approximately",
+                        (piece,),
+                        type_,
+                        gradient_inputs=(piece,),
+                        decomposed_from=info.name,
+                    )
+                self._assign(tensor, node, written)
+        return node
+
+    def _assign(self, tensor: torch.Tensor, node: fx.Node, written: list[torch.Tensor]) -> None:
+        old = self._memory.read(tensor) if any(tensor is each for each in written) else None
+        # An `out=` tensor that had to be resized is a new tensor.
+        if old is not None and type_of(old) == type_of(node):
+            self._memory.write(tensor, node)
+        else:
+            self._memory.bind(tensor, node)
+
+
+def listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
