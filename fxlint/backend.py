@@ -47,17 +47,17 @@ def compile_graph(
 ) -> Callable[..., Any]:
     """The backend. `mode`, and the `options` that are not fxlint's, go to Inductor."""
     linter, for_inductor = _split(options)
+    inductor = dynamo.inductor(mode, for_inductor)
     try:
         graph = CompiledGraph(module, example_inputs)
     except Exception as error:
         _warn_of_failure(error)
-        compiled: Callable[..., Any] = dynamo.inductor(mode, for_inductor)(module, example_inputs)
+        compiled: Callable[..., Any] = inductor(module, example_inputs)
         return compiled
     try:
-        compiled = dynamo.inductor(mode, for_inductor)(module, example_inputs)
-    except Exception as error:
-        if not isinstance(error, dynamo.RETRIES):
-            note_uncompiled(graph, example_inputs)
+        compiled = inductor(module, example_inputs)
+    except Exception:
+        note_uncompiled(graph, example_inputs)
         raise
     return entry_point(graph, compiled, linter.lint)
 

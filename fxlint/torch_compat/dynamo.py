@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import torch
 from torch import fx
 from torch._C._dynamo.eval_frame import reset_code
-from torch._dynamo import convert_frame, eval_frame, exc, pgo
+from torch._dynamo import convert_frame, eval_frame, pgo
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._guards import CompileContext
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
@@ -23,8 +23,6 @@ Function = Callable[..., Any]
 _F = TypeVar("_F", bound=Function)
 
 RESUME_PREFIX = "torch_dynamo_resume_in_"
-RETRIES = (exc.RestartAnalysis, exc.SkipFrame)
-"""What Inductor raises to have dynamo trace the frame again, or run it as it is."""
 
 
 def wrap_compiled_functions(
@@ -147,6 +145,19 @@ def is_higher_order(target: Any) -> bool:
     return isinstance(target, torch._ops.HigherOrderOperator)
 
 
+def has_plain_values(tensor: torch.Tensor) -> bool:
+    """False where reading it would fail or talk to other ranks, as for a sharded or a freed parameter."""
+    return (
+        type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        and not (
+            tensor.is_meta or tensor.is_nested or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        )
+        and (
+            tensor.layout is not torch.strided or not tensor.numel() or tensor.untyped_storage().nbytes() > 0
+        )
+    )
+
+
 def is_seeding_backward(frame: FrameType | None) -> bool:
     """Whether `backward` or `autograd.grad` is making the gradient that it starts from."""
     while frame is not None and frame.f_globals.get("__name__", "").startswith(("torch.", "fxlint.")):
@@ -161,6 +172,9 @@ class BystanderMode(TorchDispatchMode):
 
     supports_higher_order_operators = True
 
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call,unused-ignore]
+
     @classmethod
     def ignore_compile_internals(cls) -> bool:
         return True
@@ -171,8 +185,8 @@ class BystanderMode(TorchDispatchMode):
         if _get_current_dispatch_mode() is not self:
             yield
             return
-        self.__exit__(None, None, None)
+        self.__exit__(None, None, None)  # type: ignore[no-untyped-call,unused-ignore]
         try:
             yield
         finally:
-            self.__enter__()
+            self.__enter__()  # type: ignore[no-untyped-call,unused-ignore]

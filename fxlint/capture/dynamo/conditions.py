@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
 from torch import fx
 
+from fxlint.capture.dynamo.formulas import Formulas
 from fxlint.capture.dynamo.stand_ins import UNKNOWN
 from fxlint.capture.dynamo.syntax import is_size_read, is_size_tested, is_tested, spells_number
 from fxlint.capture.graph import Branch, Escape, Source, info_of, type_of
@@ -21,6 +23,7 @@ class Conditions:
         self._recorder = recorder
         self._read: set[tuple[type, Any]] = set()
         self._sizes: set[fx.Node] = set()
+        self._formulas = Formulas()
 
     def branch(self, condition: fx.Node, outcome: bool, site: Site, *, is_check: bool | None = None) -> None:
         if not info_of(condition).varies:
@@ -36,16 +39,29 @@ class Conditions:
         """The program has taken the number out of a tensor. Later graphs were traced for that number."""
         if info_of(node).varies:
             self._escape(node, value, "the number read from this tensor", site, is_tested(site.stack))
+            if type(value) in (int, float) and math.isfinite(value):
+                self._recorder.builder.context = {"site": site}
+                self._formulas.add_number(site.location, self._recorder.symbols.item(node, value))
 
     def sizes_made(self, tensor: torch.Tensor, site: Site) -> None:
         """An op has returned a tensor whose size depends on data. Later graphs were traced for that size."""
         symbols = self._recorder.symbols
         for size in filter(symbols.is_symbolic, tensor.shape):
+            self._formulas.add_size(site.location, size)
             node = symbols.argument(size)
             if isinstance(node, fx.Node) and node not in self._sizes and is_size_read(site.stack):
                 self._sizes.add(node)
                 what = "the size of this result, where Python code reads it,"
                 self._escape(node, symbols.plain(size), what, site, is_size_tested(site.stack))
+
+    def operand(self, value: Any, site: Site) -> Any:
+        """An operand of arithmetic, made symbolic again if it is a constant that came from a tensor."""
+        if type(value) not in (int, float):
+            return value
+        for formula in self._formulas.operands_at(site.location):
+            if self._recorder.symbols.plain(formula) == value:
+                return formula
+        return self.unknown_number(value) if self.was_read(value, site) else value
 
     def was_read(self, value: Any, site: Site) -> bool:
         """Whether a constant in a later step may be one of the numbers that the program has read."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
@@ -16,7 +16,6 @@ from fxlint.finding import Location
 from fxlint.torch_compat import dynamo
 from fxlint.torch_compat.dispatch import map_leaves
 
-CUSTOM_FUNCTION = "autograd_function_apply"
 _AUTOCAST_DEVICES = ("cpu", "cuda")
 
 
@@ -90,7 +89,7 @@ class CompiledGraph:
         self.has_run = False
 
 
-def _copied(module: fx.GraphModule, *, in_custom_function: bool = False) -> fx.Graph:
+def _copied(module: fx.GraphModule) -> fx.Graph:
     graph, sites = fx.Graph(), NodeSites()
     copies: dict[fx.Node, fx.Node] = {}
     for node in module.graph.nodes:
@@ -98,18 +97,12 @@ def _copied(module: fx.GraphModule, *, in_custom_function: bool = False) -> fx.G
         if node.op in ("get_attr", "call_module"):
             attribute = attrgetter(str(node.target))(module)
         if node.op == "get_attr" and isinstance(attribute, fx.GraphModule):
-            is_forward = any(
-                getattr(user.target, "__name__", "") == CUSTOM_FUNCTION and user.args[0] is node
-                for user in node.users
-            )
-            attribute = _copied(attribute, in_custom_function=in_custom_function or is_forward)
+            attribute = _copied(attribute)
         site = sites.site_of(node) if node.op.startswith("call") else Site()
         result = map_leaves(_blank, dynamo.example_of(node))
         copies[node] = graph.node_copy(node, copies.__getitem__)
         # The original's fake tensors and arguments would keep much of the compiler's state alive.
-        copies[node].meta = {
-            "note": Note(replace(site, in_custom_function=in_custom_function), result, attribute)
-        }
+        copies[node].meta = {"note": Note(site, result, attribute)}
     return graph
 
 

@@ -48,6 +48,7 @@ class GraphCall:
     """Those of `graph.passing`, which the graph may have written to."""
     condition: torch.Tensor | None = None
     """The result that `graph.test` names."""
+    is_compiled: bool = True
 
 
 @dataclass
@@ -118,7 +119,7 @@ class Journal:
     def outline(self) -> tuple[Hashable, ...]:
         """Equal for two runs that took the same way through the same graphs."""
         return tuple(
-            weakref.ref(step.graph) if isinstance(step, GraphCall) else (step.op, step.site.location)
+            weakref.ref(step.graph) if isinstance(step, GraphCall) else step.op
             for step in self.steps
             if isinstance(step, GraphCall) or (isinstance(step, OpCall) and not step.is_truth_test)
         )

@@ -11,42 +11,38 @@ import torch
 from torch import fx
 
 from fxlint.capture.dynamo.conditions import Conditions
-from fxlint.capture.dynamo.graphs import CUSTOM_FUNCTION, Blank, note_of
+from fxlint.capture.dynamo.graphs import Blank, note_of
 from fxlint.capture.dynamo.journal import Seen
 from fxlint.capture.dynamo.stand_ins import StandIns
 from fxlint.capture.graph import info_of
 from fxlint.capture.recorder import Recorder
-from fxlint.capture.sites import Site
+from fxlint.capture.sites import Site, SiteFinder
 from fxlint.capture.structure import tensors_in
 from fxlint.finding import Unchecked
 from fxlint.torch_compat.dispatch import map_leaves
 from fxlint.torch_compat.dynamo import is_higher_order
 
 _ASSERTIONS = {"_assert_async", "_assert_scalar", "_assert", "_check"}
-_ARITHMETIC = {
-    "add",
-    "sub",
-    "rsub",
-    "mul",
-    "div",
-    "truediv",
-    "floordiv",
-    "floor_divide",
-    "mod",
-    "remainder",
-    "pow",
-}
-_FIRST_OPERAND = {
-    "tag_activation_checkpoint": 1,
-    "wrap_activation_checkpoint": 1,
-    "wrap": 1,
-    "invoke_subgraph": 2,
-}
+_ARITHMETIC = {"add", "sub", "rsub", "mul", "div", "truediv", "floordiv", "floor_divide", "mod", "remainder"}
+_FIRST_OPERAND = {"tag_activation_checkpoint": 1, "wrap": 1, "invoke_subgraph": 2}
 """The higher-order ops that only call their first argument, and where the arguments for it start."""
 
 
 class _Unfollowed(Exception):
     """A step whose inside the recorder cannot see."""
+
+
+class ReplayedSites(SiteFinder):
+    """The lines are those of the step that is replayed. Only the stack shows a custom function around it."""
+
+    def __init__(self) -> None:
+        super().__init__({}, None)
+        self.fixed = Site()
+        self._stack = SiteFinder({}, None)
+
+    def here(self) -> Site:
+        site = super().here()
+        return replace(site, in_custom_function=True) if self._stack.here().in_custom_function else site
 
 
 class Number:
@@ -99,7 +95,7 @@ class Replay:
 
     def unchecked(self, detail: str, site: Site) -> None:
         location = site.location
-        gap = Unchecked("op", detail, location and location.file, location and location.line)
+        gap = Unchecked.at(location, "op", detail)
         self._recorder.recording.unchecked.append(gap)
 
     def _called(self, function: Any, name: str, args: Any, kwargs: Mapping[str, Any], site: Site) -> Any:
@@ -115,14 +111,14 @@ class Replay:
         if is_higher_order(function):
             if name in _FIRST_OPERAND:
                 return args[0](*args[_FIRST_OPERAND[name] :])
-            if name != CUSTOM_FUNCTION:
+            if name != "autograd_function_apply":
                 raise _Unfollowed
         if name == "item" and isinstance(args[0], torch.Tensor) and args[0].dtype is not torch.bool:
             recorder.enter_op()
             return recorder.symbols.item(recorder.node_of(args[0]), 1.0 if args[0].is_floating_point() else 1)
         is_arithmetic = not _ARITHMETIC.isdisjoint((name.rstrip("_"), name.removeprefix("i")))
         if is_arithmetic and any(isinstance(arg, torch.Tensor) for arg in args):
-            args = [conditions.unknown_number(arg) if conditions.was_read(arg, site) else arg for arg in args]
+            args = [conditions.operand(arg, site) for arg in args]
         if isinstance(function, str):
             return getattr(args[0], function)(*args[1:], **kwargs)
         return function(*args, **kwargs)
@@ -161,7 +157,7 @@ class Replay:
 
 def _within(site: Site, caller: Site) -> Site:
     module = ".".join(filter(None, (caller.module, site.module))) or None
-    return Site((*site.frames, *caller.frames), module, site.in_custom_function or caller.in_custom_function)
+    return Site((*site.frames, *caller.frames), module, caller.in_custom_function)
 
 
 def _as_module(function: Callable[..., Any], arity: int) -> fx.GraphModule:

@@ -13,15 +13,16 @@ import torch
 from fxlint.capture.assumption import assume
 from fxlint.capture.dynamo.conditions import Conditions
 from fxlint.capture.dynamo.journal import Assumption, Backward, GraphCall, Journal, OpCall, Seen, Step
-from fxlint.capture.dynamo.replay import Number, Replay
+from fxlint.capture.dynamo.replay import Number, Replay, ReplayedSites
 from fxlint.capture.dynamo.sites import as_written
 from fxlint.capture.dynamo.stand_ins import UNKNOWN, StandIns
+from fxlint.capture.dynamo.syntax import function_around
 from fxlint.capture.graph import Recording, Source
 from fxlint.capture.isolation import training_settings
 from fxlint.capture.program import Program
 from fxlint.capture.python_calls import PythonCalls
 from fxlint.capture.recorder import MAX_NODES, HasModel, OutOfBudget, Recorder
-from fxlint.capture.sites import Site, SiteFinder
+from fxlint.capture.sites import Site
 from fxlint.capture.structure import tensors_in
 from fxlint.capture.whole_ops import keeping_ops_whole
 from fxlint.domain.dtypes import BOOL
@@ -61,9 +62,7 @@ class _Rerun:
         cleanup: ExitStack,
     ) -> None:
         self._journal, self._fakes = journal, Fakes()
-        sites = SiteFinder({}, None)
-        sites.fixed = Site()
-        self._recorder = Recorder(has_model, sites, lambda _: Source("unknown", UNKNOWN), cleanup)
+        self._recorder = Recorder(has_model, ReplayedSites(), lambda _: Source("unknown", UNKNOWN), cleanup)
         self._recording = self._recorder.recording
         self._stand_ins = StandIns(journal, program, assumed, self._recorder, self._fakes)
         self._conditions = Conditions(self._recorder)
@@ -111,6 +110,7 @@ class _Rerun:
         graph, stand_ins = step.graph, self._stand_ins
         args = [self._argument(step, position) for position in range(len(step.args))]
         caller = as_written(step.caller or Site())
+        self._note_custom_function(caller)
         if caller.location and caller.location.function == graph.function:
             caller = replace(caller, frames=caller.frames[1:])
         with _settings(graph.grad_enabled, graph.autocast), PythonCalls(self._recorder):
@@ -152,8 +152,7 @@ class _Rerun:
         )
         if step.op in (_aten._local_scalar_dense.default, _aten.equal.default, _aten.allclose.default):
             return None if step.result is None else self._read(step, args, site)
-        if site.in_custom_function:
-            self._replay.unchecked("the backward pass of an `autograd.Function` outside any graph", site)
+        self._note_custom_function(site)
         sightings = [leaf for _, leaf in leaves_with_paths(step.result)]
         self._fakes.real_shapes = [each.shape for each in sightings if isinstance(each, Seen)] or None
         with _settings(step.grad_enabled, {}):
@@ -167,6 +166,14 @@ class _Rerun:
                 if torch.Tag.dynamic_output_shape in getattr(step.op, "tags", ()):
                     self._conditions.sizes_made(stand_in, site)
         return None
+
+    def _note_custom_function(self, site: Site) -> None:
+        if site.in_custom_function and self._stand_ins.leaves and site.location:
+            start = replace(
+                site.location, line=getattr(function_around(site.location), "lineno", site.location.line)
+            )
+            detail = "the backward pass of this `autograd.Function`, which dynamo left outside any graph"
+            self._replay.unchecked(detail, Site((start,)))
 
     def _literal(self, step: OpCall, site: Site) -> None:
         """A tensor made from Python data. Only a lone number, as in `x[mask] = 0`, is taken at its word."""

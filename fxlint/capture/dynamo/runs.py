@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from fxlint.capture.dynamo.graphs import CompiledGraph
-from fxlint.capture.dynamo.journal import Journal
+from fxlint.capture.dynamo.journal import GraphCall, Journal
 from fxlint.capture.dynamo.watcher import Watcher
 from fxlint.torch_compat.dynamo import is_tracing, untraced
 
@@ -64,7 +64,7 @@ def entry_point(graph: CompiledGraph, compiled: Function, on_run: OnRun) -> Func
 def note_uncompiled(graph: CompiledGraph, args: Sequence[Any]) -> None:
     """Add a graph that the compiler has failed on to the run, so that it is still analysed."""
     if (run := _current.run) is not None:
-        run.note_call(graph, args)
+        run.note_call(graph, args).is_compiled = False
 
 
 def _alone(graph: CompiledGraph, args: Sequence[Any]) -> Journal:
@@ -82,11 +82,14 @@ class _Runs:
         self._outlines: set[Hashable] = set()
 
     def start(self, args: Sequence[Any], kwargs: Mapping[str, Any], frame: Any) -> Journal:
-        _current.run = journal = Journal(self._function, args, kwargs)
+        journal = Journal(self._function, args, kwargs)
         if self._to_watch > 0:
             self._to_watch -= 1
-            _current.run = watcher = Watcher(journal, frame)
+            watcher = Watcher(journal, frame)
             watcher.start()
+            _current.run = watcher
+        else:
+            _current.run = journal
         return journal
 
     def finish(self, journal: Journal, error: BaseException | None) -> None:
@@ -98,6 +101,13 @@ class _Runs:
             self._to_watch = _TRIES_TO_WATCH_A_GRAPH
         else:
             return
+        # Unless the compiler's failure has ended the run, dynamo found another way to run that code.
+        last = journal.steps[-1] if journal.steps and error is not None else None
+        journal.steps = [
+            step
+            for step in journal.steps
+            if step is last or not isinstance(step, GraphCall) or step.is_compiled
+        ]
         if (outline := journal.outline()) not in self._outlines:
             self._outlines.add(outline)
             self._on_run(journal, error)

@@ -60,7 +60,12 @@ def as_written(site: Site) -> Site:
     """A site from the Python stack, without the functions that dynamo made to resume after a break."""
     frames: list[Location] = []
     was_resumed = False
-    for location in site.stack:
+    # Dynamo's code objects can hold constants that cannot be hashed, and so could not be looked up.
+    hashable = [
+        each if isinstance(each, Location) else (each[0].replace(co_consts=()), each[1])
+        for each in site.frames
+    ]
+    for location in Site(tuple(hashable)).stack:
         name = location.function or ""
         if not was_resumed:
             name = qualified_name(location.file, location.line) or _unresumed(name)

@@ -15,7 +15,9 @@ from fxlint.capture.program import Declaration, Program
 from fxlint.capture.recorder import Recorder
 from fxlint.capture.sites import Site
 from fxlint.capture.structure import owned_tensors, positional_names, tensors_in
+from fxlint.finding import Unchecked
 from fxlint.torch_compat.dispatch import storage_id
+from fxlint.torch_compat.dynamo import has_plain_values
 from fxlint.torch_compat.fakes import Fakes
 
 UNKNOWN = "a value made outside any graph"
@@ -95,6 +97,10 @@ class StandIns:
         example = self._journal.examples.get(sighting.key, tensor)
         if tensor is None or example is None:
             return Source("unknown", UNKNOWN)
+        if not has_plain_values(example):
+            gap = Unchecked("op", f"the values in a {type(example).__name__} that is not plain memory")
+            self._recorder.recording.unchecked.append(gap)
+            return Source("unknown", UNKNOWN)
         if id(tensor) in self._inputs and not isinstance(tensor, nn.Parameter):
             if not self._trusts_inputs:
                 return Source("unknown", UNKNOWN)
@@ -135,7 +141,7 @@ class StandIns:
         """It came to carry gradient where no op shows it, as by `requires_grad_()`."""
         origin = self._entered(Seen(stand_in.new_empty(()).requires_grad_()), Source("unknown", UNKNOWN))
         with torch.enable_grad():
-            joined: torch.Tensor = _Joined.apply(stand_in, origin)
+            joined: torch.Tensor = _Joined.apply(stand_in, origin)  # type: ignore[no-untyped-call,unused-ignore]
         return joined
 
 

@@ -10,7 +10,10 @@ from functools import lru_cache
 from fxlint.finding import Location
 from fxlint.source import assigned_name, expression_at
 
-_SIZE_READS = {"len", "numel", "nelement", "size", "shape"}
+Extent = tuple[int, ...]
+
+_SIZE_READS = {"numel", "nelement", "size", "shape"}
+_TESTS = (ast.If, ast.IfExp, ast.While, ast.Assert)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
@@ -41,10 +44,10 @@ def is_tested(stack: tuple[Location, ...]) -> bool:
     """Whether the number that the innermost frame reads goes into a test, there or in a caller."""
     for location in stack:
         expression, name = expression_at(location), assigned_name(location)
-        span = expression and _extent(expression)
+        span = expression and extent_of(expression)
         for test in _tests_from(location):
             if any(
-                _extent(node) == span or (isinstance(node, ast.Name) and node.id == name)
+                extent_of(node) == span or (isinstance(node, ast.Name) and node.id == name)
                 for node in ast.walk(test)
             ):
                 return True
@@ -82,21 +85,28 @@ def _is_size_read(node: ast.AST) -> bool:
     return isinstance(node, ast.Attribute) and node.attr in _SIZE_READS
 
 
+def function_around(location: Location) -> ast.AST | None:
+    functions = [node for node in nodes_on_line(location.file, location.line) if isinstance(node, _FUNCTIONS)]
+    return functions[-1] if functions else None
+
+
+def tests_in(function: ast.AST) -> Iterator[ast.expr]:
+    return (node.test for node in ast.walk(function) if isinstance(node, _TESTS))
+
+
 def _tests_from(location: Location) -> Iterator[ast.expr]:
-    for node in _code_from(location):
-        if isinstance(node, ast.If | ast.IfExp | ast.While | ast.Assert):
-            yield node.test
+    return (node.test for node in _code_from(location) if isinstance(node, _TESTS))
 
 
 def _code_from(location: Location) -> Iterator[ast.AST]:
     """The rest of the function that a location is in, from its line on."""
-    functions = [node for node in nodes_on_line(location.file, location.line) if isinstance(node, _FUNCTIONS)]
-    for node in ast.walk(functions[-1]) if functions else ():
+    function = function_around(location)
+    for node in ast.walk(function) if function else ():
         if getattr(node, "lineno", 0) >= location.line:
             yield node
 
 
-def _extent(node: ast.AST) -> tuple[int, ...]:
+def extent_of(node: ast.AST) -> Extent:
     return tuple(getattr(node, name, -1) for name in ("lineno", "col_offset", "end_lineno", "end_col_offset"))
 
 

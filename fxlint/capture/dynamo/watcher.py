@@ -21,7 +21,7 @@ from fxlint.capture.dynamo.journal import Assumption, Backward, GraphCall, Journ
 from fxlint.capture.sites import SiteFinder, innermost_user_frame
 from fxlint.capture.structure import modules_of, owned_tensors
 from fxlint.torch_compat.dispatch import leaves_with_paths, map_leaves, running_autograd_node, without_modes
-from fxlint.torch_compat.dynamo import BystanderMode, is_seeding_backward, is_tracing
+from fxlint.torch_compat.dynamo import BystanderMode, has_plain_values, is_seeding_backward, is_tracing
 
 _LARGEST_COPY = 1 << 16
 _TRUTH_TESTS = ("JUMP", "TO_BOOL", "UNARY_NOT")
@@ -49,9 +49,9 @@ class Watcher(BystanderMode):
     def stop(self) -> None:
         self._watching.close()
 
-    def note_call(self, graph: CompiledGraph, args: Sequence[Any]) -> None:
+    def note_call(self, graph: CompiledGraph, args: Sequence[Any]) -> GraphCall:
         self._keep_examples(args)
-        self._journal.note_call(graph, args)
+        return self._journal.note_call(graph, args)
 
     def call(self, graph: CompiledGraph, compiled: Callable[..., Any], args: Sequence[Any]) -> Any:
         position = len(self._journal.steps)
@@ -75,7 +75,8 @@ class Watcher(BystanderMode):
         if func is torch.ops.aten.ones_like.default and is_seeding_backward(sys._getframe()):
             self._journal.steps.append(Backward(Seen(args[0])))
             return func(*args, **kwargs)
-        step = OpCall(func, *map_leaves(seen, (args, kwargs)), self._sites.here(), torch.is_grad_enabled())
+        seen_args, seen_kwargs = map_leaves(seen, (args, kwargs))
+        step = OpCall(func, seen_args, seen_kwargs, self._sites.here(), torch.is_grad_enabled())
         self._journal.steps.append(step)
         self._keep_examples([leaf for _, leaf in leaves_with_paths((args, kwargs))])
         result = func(*args, **kwargs)
@@ -99,7 +100,8 @@ class Watcher(BystanderMode):
         for value, sighting in zip(values, sightings, strict=True):
             if isinstance(sighting, Seen) and sighting.key not in self._met:
                 self._met[sighting.key] = sighting
-                is_copied = value.numel() <= _LARGEST_COPY and not isinstance(value, nn.Parameter)
+                is_small = has_plain_values(value) and value.numel() <= _LARGEST_COPY
+                is_copied = is_small and not isinstance(value, nn.Parameter)
                 with without_modes():
                     self._journal.examples[sighting.key] = value.detach().clone() if is_copied else value
         return sightings
