@@ -5,22 +5,17 @@ from __future__ import annotations
 from fxlint.analysis import lanes
 from fxlint.analysis.context import Run
 from fxlint.analysis.dominance import RangeOf, quotient_parts
+from fxlint.analysis.expectations import ordered_difference
 from fxlint.analysis.segments import segments_of
 from fxlint.analysis.values import Doubt, Event, Fact, Value, number_in, unmoved
 from fxlint.domain.arrays import highest
 from fxlint.domain.hazards import Hazard
 from fxlint.domain.ranges import Range
 
-_STRETCHING = {
-    Hazard.ZERO_DIVISOR,
-    Hazard.OVERFLOW,
-    Hazard.WRAP,
-    Hazard.BAD_CAST,
-    Hazard.STALL,
-    Hazard.UNINITIALIZED,
-}
-
-
+_STRETCHING = {Hazard.ZERO_DIVISOR, Hazard.OVERFLOW, Hazard.STALL}
+_SCRAMBLING = {Hazard.WRAP, Hazard.BAD_CAST, Hazard.UNINITIALIZED}
+_PRODUCTS = {"mul", "mm", "bmm", "mv", "dot"}
+_SHIFTS = {"add", "sub", "rsub", "log", "log2", "log10", "cos", "sin", "lerp"}
 _BOUNDED = {"sin", "cos", "remainder", "argmax", "argmin", "_softmax", "_safe_softmax"}
 
 
@@ -30,62 +25,95 @@ _SMALL_ENOUGH_TO_BE_MEANT = 2.0**62
 _ORDERED = {"cumsum", "cumprod", "cummax", "cummin", "logcumsumexp", "sort", "topk"}
 
 
-def doubt_from(value: Value, range_of: RangeOf) -> Doubt:
-    """How much an op overstates its likely range by taking related operands to be independent."""
+def doubt_from(value: Value, range_of: RangeOf, has_relation: bool) -> Doubt:
+    """How an op overstates its likely range by taking related operands to be independent."""
     name = value.name
+    if value.info.is_derivative:
+        return Doubt.NONE
     if (scatter := segments_of(value)) and scatter.reduce == "sum" and not scatter.index.fact.is_constant:
         # Terms of both signs would have to be at their largest, agree in sign, and all land in one slot.
-        return Doubt.SIZE if value.dtype.is_float and range_of(scatter.source).min < 0 else Doubt.NONE
+        is_signed = value.dtype.is_float and range_of(scatter.source).min < 0
+        return Doubt.ENDS | Doubt.SIZE if is_signed else Doubt.NONE
     if name.lstrip("_").startswith("linalg_") and name not in ("linalg_vector_norm", "linalg_cross"):
-        return (
-            Doubt.SIZE
-        )  # A factor's entries have structure, such as a positive diagonal, that a range lacks.
+        return Doubt.ALL  # A factor has structure, such as a positive diagonal, that a range lacks.
     if name == "cumsum" and range_of(value.args[0]).whole and range_of(value.args[0]).max > 1:
-        return Doubt.EDGES  # Offsets made from counts, which share out one total.
-    if name not in ("add", "sub", "div", "mul", "remainder", "floor_divide") or len(value.inputs) != 2:
+        return Doubt.ENDS  # Offsets made from counts, which share out one total.
+    if len(value.inputs) != 2:
         return Doubt.NONE
     a, b = value.inputs
-    # Two elements of one tensor are as good as independent, unless it is in order.
-    are_peers = unmoved(a) is unmoved(b) and unmoved(a).name not in _ORDERED and name in ("add", "sub")
-    if not a.origins & b.origins or are_peers:
+    if (
+        name in _PRODUCTS
+        and all(range_of(each).min < 0 for each in (a, b))
+        and (_leads_to(a, b) or _leads_to(b, a))
+    ):
+        return Doubt.SIGN  # A quadratic form, perhaps, such as `x @ x` or `x * (x @ precision)`.
+    if not a.origins & b.origins:
         return Doubt.NONE
-    if name == "sub":
-        centre = unmoved(b)
-        return Doubt.NONE if centre.name == "mean" and centre.first is a else Doubt.EDGES
-    if name == "add":
-        pulls_back = any(
-            number_in(x) is None and range_of(x).max <= 0 < range_of(y).max for x, y in ((a, b), (b, a))
-        )
-        return Doubt.EDGES if pulls_back else Doubt.NONE
-    if name == "mul" and quotient_parts(value, lanes.own_lane(value)) is None:
-        return Doubt.NONE
-    return Doubt.SIZE
+    if name in ("add", "sub"):
+        return Doubt.SIGN | Doubt.ENDS if _can_cancel(value, range_of, has_relation) else Doubt.NONE
+    divides = name in ("div", "remainder", "floor_divide") or quotient_parts(value, lanes.own_lane(value))
+    return Doubt.ENDS | Doubt.SIZE if divides and not has_relation else Doubt.NONE
 
 
-def is_blown_up(likely: Run, event: Event | None) -> bool:
-    """Whether the range was stretched by a hazard, so that passing further limits would say nothing new."""
+def _leads_to(factor: Value, other: Value, depth: int = 3) -> bool:
+    """Whether a factor is the other one, or goes into it by matrix products."""
+    factor, other = unmoved(factor), unmoved(other)
+    is_linear = other.name in _PRODUCTS and bool(depth)
+    return factor is other or (is_linear and any(_leads_to(factor, each, depth - 1) for each in other.inputs))
+
+
+def _can_cancel(value: Value, range_of: RangeOf, has_relation: bool) -> bool:
+    """Whether the related terms of a sum pull against each other in a way that no relation describes."""
+    a, b = value.inputs
+    if unmoved(a) is unmoved(b):
+        # Two elements of one tensor are as good as independent, unless it is in order.
+        return unmoved(a).name in _ORDERED and value.name == "sub" and not ordered_difference(value, range_of)
+    if has_relation:
+        return False
+    if value.name == "sub":
+        return not (unmoved(b).name == "mean" and unmoved(b).first is a)
+    return any(range_of(x).max <= 0 < range_of(y).max for x, y in ((a, b), (b, a)))
+
+
+def stretched_by(likely: Run, event: Event | None) -> Doubt:
+    """A range that a hazard has stretched says nothing new by passing further limits."""
     hazards = {flag.hazard for flag in likely.call.flags}
-    return bool(hazards & _STRETCHING) or (
+    if hazards & _SCRAMBLING:
+        return Doubt.ALL
+    is_stretched = hazards & _STRETCHING or (
         event is not None and event.hazard in (Hazard.POLE, Hazard.INEXACT)
     )
+    return Doubt.ENDS | Doubt.SIZE if is_stretched else Doubt.NONE
 
 
 def confidence(
     value: Value, given: list[Fact], likely: Range, proven: Range, own: Doubt, is_anchored: bool
 ) -> tuple[Doubt, bool]:
+    """The doubt about a result, and whether it is vague. An anchored one owes its range to a relation."""
     sources = given[:1] if value.is_movement else given
-    doubt, vague = max([own, *(each.doubt for each in sources)]), any(each.vague for each in sources)
+    doubt, vague = Doubt.NONE, any(each.vague for each in sources)
+    for each in sources:
+        doubt |= each.doubt
     if value.name in ("where", "masked_fill", "constant_pad_nd") and _has_sentinel(value):
-        doubt = max(doubt, Doubt.EDGES)
+        doubt |= Doubt.SIGN | Doubt.ENDS
     if not (doubt or vague):
-        return doubt, vague
+        return own, False
     if (
         likely.dtype.kind == "bool"
         or (is_anchored and value.name not in ("sub", "sum"))
         or _levels_off(value, proven)
     ):
-        return Doubt.NONE, False
-    return doubt, vague
+        return own, False
+    if doubt & (Doubt.ENDS | Doubt.SIZE) and value.name in _SHIFTS:
+        doubt |= Doubt.SIGN  # `1 - ratio` is negative only if the ratio gets as far as 1.
+    if doubt & Doubt.SIGN and _turns_round(value):
+        doubt |= Doubt.ENDS  # `exp(-form)` overflows only if the form gets negative.
+    return doubt | own, vague
+
+
+def _turns_round(value: Value) -> bool:
+    scales = value.name in ("mul", "div") and any((number_in(arg) or 0) < 0 for arg in value.args[:2])
+    return scales or value.name in ("neg", "sub", "rsub")
 
 
 def _levels_off(value: Value, proven: Range) -> bool:

@@ -128,11 +128,18 @@ def _range_is_evidence(
         _divides_by_next_to_nothing(value) or _has_wide_sentinel(value, suspects)
     ):
         return False
-    doubt = max([doubt if _blames_all(value, flag) else Doubt.NONE, *(each.doubt for each in suspects)])
-    needs_edges = (
-        hazard not in (Hazard.OVERFLOW, Hazard.WRAP) or value.name in EXPONENTIALS or flag.limit == 0
+    against = _doubts_against(value, flag)
+    return not (doubt & against and _blames_all(value, flag)) and not any(
+        each.doubt & against for each in suspects
     )
-    return doubt < (Doubt.EDGES if needs_edges else Doubt.SIZE)
+
+
+def _doubts_against(value: Value, flag: Flag) -> Doubt:
+    if flag.limit == 0:
+        return Doubt.SIGN
+    if flag.hazard in (Hazard.OVERFLOW, Hazard.WRAP) and value.name not in EXPONENTIALS:
+        return Doubt.SIZE
+    return Doubt.ENDS | Doubt.SIZE
 
 
 def _divides_by_next_to_nothing(value: Value) -> bool:
@@ -168,7 +175,9 @@ def _is_a_count(value: Value) -> bool:
 def _add_witnesses(
     event: Event, scenarios: Sequence[Scenario], suspects: list[Fact], faults: frozenset[Event]
 ) -> list[Range]:
-    if event.hazard.is_a_limit and any(each.doubt for each in suspects):
+    if event.hazard.is_a_limit and any(
+        each.doubt & _doubts_against(event.value, event.flag) for each in suspects
+    ):
         return []
     known = [witness.causes for fault in faults for witness in fault.witnesses]
     outcomes: list[Range] = []

@@ -304,4 +304,4 @@ def _recognise_square(value: Value) -> None:
 def _unknown(fact: Fact) -> Fact:
     """Nothing is known of an op without a model, so it is evidence for nothing either."""
     likely = Range.finite(fact.likely.dtype).but(shape=fact.likely.shape)
-    return replace(fact, likely=fact.likely if fact.faults else likely, doubt=Doubt.SIZE, vague=True)
+    return replace(fact, likely=fact.likely if fact.faults else likely, doubt=Doubt.ALL, vague=True)

@@ -49,7 +49,7 @@ def combined(new: Fact, old: Fact) -> Fact:
     return Fact(
         intersection(new.proven, old.proven), likely, all_within(new.specials, likely),
         frozenset() if likely.is_finite else new.faults & old.faults,
-        new.damage & (old.damage | old.faults), min(new.doubt, old.doubt), new.vague and old.vague,
+        new.damage & (old.damage | old.faults), new.doubt & old.doubt, new.vague and old.vague,
     )  # fmt: skip
 
 

@@ -16,6 +16,7 @@ from fxlint.analysis.dominance import (
     normalization_of,
     quotient_parts,
 )
+from fxlint.analysis.expectations import fraction, ordered_difference, weighted_mean
 from fxlint.analysis.norms import dot_bound
 from fxlint.analysis.segments import leaves_no_slot_empty, same_slots, segments_of
 from fxlint.analysis.values import Value, number_in
@@ -39,6 +40,9 @@ def ceiling_of(value: Value, range_of: RangeOf, learned: Learned, proving: bool)
     name = value.name
     if value.first is None or value.dtype.kind == "complex":
         return None
+    for expected in () if proving else (weighted_mean, ordered_difference, fraction):
+        if bounds := expected(value, range_of):
+            return bounds
     if name == "sub":
         return _difference(value, range_of)
     if name in ("div", "mul"):

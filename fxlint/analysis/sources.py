@@ -39,7 +39,7 @@ def source_fact(value: Value, hints: Hints, context: Context) -> Fact:
         specials = [special(value, each, f"{source.name} can be {each}") for each in (0, 1)]
         return Fact(span, span, all_within(specials, span))
     if source.kind == "unknown":  # Code that capture did not see made it, so it is evidence for nothing.
-        return _shaped(value, Fact(Range.anything(dtype), Range.finite(dtype), doubt=Doubt.SIZE, vague=True))
+        return _shaped(value, Fact(Range.anything(dtype), Range.finite(dtype), doubt=Doubt.ALL, vague=True))
     if source.example is None:
         return _shaped(value, Fact(Range.finite(dtype), Range(dtype, -1, 1)))
     if dtype.name == "opaque":

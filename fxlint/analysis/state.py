@@ -88,7 +88,7 @@ def _after(analysis: Analysis, node: fx.Node) -> Fact:
     fact, dtype = analysis.by_node[analysis.recording.updates[node]].fact, analysis.by_node[node].dtype
     if fact.proven.dtype is dtype:
         return fact
-    return Fact(Range.anything(dtype), Range.finite(dtype), doubt=Doubt.SIZE)
+    return Fact(Range.anything(dtype), Range.finite(dtype), doubt=Doubt.ALL)
 
 
 def _joined(value: Value, current: Fact, after: Fact, rounds: int) -> Fact:
@@ -98,7 +98,7 @@ def _joined(value: Value, current: Fact, after: Fact, rounds: int) -> Fact:
     likely = union(current.likely.merged(), _finite_part(after.likely))
     proven, likely = (each.but(shape=value.shape, symbolic=None) for each in (proven, likely))
     # The order in which the paths follow each other is not known, so the ends of this are no evidence.
-    return Fact(proven, likely, doubt=max(after.doubt, Doubt.EDGES), vague=after.vague)
+    return Fact(proven, likely, doubt=after.doubt | Doubt.SIGN | Doubt.ENDS, vague=after.vague)
 
 
 def _is_read_again(node: fx.Node, analysis: Analysis) -> bool:

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from fxlint.analysis import relations
 from fxlint.analysis.bounding import ranges_of, weight_of
 from fxlint.analysis.causes import fresh_specials
 from fxlint.analysis.context import Context, Run
-from fxlint.analysis.doubt import confidence, doubt_from, is_blown_up
+from fxlint.analysis.doubt import confidence, doubt_from, stretched_by
 from fxlint.analysis.evidence import Verdict, weigh
 from fxlint.analysis.faults import with_faults, without_unfounded
 from fxlint.analysis.scenarios import Scenario, all_within, scenarios_of
-from fxlint.analysis.values import Doubt, Event, Fact, FactOf, Value, number_in
+from fxlint.analysis.values import Event, Fact, FactOf, Value, number_in
 from fxlint.domain.ranges import Range
 from fxlint.domain.specials import Special, most_useful
 
@@ -39,9 +38,7 @@ def transfer(value: Value, fact_of: FactOf, context: Context, forward: Value | N
     given = [fact_of(each) for each in value.inputs]
     weight = weight_of(value)
     proven, likely, related = ranges_of(value, fact_of, context, given, weight)
-    # Knowing the diagonal of `x[:, None] - x[None]` says nothing about the rest.
-    is_explained = related and not (value.name == "sub" and relations.coincidence(value) is not None)
-    own_doubt = Doubt.NONE if is_explained else doubt_from(value, lambda each: fact_of(each).likely)
+    own_doubt = doubt_from(value, lambda each: fact_of(each).likely, related)
 
     is_judged = not value.info.is_derivative or _can_be_singular(forward)
     is_constant = likely is proven
@@ -62,8 +59,7 @@ def transfer(value: Value, fact_of: FactOf, context: Context, forward: Value | N
         doubt, vague = confidence(
             value, given, ordinary, proven_range, own_doubt, weight is not None or related
         )
-        if is_blown_up(likely, event):
-            doubt = Doubt.SIZE
+        doubt |= stretched_by(likely, event)
         fact = Fact(proven_range, ordinary, doubt=doubt, vague=vague)
         if is_judged and not is_constant:
             fact = replace(fact, specials=_specials(value, position, ordinary, likely, scenarios, fact_of))

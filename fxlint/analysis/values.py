@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from enum import IntEnum
+from enum import IntFlag
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -30,14 +30,17 @@ _ELEMENTWISE_LOSSES = {
 }  # fmt: skip
 
 
-class Doubt(IntEnum):
-    """How far a likely range may overstate what really occurs, and so what it is no evidence for."""
+class Doubt(IntFlag):
+    """How a likely range may overstate what really occurs, and so what it is no evidence for."""
 
     NONE = 0
-    EDGES = 1
-    """Its size is right but its ends may not be, as in a difference of related values."""
-    SIZE = 2
-    """It may be far too wide, as in a quotient of related values."""
+    SIGN = 1
+    """It may never get to the other side of 0, as with a quadratic form."""
+    ENDS = 2
+    """It may stop well short of its ends, as a difference of related values does."""
+    SIZE = 4
+    """It may be orders of magnitude too wide, as a quotient of related values is."""
+    ALL = SIGN | ENDS | SIZE
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,6 +18,7 @@ from fxlint.ops.table import pointwise
 Operand = Range | float | complex
 """An argument that may be a tensor, a traced Python number, or a plain one."""
 
+_ADDITIONS = {"add", "sub", "rsub"}
 _LARGEST_ID = 1 << 48
 """Whole floats beyond this are sentinels such as `finfo.max`, not positions or ids."""
 
@@ -120,7 +121,12 @@ def promote(op: Call, operand: Operand, dtype: DType | None = None) -> Range:
     # Beside a 16-bit tensor, some kernels keep a scalar in float32 and others round it first.
     wide = convert(op, x, dtype.opmath).but(dtype=dtype)
     if not op.proving:
-        return wide
+        # The CPU rounds a term first, which is how `1.0001 - x` can be 0. Every device keeps a factor.
+        return (
+            convert(op.step(quiet=True), x, dtype)
+            if op.name in _ADDITIONS and wide.magnitude < dtype.max
+            else wide
+        )
     lo, hi = dtype.round(wide.lo), dtype.round(wide.hi)
     over, under = (hi > dtype.max) & wide.has_finite, (lo < dtype.min) & wide.has_finite
     if op.name in ("mul", "div") and not isinstance(operand, Range):
