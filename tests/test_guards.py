@@ -283,3 +283,35 @@ def test_assume_does_nothing_outside_a_check():
     assert fxlint.assume(X, min=100) is X
     with pytest.raises(ValueError, match="above max"):
         fxlint.assume(X, min=1, max=0)
+
+
+def sizes_of(boxes):
+    low, high = boxes.split(2, -1)
+    return (high - low).clamp(min=0)
+
+
+def rows_with_area(boxes):
+    return sizes_of(boxes[(sizes_of(boxes) > 0).all(-1)]).log()
+
+
+def rows_with_some_extent(boxes):
+    return sizes_of(boxes[(sizes_of(boxes) > 0).any(-1)]).log()
+
+
+def rows_checked_on_another_column(boxes):
+    return boxes[boxes[:, 0] > 0][:, 1].log()
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (rows_with_area, []),
+        (lambda boxes: boxes[boxes[:, 0] > 0][:, 0].log(), []),
+        (lambda boxes: (lambda kept: kept / kept.norm(dim=1)[:, None])(boxes[boxes.norm(dim=1) > 1e-6]), []),
+        (rows_with_some_extent, ["domain"]),
+        (rows_checked_on_another_column, ["domain"]),
+    ],
+)
+def test_filtering_rows_guards_what_is_computed_from_them_again(function, expected):
+    assert warnings_in(function, X) == expected
+    assert proven(function, X).inf or not expected

@@ -57,9 +57,16 @@ def doubt_from(value: Value, range_of: RangeOf, has_relation: bool) -> Doubt:
 
 def _leads_to(factor: Value, other: Value, depth: int = 3) -> bool:
     """Whether a factor is the other one, or goes into it by matrix products."""
-    factor, other = unmoved(factor), unmoved(other)
+    factor, other = _whole(factor), _whole(other)
     is_linear = other.name in _PRODUCTS and bool(depth)
     return factor is other or (is_linear and any(_leads_to(factor, each, depth - 1) for each in other.inputs))
+
+
+def _whole(value: Value) -> Value:
+    """The value that this one is a view of in full. Two slices of one tensor are different things."""
+    while value.first and (value.name in lanes.VIEWS or value.is_cast):
+        value = value.first
+    return value
 
 
 def _can_cancel(value: Value, range_of: RangeOf, has_relation: bool) -> bool:

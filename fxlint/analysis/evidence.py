@@ -135,11 +135,18 @@ def _range_is_evidence(
 
 
 def _doubts_against(value: Value, flag: Flag) -> Doubt:
+    if flag.hazard is Hazard.OUT_OF_DOMAIN and _is_meant_to_touch_the_edge(value):
+        return Doubt.NONE
     if flag.limit == 0:
         return Doubt.SIGN
     if flag.hazard in (Hazard.OVERFLOW, Hazard.WRAP) and value.name not in EXPONENTIALS:
         return Doubt.SIZE
     return Doubt.ENDS | Doubt.SIZE
+
+
+def _is_meant_to_touch_the_edge(value: Value) -> bool:
+    """A cosine, or a difference under a root: if it only just stays inside, rounding takes it out."""
+    return value.name in ("acos", "asin") or (value.name == "sqrt" and value.args[0].name == "rsub")
 
 
 def _divides_by_next_to_nothing(value: Value) -> bool:

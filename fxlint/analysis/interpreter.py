@@ -183,6 +183,8 @@ class Interpreter:
             self._analysis.values.append(output)
             for operand in value.inputs:
                 operand.users.append(output)
+            if self._context.symbols and value.model:
+                output.fact = self._refiner.by_twin(output) or output.fact
             outputs.append(output)
         if value.name in _SPLIT_OPS and not value.info.is_derivative and not value.fact.is_constant:
             value.fact = self._refiner.by_cases(value) or value.fact

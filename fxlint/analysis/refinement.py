@@ -18,6 +18,7 @@ from fxlint.analysis.lanes import Element, Lane
 from fxlint.analysis.scenarios import all_within
 from fxlint.analysis.segments import overwritten_by
 from fxlint.analysis.selections import choices_of
+from fxlint.analysis.twins import Twin, twin_of
 from fxlint.analysis.values import Event, Fact, FactOf, Value, Witness, values_in
 from fxlint.domain.arrays import anywhere, everywhere
 from fxlint.domain.ranges import INF, Range, aligned, intersection, overlap, union
@@ -58,6 +59,7 @@ class Refiner:
 
     def __init__(self, reevaluate: Reevaluate) -> None:
         self._reevaluate = reevaluate
+        self._twins: dict[Value, Twin] = {}
 
     def selected(self, value: Value) -> dict[Value, Fact]:
         """For an op that chooses by a mask, the facts on its arguments where each is the one chosen."""
@@ -79,7 +81,10 @@ class Refiner:
         return facts
 
     def under(self, value: Value, lane: Lane, known: dict[Element, Range]) -> Fact:
-        earliest = min(each.index for each, _ in known)
+        by_value: dict[Value, list[tuple[Lane, Range]]] = {}
+        for (each, known_lane), allowed in known.items():
+            by_value.setdefault(each, []).append((known_lane, allowed))
+        earliest = min(each.index for each in by_value)
         done: dict[Element, Fact] = {}
 
         def visit(value: Value, lane: Lane, depth: int) -> Fact:
@@ -97,12 +102,28 @@ class Refiner:
                     own_term = visit(value.args[0], lane, depth - 1)
                     if own_term is not value.args[0].fact and own_term.proven.min > 0:
                         fact = restricted(fact, between(value.dtype, own_term.proven.min, INF, nan=True))
-                if (value, lane) in known:
-                    fact = restricted(fact, known[value, lane])
+                for known_lane, allowed in by_value.get(value, ()):
+                    if lanes.lanes_meet(known_lane, lane):
+                        fact = restricted(fact, allowed)
                 done[value, lane] = fact
             return done[value, lane]
 
         return visit(value, lane, _FORWARD_DEPTH)
+
+    def by_twin(self, value: Value) -> Fact | None:
+        """The fact on a value whose rows were selected by a test on that very expression."""
+        twin = twin_of(value, self._twins)
+        if twin is None:
+            return None
+        self._twins[value] = twin
+        lane = lanes.own_lane(twin.whole)
+        known = consequences(twin.mask, lane[: len(twin.mask.shape)], truth(twin.mask.dtype, True))
+        whole = self.under(twin.whole, lane, known)
+        if whole is twin.whole.fact:
+            return None
+        fact = restricted(value.fact, whole.proven.merged())
+        likely = intersection(fact.likely, whole.likely.merged())
+        return replace(fact, likely=likely, specials=all_within(fact.specials, likely))
 
     def by_cases(self, value: Value) -> Fact | None:
         """The fact on `n + (n == 0)` or `x * x.sigmoid()`, from both cases of what the operands share."""

@@ -9,7 +9,7 @@ from typing import Any
 import sympy
 from torch import fx
 
-from fxlint.capture.graph import Branch, Escape, GraphBuilder, Recording, SourceKind, info_of
+from fxlint.capture.graph import Branch, Escape, GraphBuilder, Recording, SourceKind, info_of, type_of
 from fxlint.capture.sites import SiteFinder, innermost_user_frame, is_internal
 from fxlint.capture.symbols import Symbols
 from fxlint.domain.dtypes import BOOL
@@ -58,12 +58,12 @@ class Decisions:
         finally:
             self._depth -= 1
 
-    def on_value(self, nodes: Sequence[fx.Node], value: Any) -> Any:
+    def on_value(self, nodes: Sequence[fx.Node], value: Any, is_exact: bool = False) -> Any:
         """Python reads a tensor's one element, or the result of `torch.equal` on two tensors."""
         if not any(info_of(node).varies for node in nodes):
             return value
         if len(nodes) > 1:
-            return self._branch(self._builder.call("fxlint::unknown", nodes, (BOOL, ())), value)
+            return self._branch(self._equality(nodes) if is_exact else self._unknown(nodes), value)
         if isinstance(value, bool) or self.torch_call in _TRUTH_TESTS:
             return type(value)(self._branch(nodes[0], bool(value)))
         is_finite = isinstance(value, int | float) and value - value == 0
@@ -71,6 +71,15 @@ class Decisions:
             return self._symbols.item(nodes[0], value)
         self.escape(nodes[0], f"the value read by {_CONVERSIONS.get(self.torch_call or '', '.item()')}")
         return value
+
+    def _equality(self, nodes: Sequence[fx.Node]) -> fx.Node:
+        (dtype, shape), other = map(type_of, nodes)
+        if (dtype, shape) != other:
+            return self._unknown(nodes)
+        return self._builder.call("all", (self._builder.call("eq", nodes, (BOOL, shape)),), (BOOL, ()))
+
+    def _unknown(self, nodes: Sequence[fx.Node]) -> fx.Node:
+        return self._builder.call("fxlint::unknown", nodes, (BOOL, ()))
 
     def on_assertion(self, condition: fx.Node) -> None:
         """An op that raises unless the condition holds."""

@@ -180,7 +180,8 @@ class Recorder(DispatchMode):
         if self._decomposing:
             raise _NeedsValues
         nodes = [self.node_of(arg) for arg in args if isinstance(arg, torch.Tensor)]
-        return self.decisions.on_value(nodes, func(*self.symbols.plain(args), **kwargs))
+        value = func(*self.symbols.plain(args), **kwargs)
+        return self.decisions.on_value(nodes, value, is_exact=describe(func).name == "equal")
 
     def _record(self, func: Op, info: OpInfo, args: Any, kwargs: dict[str, Any]) -> Any:
         if info.name == "lift_fresh" and self.memory.read(args[0]) is None:

@@ -1,0 +1,69 @@
+"""Expressions that are computed again on selected rows, after the mask was made from them.
+
+After `keep = width(boxes) > 0`, the value `width(boxes[keep])` is `width(boxes)[keep]`, and so positive.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from fxlint.analysis.values import Value, key_of, substituted
+
+_ALONG_AN_AXIS = {"select": 1, "slice": 1, "unbind": 1, "unsqueeze": 1, "split": 2, "split_with_sizes": 2}
+"""Movements that leave the rows alone unless the axis, at this position among their arguments, is 0."""
+_REDUCTIONS = {"sum", "mean", "prod", "amax", "amin", "max", "min", "linalg_vector_norm", "any", "all"}
+
+
+@dataclass(frozen=True)
+class Twin:
+    """A value is `whole[mask]`, for a mask on the leading axes."""
+
+    whole: Value
+    mask: Value
+
+
+def twin_of(value: Value, twins: dict[Value, Twin]) -> Twin | None:
+    if value.name == "index":
+        mask = value.args[1][0]
+        is_rows = len(value.args[1]) == 1 and mask.dtype.kind == "bool"
+        return Twin(value.args[0], mask) if is_rows else None
+    found = [twins[each] for each in value.inputs if each in twins]
+    if not found or any(each.mask is not found[0].mask for each in found) or not _works_by_row(value, twins):
+        return None
+    if len(found[0].mask.shape) > 1 and not value.is_pointwise:
+        return None
+
+    def unselected(arguments: Any) -> Any:
+        return key_of(substituted(arguments, lambda each: twins[each].whole if each in twins else each))
+
+    wanted = (
+        value.name,
+        value.position,
+        value.dtype,
+        unselected(value.args),
+        key_of(sorted(value.kwargs.items())),
+    )
+    for user in found[0].whole.users:
+        if (
+            user.name,
+            user.position,
+            user.dtype,
+            key_of(user.args),
+            key_of(sorted(user.kwargs.items())),
+        ) == wanted:
+            return Twin(user, found[0].mask)
+    return None
+
+
+def _works_by_row(value: Value, twins: dict[Value, Twin]) -> bool:
+    rank = len(value.shape)
+    if value.is_pointwise:
+        return all((len(each.shape) == rank) == (each in twins) for each in value.inputs)
+    source = value.args[0]
+    if value.inputs != (source,):
+        return False
+    if value.name in _ALONG_AN_AXIS:
+        axis = value.argument(_ALONG_AN_AXIS[value.name], "dim", 0)
+        return bool(axis % (len(source.shape) + (value.name == "unsqueeze")))
+    return value.name in _REDUCTIONS and value.routes.get(source, (None,))[0] == (0,)
