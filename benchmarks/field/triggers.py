@@ -19,8 +19,9 @@ def trigger(target, rule, file=None, function=None):
     return register
 
 
-@trigger("torchmetrics_pearson", "masked-nan-gradient", "pearson.py", "_pearson_corrcoef_compute")
+@trigger("torchmetrics_pearson", "div-by-zero", "pearson.py", "_pearson_corrcoef_compute")
 def constant_predictions(model, inputs):
+    """The library notices the NaN, warns, and returns NaN on purpose."""
     predictions, target = inputs
     return torch.ones_like(predictions, requires_grad=True), target
 
@@ -47,20 +48,18 @@ def blank_images(model, inputs):
     return inputs
 
 
-def _trailing_logits(inputs, gap):
-    logits, target = inputs
-    logits.data.zero_().scatter_(-1, target[..., None], -gap)
+@trigger("torchmetrics_kl_divergence", "div-by-zero", "kl_divergence.py", "_kld_update")
+def one_class_has_probability_zero(model, inputs):
+    _, q = inputs
+    q.data[0] = torch.tensor([0.0, 0.5, 0.25, 0.25])
     return inputs
 
 
 @trigger("torchmetrics_perplexity", "domain", "perplexity.py", "_perplexity_update")
 def target_probability_underflows(model, inputs):
-    return _trailing_logits(inputs, gap=110.0)
-
-
-@trigger("torchmetrics_perplexity", "exp-overflow", "perplexity.py", "_perplexity_compute")
-def every_target_is_improbable(model, inputs):
-    return _trailing_logits(inputs, gap=90.0)
+    logits, target = inputs
+    logits.data[0, 0, target[0, 0]] = -110.0
+    return inputs
 
 
 @trigger(
@@ -85,7 +84,7 @@ def one_graph_without_edges(model, inputs):
 
 
 @trigger(
-    "pml_arcface", "masked-nan-gradient", "large_margin_softmax_loss.py", "LargeMarginSoftmaxLoss.get_angles"
+    "pml_arcface", "singular-gradient", "large_margin_softmax_loss.py", "LargeMarginSoftmaxLoss.get_angles"
 )
 def embeddings_along_their_class_weights(model, inputs):
     embeddings, labels = inputs
