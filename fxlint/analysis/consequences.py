@@ -40,9 +40,8 @@ def consequences(value: Value, lane: Lane, allowed: Range) -> dict[Element, Rang
         elif value.first and all(type(size) is int and size for size in value.first.shape[1:]):
             # In `(sizes > 0).all(-1)`, what holds of a row holds of each element in it.
             inner = lanes.reduced_lane(value, lane)
-            has_elements = inner is not None and (
-                inner[:1] != (lanes.EVERY,) or type(value.first.shape[0]) is int
-            )
+            is_by_row = inner is not None and inner[:1] != (lanes.EVERY,)
+            has_elements = is_by_row or all(type(size) is int and size for size in value.first.shape)
             for operand, limit in implied_for_all(value, allowed) if inner and has_elements else ():
                 visit(operand, inner or (), limit, depth - 1)
 

@@ -277,15 +277,20 @@ class Interpreter:
         analysis, recording = self._analysis, self._analysis.recording
         for node in (*recording.outputs, *recording.updates.values()):
             fact = analysis.by_node[node].fact
-            for fault in fact.faults | fact.damage:
+            for fault in filter(self._can_happen, fact.faults | fact.damage):
                 fault.reaches_output = True
                 fault.always_shows |= anywhere(~fact.proven.has_finite)
         for gradient in recording.gradients.values():
             if gradient is not None:
                 fact = analysis.by_node[gradient].fact
-                for fault in fact.faults:
+                for fault in filter(self._can_happen, fact.faults):
                     fault.reaches_gradient = True
                     fault.always_shows |= anywhere(~fact.proven.has_finite)
+
+    def _can_happen(self, event: Event) -> bool:
+        """False if a later branch shows that none of its causes applied on this path."""
+        is_excluded = (self._context.is_ruled_out(each.causes, each.extent) for each in event.witnesses)
+        return event.by_range or not event.witnesses or not all(is_excluded)
 
 
 def _recognise_square(value: Value) -> None:

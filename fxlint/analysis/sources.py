@@ -104,7 +104,8 @@ def _span(size: sizes.Size, context: Context) -> sizes.Span:
 def _float_input(value: Value, source: Source, hints: Hints, context: Context) -> Fact:
     assert source.example is not None
     dtype, seen = value.dtype, range_of(source.example, by_position=False)
-    blank = special(value, 0, f"`{source.name}` can be all 0", _axes_that_sum_to_one(source.example))
+    classes = _axes_that_sum_to_one(source.example)
+    blank = special(value, 0, f"`{source.name}` can {'hold exactly' if classes else 'be all'} 0", classes)
     if (declared := _declared(source.declared, dtype, context)) is not None:
         scale = max(
             context.options.scale, *(abs(end) for end in (declared.min, declared.max) if abs(end) < dtype.max)
@@ -123,9 +124,7 @@ def _float_input(value: Value, source: Source, hints: Hints, context: Context) -
         if not seen.whole:
             specials.append(special(value, 1, f"`{source.name}` can hold exactly 1", range(len(value.shape))))
         else:
-            specials.append(
-                special(value, 1, f"`{source.name}` can be all 1", _axes_that_sum_to_one(source.example))
-            )
+            specials.append(special(value, 1, f"`{source.name}` can be all 1", classes))
     else:
         likely = Range(
             dtype, 0 if seen.min >= 0 < seen.max else -scale, 0 if seen.max <= 0 > seen.min else scale

@@ -28,6 +28,8 @@ def twin_of(value: Value, twins: dict[Value, Twin]) -> Twin | None:
         mask = value.args[1][0]
         is_rows = len(value.args[1]) == 1 and mask.dtype.kind == "bool"
         return Twin(value.args[0], mask) if is_rows else None
+    if value.name == "slice" and value.first in twins and value.shape == value.args[0].shape:
+        return twins[value.args[0]]
     found = [twins[each] for each in value.inputs if each in twins]
     if not found or any(each.mask is not found[0].mask for each in found) or not _works_by_row(value, twins):
         return None

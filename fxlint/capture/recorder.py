@@ -263,9 +263,6 @@ class Recorder(DispatchMode):
                 if any(symbols.plain(tuple(each.shape)) != symbols.plain(each).shape for each in written):
                     raise NotImplementedError(f"{func} cannot change a symbolic shape")
                 return written[0] if len(written) == 1 else tuple(written)
-            for bound in args[2:4] if info.name == "slice" else ():
-                if isinstance(from_the_end := bound is not None and symbols.argument(bound < 0), fx.Node):
-                    self.decisions.escape(from_the_end, "whether this slice counts from the end")
             try:
                 wrapped = symbols.wrap_results(func, args, kwargs, listed(result))
             except Exception:  # Torch has no symbolic formula for this op's shapes.

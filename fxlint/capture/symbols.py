@@ -229,6 +229,10 @@ class Symbols:
         def clamped(position: Any, default: Any) -> Any:
             if position is None or self.plain(position) >= _OPEN_END:
                 return default if position is None else length
+            if self.is_symbolic(position) and not self._torch.expression_of(position).is_nonnegative:
+                # It counts from the end where it is negative, which need not be so for the example.
+                is_negative = torch.sym_min(torch.sym_max(-position, 0), 1)
+                return torch.sym_min(torch.sym_max(position + is_negative * length, 0), length)
             if self.plain(position) < 0:
                 return torch.sym_max(length + position, 0)
             return torch.sym_min(position, length)
