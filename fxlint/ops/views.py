@@ -42,7 +42,7 @@ def _with_copies(*names: str) -> list[str]:
     return [*names, *(f"{name}_copy" for name in names)]
 
 
-@movement(*_with_copies("detach", "alias", "lift_fresh"), "clone", "lift", "contiguous", "_lazy_clone")
+@movement(*_with_copies("detach", "alias", "lift_fresh"), "clone", "lift", "contiguous", "_lazy_clone", "_to_sparse")
 def identity(op: Call, x: Range, *_: Any, **__: Any) -> Range:
     keep_axes(op, x)
     return x
@@ -158,7 +158,7 @@ def _picked(x: Range, axis: int, index: Position) -> Range:
 def select(op: Call, x: Range, dim: int, index: Position) -> Range:
     axis = axis_of(dim, x.shape)
     _route_without(op, x, axis)
-    if isinstance(index, Range) and size_of(index) is None:
+    if isinstance(index, Range):
         check_index(op, index, x.shape[axis], 2, negative_ok=True)
     return _picked(x, axis, index)
 
