@@ -76,10 +76,9 @@ def test_a_half_cast_before_attention_is_a_fault_of_the_backward_pass():
 
 
 def test_nonzero_gives_both_the_lost_gradient_and_the_empty_mean():
-    assert [each.rule for each in shown_in("core_iou_loss_nonzero")] == [
-        "nonzero-in-grad-path",
-        "empty-reduction",
-    ]
+    rules = [each.rule for each in shown_in("core_iou_loss_nonzero")]
+    # The log of an overlap of 0 is a third fault, with a cause of its own.
+    assert rules == ["nonzero-in-grad-path", "empty-reduction", "domain"]
 
 
 def test_a_nan_index_leads_from_the_division_through_the_cast_to_the_indexing():

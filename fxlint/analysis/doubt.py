@@ -14,9 +14,10 @@ from fxlint.domain.ranges import Range
 
 _STRETCHING = {Hazard.ZERO_DIVISOR, Hazard.OVERFLOW, Hazard.STALL}
 _SCRAMBLING = {Hazard.WRAP, Hazard.BAD_CAST, Hazard.UNINITIALIZED}
+_GIVE_POSITIONS = {"fxlint::one_hot", "nonzero", "argmax", "argmin", "bincount"}
 _PRODUCTS = {"mul", "mm", "bmm", "mv", "dot"}
 _SHIFTS = {"add", "sub", "rsub", "log", "log2", "log10", "cos", "sin", "lerp"}
-_BOUNDED = {"sin", "cos", "remainder", "argmax", "argmin", "_softmax", "_safe_softmax"}
+_BOUNDED = {"sin", "cos", "remainder", "_softmax", "_safe_softmax"}
 
 
 _SMALL_ENOUGH_TO_BE_MEANT = 2.0**62
@@ -97,7 +98,7 @@ def confidence(
     value: Value, given: list[Fact], likely: Range, proven: Range, own: Doubt, is_anchored: bool
 ) -> tuple[Doubt, bool]:
     """The doubt about a result, and whether it is vague. An anchored one owes its range to a relation."""
-    sources = given[:1] if value.is_movement else given
+    sources = [fact for each, fact in zip(value.inputs, given, strict=True) if _sets_the_range(each, value)]
     doubt, vague = Doubt.NONE, any(each.vague for each in sources)
     for each in sources:
         doubt |= each.doubt
@@ -116,6 +117,15 @@ def confidence(
     if doubt & Doubt.SIGN and _turns_round(value):
         doubt |= Doubt.ENDS  # `exp(-form)` overflows only if the form gets negative.
     return doubt | own, vague
+
+
+def _sets_the_range(operand: Value, value: Value) -> bool:
+    """False for an index or a label, which only says where the other operands go."""
+    if value.name in _GIVE_POSITIONS or (value.position == 1 and value.dtype.kind == "int"):
+        return False
+    if value.is_movement:
+        return operand is value.first
+    return operand.dtype.is_float or value.is_pointwise or not value.dtype.is_float or operand is value.first
 
 
 def _turns_round(value: Value) -> bool:

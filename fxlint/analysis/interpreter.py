@@ -54,6 +54,7 @@ class Interpreter:
         self._origins = 0
         self._input_origins = 0
         self._is_unlikely = False
+        self._absent: set[Event] = set()
 
     def run(self) -> Analysis:
         with np.errstate(all="ignore"):
@@ -255,6 +256,7 @@ class Interpreter:
         if is_check and node.kwargs.get("by_torch") and condition.origins & ~self._input_origins:
             return  # That a distribution rejects a scale of 0 does not keep the model from producing one.
         tested = self._refiner.learn(condition, truth(condition.dtype, outcome), self._context)
+        self._absent |= tested
         for fault in tested if is_check else ():
             if fault.hazard is not Hazard.NAN_INPUT:
                 fault.raises_at = fault.raises_at or condition
@@ -288,7 +290,9 @@ class Interpreter:
                     fault.always_shows |= anywhere(~fact.proven.has_finite)
 
     def _can_happen(self, event: Event) -> bool:
-        """False if a later branch shows that none of its causes applied on this path."""
+        """False if a later branch shows that its NaN is not there, or that none of its causes applied."""
+        if event in self._absent and event.hazard is not Hazard.NAN_INPUT:
+            return False
         is_excluded = (self._context.is_ruled_out(each.causes, each.extent) for each in event.witnesses)
         return event.by_range or not event.witnesses or not all(is_excluded)
 

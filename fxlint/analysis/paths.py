@@ -14,7 +14,7 @@ import torch
 from fxlint.analysis.result import Analysis
 from fxlint.analysis.state import analyse, carried_between
 from fxlint.analysis.values import Fact
-from fxlint.capture.graph import Branch, Recording
+from fxlint.capture.graph import Branch, Recording, info_of, type_of
 from fxlint.capture.sites import Site, raised_at
 from fxlint.capture.tracer import Tracer
 from fxlint.config import Options
@@ -148,6 +148,9 @@ def _is_deliberate(error: BaseException) -> bool:
 
 
 def _escapes(path: Analysis) -> Iterator[Unchecked]:
+    for node, update in path.recording.updates.items():
+        if type_of(node) != type_of(update) and (source := info_of(node).source):
+            yield Unchecked("branch", f"later steps, on which `{source.name}` has another dtype or shape")
     for escape in path.recording.escapes:
         value = path.by_node.get(escape.node)
         if value is not None and not value.fact.is_constant:

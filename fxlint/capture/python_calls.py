@@ -49,7 +49,7 @@ class PythonCalls(TorchFunctionMode):
         if func in (torch.tensor, torch.as_tensor) and args and _holds_traced_values(args[0]):
             return self._stacked(func, *args, **kwargs)
         if name in ("__getitem__", "__setitem__"):
-            args = (args[0], _with_numbers_for_scalars(args[1]), *args[2:])
+            args = (*_selected(args[0], _with_numbers_for_scalars(args[1])), *args[2:])
         outer, decisions.torch_call = decisions.torch_call, name
         try:
             return func(*args, **kwargs)
@@ -92,6 +92,22 @@ def _with_numbers_for_scalars(index: Any) -> Any:
         isinstance(index, torch.Tensor) and not index.dim() and index.dtype in (torch.int32, torch.int64)
     )
     return index.item() if is_position else index
+
+
+def _selected(tensor: torch.Tensor, index: Any) -> tuple[torch.Tensor, Any]:
+    """Indexing fixes a symbolic position to the example's, where `select` keeps it."""
+    parts = index if type(index) is tuple else (index,)
+    if not any(isinstance(part, torch.SymInt) for part in parts):
+        return tensor, index
+    rest: list[Any] = []
+    for position, part in enumerate(parts):
+        if isinstance(part, torch.SymInt):
+            tensor = tensor.select(len(rest), part)
+        elif isinstance(part, slice) or type(part) is int:
+            rest.append(part)
+        else:
+            return tensor, (*rest, *parts[position:])
+    return tensor, tuple(rest)
 
 
 def _holds_traced_values(data: Any) -> bool:
