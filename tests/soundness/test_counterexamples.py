@@ -72,8 +72,6 @@ CASES = {
     "a mask of bytes is no index": ("return i[(x[0] > 0).to(torch.uint8)], x[0][:1][y[0, :1].to(torch.uint8)]", I8, (0, 9)),
     "bits that are not a number": ("z = x.view(torch.int32)\nassert z.any()\nreturn x.abs().ceil().sum()", F32, (-1, 1)),
 }  # fmt: skip
-UNCHECKED = {"a slice end that turns negative", "a slice start that turns negative"}
-"""The cases that are reported as unchecked instead."""
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -86,4 +84,41 @@ def test_the_proof_holds(name):
     chain.example = [ordinary, ordinary.flip(0), torch.arange(3), torch.arange(3)]
     proof = chain.proof()
     assert chain.violation(proof, rng, trials=150) is None
-    assert proof.is_general == (name not in UNCHECKED)
+    assert proof.is_general
+
+
+STATEFUL = {
+    "written on the first step only": (
+        "if state.b[0] == 0:\n    state.b.copy_(row(x) + 5)\n    return state.b * 0\nreturn state.b * 1"
+    ),
+    "paths that take turns": (
+        "s = state.b.clone()\nif x.max() > 0.9:\n    state.b.fill_(7)\nelse:\n    state.b.copy_(-s)\nreturn s"
+    ),
+    "a branch that opens late": "state.b.add_(1)\nreturn x * 9 if state.b[0] > 20 else x * 1",
+    "a branch that another path opens": (
+        "if x.max() > 0.9:\n    state.b.fill_(7)\n    return x * 1\nreturn x + 9 if state.b[0] > 5 else x * 1"
+    ),
+    "an update in another dtype": "s = state.b.float() * 1\nstate.b = state.b.double() + 1\nreturn s",
+}
+
+
+@pytest.mark.parametrize("name", STATEFUL)
+def test_the_proof_holds_on_later_steps(name):
+    source = f"def f(x, y, i, j):\n{textwrap.indent(STATEFUL[name], '    ')}\n"
+    chain, rng = Chain(source, F32, [(0, 1)] * 2, None), random.Random(0)
+    chain.example = chain.inputs(rng)
+    proof = chain.proof()
+    assert proof.is_general == ("another dtype" not in name)
+    assert chain.violation(proof, rng, trials=60) is None
+
+
+@pytest.mark.parametrize(
+    "expression",
+    ["x.sum(0), x.mean(0), x.var(0), x.softmax(0)", "x[1:] - x[:-1], x[1:].sum()", "torch.arange(len(x)) * x.shape[0]"],
+)
+def test_the_proof_holds_for_one_row(expression):
+    chain, rng = Chain(f"def f(x, y, i, j):\n    return {expression}\n", F32, [(1, 2)] * 2, (1, 2, 9)), random.Random(0)
+    chain.example = chain.inputs(rng)
+    proof = chain.proof()
+    assert proof.is_general
+    assert chain.violation(proof, rng) is None
