@@ -8,7 +8,7 @@ from dataclasses import replace
 from fxlint.analysis.paths import Exploration, explore, explore_example
 from fxlint.analysis.result import Analysis
 from fxlint.analysis.summary import assumptions_of, output_bounds, tensor_ranges
-from fxlint.capture.precision import in_dtype
+from fxlint.capture.copies import in_dtype, materialised
 from fxlint.capture.program import Program
 from fxlint.capture.tracer import Tracer
 from fxlint.config import Options
@@ -20,6 +20,7 @@ from fxlint.rules._findings import distinct, findings_from_events, findings_from
 
 def lint(program: Program, options: Options, *, ranges: bool = False) -> Report:
     """Check a program. Raises `TargetError` if it fails on its own example."""
+    program = materialised(program)
     if options.dtype is not None:
         program = in_dtype(program, options.dtype)
     if options.capture == "dynamo":

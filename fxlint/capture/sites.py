@@ -1,6 +1,7 @@
 """Where in the user's code an op was called."""
 
 from __future__ import annotations
+from fxlint.errors import TargetError
 
 import contextlib
 import os
@@ -97,6 +98,11 @@ def raised_at(traceback: TracebackType | None) -> Location | None:
             location = _locate(code, traceback.tb_lasti)
         traceback = traceback.tb_next
     return location
+
+
+def failure_on_example(error: BaseException) -> TargetError:
+    message = f"the model raised {type(error).__name__} on its example inputs: {error}"
+    return TargetError(message, raised_at(error.__traceback__))
 
 
 def _locate(code: CodeType, instruction: int) -> Location:
