@@ -340,3 +340,9 @@ def test_a_registered_model_that_fails_is_unchecked():
     assert "3 results" in gap.detail
     with pytest.raises(fxlint.FxlintError, match="custom op"):
         fxlint.register_op("softcap")
+
+
+def test_lazy_layers_are_built_on_a_copy():
+    model = nn.Sequential(nn.LazyLinear(3), Root())
+    assert warnings_in(model, X) == ["singular-gradient"]
+    assert model[0].has_uninitialized_params()

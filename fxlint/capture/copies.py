@@ -1,11 +1,9 @@
 """The same program on a copy of its model, for the checks that would otherwise change the original."""
 
 from __future__ import annotations
-from collections.abc import Callable
-from fxlint.capture.isolation import same_randomness
-from fxlint.capture.sites import failure_on_example
 
 import copy
+from collections.abc import Callable
 from dataclasses import replace
 from types import MethodType
 from typing import Any
@@ -13,7 +11,9 @@ from typing import Any
 import torch
 from torch import nn
 
+from fxlint.capture.isolation import same_randomness
 from fxlint.capture.program import Program
+from fxlint.capture.sites import failure_on_example
 from fxlint.capture.structure import owned_tensors
 from fxlint.errors import TargetError
 from fxlint.torch_compat.dispatch import map_leaves, storage_id
@@ -39,7 +39,8 @@ def materialised(program: Program) -> Program:
         return program
     copied = _on_a_copy(program, lambda _: None)
     args, kwargs = map_leaves(
-        lambda value: value.clone() if isinstance(value, torch.Tensor) else value, (program.args, dict(program.kwargs))
+        lambda value: value.clone() if isinstance(value, torch.Tensor) else value,
+        (program.args, dict(program.kwargs)),
     )
     try:
         with same_randomness(), torch.no_grad():

@@ -85,6 +85,16 @@ class Memory:
         assert slot is not None
         chain = [(slot, node)]
         while slot.parent is not None:
+            if slot.view is not None and info_of(slot.view).name == "as_strided":
+                # Strides can lead out of the parent, to any part of the memory.
+                slot, parts = slot.root, (slot.root.node, node)
+                name = (
+                    "fxlint::overwrite_part"
+                    if type_of(node)[0] is type_of(slot.node)[0]
+                    else "fxlint::unknown"
+                )
+                chain = [(slot, self._builder.call(name, parts, type_of(slot.node), gradient_inputs=parts))]
+                break
             node = self._written_back(slot, self._current(slot.parent), node)
             slot = slot.parent
             chain.append((slot, node))

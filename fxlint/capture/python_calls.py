@@ -14,10 +14,13 @@ from torch.overrides import TorchFunctionMode
 from fxlint.capture.graph import info_of
 from fxlint.capture.recorder import Recorder
 from fxlint.capture.symbols import SYMBOLIC_NUMBERS
-from fxlint.torch_compat.dispatch import leaves_with_paths, without_modes
+from fxlint.torch_compat.dispatch import are_modes_bypassed, leaves_with_paths, without_modes
 
 _EXPORTS = {"tolist": ".tolist()", "numpy": ".numpy()", "__array__": "numpy", "__dlpack__": "DLPack"}
 _PRINTING = {"__repr__", "__format__"}
+_CONVERSIONS = {"__float__", "__int__", "__index__", "__bool__", "item"}
+_READ_UNSEEN = {"tensor_split", "_pack_padded_sequence", "_pad_packed_sequence"}
+"""These read the memory of their second argument without calling any op."""
 _SET_DATA = torch.Tensor.data.__set__  # type: ignore[attr-defined]
 
 
@@ -44,6 +47,10 @@ class PythonCalls(TorchFunctionMode):
             # A carrier claims to be contiguous, so torch would never make the copy.
             is_contiguous = recorder.symbols.plain(args[0]).is_contiguous()
             return args[0] if is_contiguous else args[0].clone(memory_format=torch.contiguous_format)
+        if name in _READ_UNSEEN and len(args) > 1 and isinstance(args[1], torch.Tensor):
+            decisions.escape(recorder.node_of(args[1]), f"the tensor of sizes passed to {name.strip('_')}")
+        if name in _CONVERSIONS and are_modes_bypassed():
+            decisions.escape(recorder.node_of(args[0]), "the value copied into a new tensor")
         if name == "__set__" and func == _SET_DATA:
             return self._set_data(*args)
         if func in (torch.tensor, torch.as_tensor) and args and _holds_traced_values(args[0]):

@@ -17,6 +17,7 @@ from fxlint.capture.memory import Memory
 from fxlint.capture.results import Results, listed
 from fxlint.capture.sites import SiteFinder
 from fxlint.capture.symbols import SYMBOLIC_NUMBERS, Symbols
+from fxlint.finding import Unchecked
 from fxlint.torch_compat.dispatch import (
     DispatchMode,
     Op,
@@ -221,6 +222,9 @@ class Recorder(DispatchMode):
         if info.name == "copy":
             node = self._results.copied(node_args[1], args[0], more["gradient_inputs"])
         elif info.name in ("resize", "resize_as", "set"):
+            if info.name == "set" or 0 not in type_of(node_args[0])[1]:
+                detail = f"later writes to the memory that {info.name}_ shares"
+                self.recording.unchecked.append(Unchecked.at(self.sites.here().location, "scalar", detail))
             self.memory.bind(
                 args[0], self.builder.call("fxlint::unknown", (), self._results.types(args[0]), varies=True)
             )
@@ -263,6 +267,9 @@ class Recorder(DispatchMode):
                 if any(symbols.plain(tuple(each.shape)) != symbols.plain(each).shape for each in written):
                     raise NotImplementedError(f"{func} cannot change a symbolic shape")
                 return written[0] if len(written) == 1 else tuple(written)
+            for size in _squeezed_sizes(*args) if info.name == "squeeze" else ():
+                if isinstance(is_one := symbols.argument(size == 1), fx.Node):
+                    self.decisions.escape(is_one, "whether squeeze drops this axis")
             try:
                 wrapped = symbols.wrap_results(func, args, kwargs, listed(result))
             except Exception:  # Torch has no symbolic formula for this op's shapes.
@@ -334,6 +341,10 @@ class Recorder(DispatchMode):
         if isinstance(value, list | tuple):
             return [self._argument(item) for item in value]
         return self.symbols.argument(value) if isinstance(value, SYMBOLIC_NUMBERS) else value
+
+
+def _squeezed_sizes(tensor: torch.Tensor, axes: Any = None) -> list[Any]:
+    return list(tensor.shape) if axes is None or not tensor.dim() else [tensor.shape[i] for i in listed(axes)]
 
 
 def _element_op(info: OpInfo) -> str:

@@ -1,7 +1,6 @@
 """Where in the user's code an op was called."""
 
 from __future__ import annotations
-from fxlint.errors import TargetError
 
 import contextlib
 import os
@@ -13,6 +12,7 @@ from types import CodeType, FrameType, TracebackType
 
 import torch
 
+from fxlint.errors import TargetError
 from fxlint.finding import Location
 from fxlint.source import character_column
 

@@ -152,6 +152,8 @@ class Symbols:
     ) -> list[Any]:
         """The real results of an op, showing the sizes that follow from its symbolic arguments."""
         shapes = self._shapes(op, args, kwargs, results)
+        if shapes[0] and self.is_symbolic(shapes[0]) and len(shapes[0]) != results[0].dim():
+            raise RuntimeError(f"torch's formula for the shape of {op} is wrong for these arguments")
         fresh: dict[str, Any] = {}
 
         def known(size: Any, example: int) -> Any:

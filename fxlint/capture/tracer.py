@@ -18,11 +18,10 @@ from fxlint.capture.program import Declaration, Program
 from fxlint.capture.python_calls import PythonCalls, symbolic_builtins
 from fxlint.capture.recorder import MAX_NODES, HasModel, OutOfBudget, Recorder
 from fxlint.capture.replay import Replay
-from fxlint.capture.sites import Site, SiteFinder, raised_at
+from fxlint.capture.sites import Site, SiteFinder, failure_on_example
 from fxlint.capture.structure import modules_of, owned_tensors, positional_names, tensors_in
 from fxlint.capture.whole_ops import keeping_ops_whole
 from fxlint.config import Options
-from fxlint.errors import TargetError
 from fxlint.finding import Unchecked
 from fxlint.torch_compat.autocast import autocast_as_on_gpu
 from fxlint.torch_compat.dispatch import map_leaves, storage_id, without_modes
@@ -61,8 +60,7 @@ class Tracer:
         else:
             error = recording.error
             assert error is not None
-            message = f"the model raised {type(error).__name__} on its example inputs: {error}"
-            raise TargetError(message, raised_at(error.__traceback__)) from error
+            raise failure_on_example(error) from error
         if not method.symbolic:
             for name in self._options.dims:
                 recording.unchecked.append(Unchecked("scalar", f"the size {name} is fixed to the example's"))

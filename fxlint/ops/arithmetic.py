@@ -258,6 +258,8 @@ def approximately(op: Call, x: Range) -> Range:
     """A result computed by a decomposition, from which the real kernel may differ by rounding."""
     if not (op.proving and x.dtype.is_float):
         return x
+    if op.may_overflow:  # The kernel may take its steps in another order, and so stay finite.
+        x = union(x, Range.finite(x.dtype).only_where(x.inf))
     return reround(op.step(op.dtype, quiet=True), x, ulps=8 * x.dtype.eps / x.dtype.opmath.eps)
 
 

@@ -63,10 +63,19 @@ def subject(code: str | None, otherwise: str) -> str:
     """The code in backticks, or else a description."""
     if code is None:
         return otherwise
-    is_wrapped = isinstance(
-        ast.parse(code, mode="eval").body, ast.BinOp | ast.UnaryOp | ast.Compare | ast.Constant
-    )
-    return f"`{code[1:-1] if is_wrapped and code.startswith('(') else code}`"
+    node = ast.parse(code, mode="eval").body
+    while (inner := _reshaped(node)) is not None:
+        node = inner
+    return f"`{ast.unparse(node)}`"
+
+
+def _reshaped(node: ast.expr) -> ast.expr | None:
+    """The `count` of `count[:, None]` or `count.unsqueeze(1)`, which reads better in a sentence."""
+    if isinstance(node, ast.Subscript):
+        parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+        return node.value if {ast.unparse(part) for part in parts} <= {":", "None", "..."} else None
+    is_method = isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)
+    return node.func.value if is_method and node.func.attr in ("unsqueeze", "expand_as", "float") else None  # type: ignore[attr-defined]
 
 
 def result_name(value: Value, otherwise: str) -> str:

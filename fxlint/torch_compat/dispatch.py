@@ -118,6 +118,11 @@ def without_modes() -> AbstractContextManager[Any]:
     return _disable_current_modes()  # type: ignore[no-any-return,no-untyped-call,unused-ignore]
 
 
+def are_modes_bypassed() -> bool:
+    """Whether torch is building a tensor from Python data, which it hides from dispatch modes."""
+    return bool(torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.Python))
+
+
 @contextmanager
 def overriding(kernels: dict[str, Callable[..., Any]]) -> Iterator[None]:
     """Replace the kernels of composite ATen ops above autograd. This holds for the whole process."""

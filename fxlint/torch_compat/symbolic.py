@@ -6,6 +6,7 @@ rest of a program runs on plain tensors at full speed. Importing this module tak
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -96,6 +97,17 @@ def _contiguous_strides(sizes: Sequence[Any]) -> list[Any]:
     return strides
 
 
+@contextmanager
+def _without_logging() -> Iterator[None]:
+    """Torch logs a traceback for each op that has no formula for its shapes, before it raises."""
+    logger = logging.getLogger(FakeTensorMode.__module__)
+    before, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = before
+
+
 class SymbolTable:
     """Makes symbolic numbers, and works out the shapes of results from the shapes of arguments."""
 
@@ -135,7 +147,7 @@ class SymbolTable:
             strides = _contiguous_strides(value.shape)
             return torch.empty_strided(value.shape, strides, dtype=value.dtype, device=value.device)
 
-        with self._fake_mode, self._sizes.ignore_fresh_unbacked_symbols():
+        with self._fake_mode, self._sizes.ignore_fresh_unbacked_symbols(), _without_logging():
             result = op(*map_leaves(fake, args), **map_leaves(fake, kwargs))
         results = result if isinstance(result, list | tuple) else [result]
         return [tuple(each.shape) if isinstance(each, torch.Tensor) else None for each in results]
