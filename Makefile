@@ -2,13 +2,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint format
+.PHONY: demo test soundness lint format
 
 demo: $(INSTALLED)
 	$(BIN)/fxlint check examples/scatter_mean.py:VoxelPool --exit-zero
 
 test: $(INSTALLED)
 	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+# To shard or resume the first step, pass SWEEP="--shard 1/4 --log sweep.jsonl".
+soundness: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(BIN)/python -m tests.soundness.sweep $(SWEEP)
+	OMP_NUM_THREADS=1 SOUNDNESS_CHAINS=3000 $(BIN)/pytest -q tests/soundness/test_chains.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -87,20 +87,20 @@ class Memory:
         while slot.parent is not None:
             if slot.view is not None and info_of(slot.view).name == "as_strided":
                 # Strides can lead out of the parent, to any part of the memory.
-                slot, parts = slot.root, (slot.root.node, node)
-                name = (
-                    "fxlint::overwrite_part"
-                    if type_of(node)[0] is type_of(slot.node)[0]
-                    else "fxlint::unknown"
-                )
-                chain = [(slot, self._builder.call(name, parts, type_of(slot.node), gradient_inputs=parts))]
-                break
+                self._write_somewhere(slot.root, node)
+                return
             node = self._written_back(slot, self._current(slot.parent), node)
             slot = slot.parent
             chain.append((slot, node))
         slot.writes += 1
         for each, value in chain:
             each.node, each.seen_writes = value, slot.writes
+
+    def _write_somewhere(self, root: _Slot, node: fx.Node) -> None:
+        parts, type_ = (root.node, node), type_of(root.node)
+        name = "fxlint::overwrite_part" if type_of(node)[0] is type_[0] else "fxlint::unknown"
+        root.node = self._builder.call(name, parts, type_, gradient_inputs=parts)
+        root.writes += 1
 
     def written_sources(self) -> dict[fx.Node, fx.Node]:
         return {source: root.node for root, (source, _) in self._source_of_root.items() if root.writes}

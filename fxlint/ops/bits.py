@@ -24,7 +24,7 @@ from fxlint.domain.ranges import Range, aligned, choose, symbolic_bounds, union
 from fxlint.ops.arithmetic import absolute, mul
 from fxlint.ops.call import Call
 from fxlint.ops.logic import logical_not
-from fxlint.ops.table import pointwise
+from fxlint.ops.table import model, pointwise
 
 
 def _each(function: Callable[..., int], *bounds: Array) -> Array:
@@ -141,3 +141,11 @@ def common_factor(op: Call, a: Range, b: Range) -> Range:
     result = op.integers(*_exact_where_known(lambda x, y: _each(function, x, y), a, b, lo, hi))
     # The most negative number has no absolute value, and takes its sign into the result.
     return choose((first.hi > op.dtype.max) | (second.hi > op.dtype.max), Range.anything(op.dtype), result)
+
+
+@model("hash_tensor")
+def hash_tensor(
+    op: Call, x: Range, dim: list[int] | None = None, *, keepdim: bool = False, mode: int = 0
+) -> Range:
+    op.reduces(x, dim, keepdim)
+    return Range.finite(op.dtype)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fxlint.domain.arrays import anywhere, with_rank
+from fxlint.domain.arrays import anywhere, highest, with_rank
 from fxlint.domain.dtypes import INT64
 from fxlint.domain.ranges import Range, aligned
 from fxlint.ops.addressing import Addressing
@@ -66,3 +67,46 @@ def one_hot(op: Call, labels: Range, num_classes: Position = -1) -> Range:
         op.propose(0, "a class that no label has is 0 everywhere", [class_axis])
         op.propose(1, "a class that every label has is 1 everywhere", [class_axis])
     return op.truth(can_match, can_differ)
+
+
+def _bin_totals(op: Call, x: Range, weight: Range | None, density: bool) -> Range:
+    op.route(x, [None] * len(x.shape))
+    if density:  # Bins can be empty, or without width.
+        return Range.anything(op.dtype) if op.proving else Range(op.dtype, 0, op.dtype.max)
+    values = convert(op, 1 if weight is None else weight.merged()).but(shape=())
+    slots = tuple(op.positions(length, INT64) for length in op.shape)
+    return scattered(
+        op, zeros(op), Addressing((math.prod(x.shape),), slots, optional=True), values, None, "sum"
+    )
+
+
+def _bin_edges(op: Call, x: Range, ends: Sequence[float] | None) -> Range:
+    """Evenly spaced edges. A range of one point is first widened, and no values at all give 0 to 1."""
+    size = max(map(abs, ends)) if ends else highest(x.magnitude)
+    return op.floats(-size - 1, size + 1, ulps=8) if size < op.dtype.max / 4 else Range.anything(op.dtype)
+
+
+@model("histogram")
+def histogram(
+    op: Call,
+    x: Range,
+    bins: Range | int = 100,
+    *,
+    weight: Range | None = None,
+    density: bool = False,
+    **more: Any,
+) -> list[Range]:
+    edges = bins if isinstance(bins, Range) and bins.shape else _bin_edges(op, x, more.get("range"))
+    return [_bin_totals(op, x, weight, density), edges]
+
+
+@model("_histogramdd_from_bin_cts", "_histogramdd_from_bin_tensors")
+def histogramdd(
+    op: Call, x: Range, _: Any, *, weight: Range | None = None, density: bool = False, **__: Any
+) -> Range:
+    return _bin_totals(op, x, weight, density)
+
+
+@model("_histogramdd_bin_edges")
+def histogramdd_edges(op: Call, x: Range, _: Any, **more: Any) -> list[Range]:
+    return [_bin_edges(op, x, more.get("range"))] * len(op.results)

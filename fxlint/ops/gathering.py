@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fxlint.domain.arrays import anywhere, highest, lowest, varies, with_rank
-from fxlint.domain.ranges import Range
+from fxlint.domain.ranges import Range, union
 from fxlint.ops.addressing import (
     Addressing,
     advanced,
@@ -23,7 +23,7 @@ from fxlint.ops.addressing import (
 from fxlint.ops.call import Call
 from fxlint.ops.indices import check_index
 from fxlint.ops.positions import Position, along, axis_of, keep_axes, known, layout_of, merged_where, placed
-from fxlint.ops.table import movement
+from fxlint.ops.table import model, movement
 from fxlint.ops.views import reshaped
 
 _TELLING_VALUES = (0.0, 1.0, math.inf, -math.inf)
@@ -134,3 +134,13 @@ def _selected(op: Call, x: Range, start: int, mask: Range) -> Range:
     if coordinates and coordinates[0].shape[0] == op.shape[start]:
         return looked_up(x, advanced(op, x, [*[None] * start, mask], op.shape))
     return placed(merged_where(x, placed(mask, covered, x.shape).has_nonzero, covered), targets, op.shape)
+
+
+@model("embedding_renorm")
+def embedding_renorm(op: Call, weight: Range, index: Range, max_norm: float, _: float) -> Range:
+    """Some rows are scaled by a factor from 0 to 1."""
+    check_index(op, index, weight.shape[0], 1, negative_ok=True)
+    keep_axes(op, weight)
+    if max_norm < 0:
+        return Range.anything(op.dtype)
+    return union(weight, Range.exactly(op.dtype, 0)).but(nan=weight.has_nonfinite, whole=False)

@@ -11,10 +11,10 @@ from fxlint.domain.arrays import Array, anywhere, pick
 from fxlint.domain.hazards import Hazard
 from fxlint.domain.ranges import INF, Range, aligned, union
 from fxlint.ops.activations import GELU_CUBIC, GELU_SCALE, halves, mish_gate, normal_cdf, tanh_cdf
-from fxlint.ops.arithmetic import add, mul, negated, reround
+from fxlint.ops.arithmetic import add, mul, negated, quotient, reround
 from fxlint.ops.call import Call
 from fxlint.ops.casts import Operand, promote
-from fxlint.ops.curves import Curve, between, hull, image, or_anything
+from fxlint.ops.curves import Curve, between, coarse_ulp, hull, image, or_anything
 from fxlint.ops.exponentials import exp, logistic, sigmoid
 from fxlint.ops.table import model, pointwise
 
@@ -212,3 +212,27 @@ def _side_by_side(op: Call, first: Range, second: Range, dim: int) -> Range:
         (-1,) + (1,) * (len(op.shape) - 1 - dim % len(op.shape))
     )
     return union(first.only_where(in_first), second.only_where(~in_first))
+
+
+@pointwise("hardshrink_backward", "softshrink_backward", operands=2, saturates=True)
+def shrink_backward(op: Call, grad: Range, x: Range, lambd: Operand) -> Range:
+    grad, x, width = aligned(grad, x, promote(op, lambd))
+    passes = x.has_nonfinite | width.has_nonfinite | (x.magnitude > width.lo)
+    return union(grad.only_where(passes), Range.exactly(op.dtype, 0))
+
+
+@pointwise("logit_backward", operands=2)
+def logit_backward(op: Call, grad: Range, x: Range, eps: Operand | None = None) -> Range:
+    grad, x = aligned(grad, x)
+    step = op.step(op.dtype)
+    # Beyond `eps` the gradient is 0. Half of it is a safe place to cut, however the kernel rounds it.
+    margin = max(eps, 0.0) / 2 if isinstance(eps, float) else 0.0
+    inside = between(x, low=margin, high=1 - margin)
+    spread = image(
+        op.step(), inside, lambda p: p * (1 - p), turns=(0.5,), ulps=2 * coarse_ulp(op), exact=(0,)
+    )
+    result = reround(op, quotient(step, grad, spread), ulps=2)
+    if eps is not None:
+        result = union(result, Range.exactly(op.dtype, 0))
+    is_clamped = isinstance(eps, float) and eps >= 0
+    return result.but(nan=result.nan | (((x.bottom < 0) | (x.top > 1)) & (not is_clamped)))

@@ -29,7 +29,6 @@ from fxlint.ops.positions import (
     layout_of,
     placed,
     resized,
-    size_of,
     taken,
 )
 from fxlint.ops.table import model, movement
@@ -42,7 +41,9 @@ def _with_copies(*names: str) -> list[str]:
     return [*names, *(f"{name}_copy" for name in names)]
 
 
-@movement(*_with_copies("detach", "alias", "lift_fresh"), "clone", "lift", "contiguous", "_lazy_clone", "_to_sparse")
+@movement(
+    *_with_copies("detach", "alias", "lift_fresh"), "clone", "lift", "contiguous", "_lazy_clone", "_to_sparse"
+)
 def identity(op: Call, x: Range, *_: Any, **__: Any) -> Range:
     keep_axes(op, x)
     return x

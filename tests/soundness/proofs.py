@@ -37,16 +37,13 @@ class Proof:
             self.paths = [_with_small_seeds(path) for path in self.paths]
         self.results_checked = 0
 
-    def proven(self, position=0):
-        """The range of an output on the example's path."""
-        return self.paths[0].by_node[self.paths[0].recording.outputs[position]].fact.proven
-
     def violation(self, inputs, rng, sizes=None):
         """How a run on these inputs contradicts the proof, or None. A run that raises contradicts nothing."""
         wanted = {info_of(node).source.name for path in self.paths for node in path.recording.gradients}
         named = dict(zip(positional_names(self.program), inputs, strict=True))
         leaves = {name: each.detach().clone().requires_grad_(name in wanted) for name, each in named.items()}
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             try:
                 with same_randomness():
                     result = self.program.function(*(each.clone() for each in leaves.values()))
@@ -109,12 +106,16 @@ def _at(size, sizes):
 
 def _misfit(tensor, value, sizes):
     shape = [_at(size, sizes) for size in value.shape]
-    fits = len(shape) == tensor.dim() and all(a in (None, b) for a, b in zip(shape, tensor.shape, strict=True))
+    fits = len(shape) == tensor.dim() and all(
+        a in (None, b) for a, b in zip(shape, tensor.shape, strict=True)
+    )
     if not fits or dtype_named(tensor.dtype) is not value.dtype:
         return f"{tensor.dtype} {tuple(tensor.shape)} is not {value.dtype} {value.shape}"
     if (symbolic := value.fact.proven.symbolic) and tensor.numel():
         low, high = (_at(end, sizes) for end in symbolic)
-        if (low is not None and tensor.min().item() < low) or (high is not None and tensor.max().item() > high):
+        if (low is not None and tensor.min().item() < low) or (
+            high is not None and tensor.max().item() > high
+        ):
             return f"{tensor.tolist()} is outside {symbolic}"
     return None
 
