@@ -346,3 +346,11 @@ def test_lazy_layers_are_built_on_a_copy():
     model = nn.Sequential(nn.LazyLinear(3), Root())
     assert warnings_in(model, X) == ["singular-gradient"]
     assert model[0].has_uninitialized_params()
+
+
+def test_a_compiled_model_is_recorded_as_it_was_written():
+    def never(graph, inputs):
+        raise AssertionError("a check compiles nothing")
+
+    finding = only_warning(torch.compile(Stack(), backend=never), X)
+    assert (finding.rule, finding.line) == ("singular-gradient", line_of(Root, "sqrt"))

@@ -116,7 +116,7 @@ def _range_is_evidence(
     hazard = flag.hazard
     if hazard is Hazard.EMPTY:
         # A declared size takes all its values, and a selection that is not empty can be one element.
-        sizes = context.sizes_in(value)
+        sizes = context.sizes_in(value) if flag.operand == 0 else []
         return bool(sizes) and all(size.info.source or size.fact.likely.min > 0 for size in sizes)
     if not hazard.is_a_limit or (hazard is not Hazard.WRAP and any(each.vague for each in suspects)):
         return False

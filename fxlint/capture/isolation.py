@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import copy
 import random
+import sys
 import warnings
 from collections import deque
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -79,6 +80,12 @@ def training_settings() -> Iterator[None]:
             yield
         finally:
             torch.set_default_dtype(default_dtype)
+
+
+def without_compiling() -> AbstractContextManager[Any]:
+    """Run whatever the program has given to `torch.compile` as plain Python, and compile nothing."""
+    # If dynamo is not loaded, nothing is compiled yet, and loading it would take seconds.
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
 
 
 @contextmanager

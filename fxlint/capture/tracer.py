@@ -13,7 +13,7 @@ import torch
 from torch import fx, nn
 
 from fxlint.capture.graph import Recording, Source, SourceKind, info_of
-from fxlint.capture.isolation import same_attributes, same_randomness, training_settings
+from fxlint.capture.isolation import same_attributes, same_randomness, training_settings, without_compiling
 from fxlint.capture.program import Declaration, Program
 from fxlint.capture.python_calls import PythonCalls, symbolic_builtins
 from fxlint.capture.recorder import MAX_NODES, HasModel, OutOfBudget, Recorder
@@ -87,6 +87,7 @@ class Tracer:
                 keeping_ops_whole(),
             ):
                 cleanup.enter_context(context)
+            cleanup.enter_context(without_compiling())
             cleanup.enter_context(symbolic_builtins(self._method.shadowed.values()))
             for module in modules if self._options.eval else ():
                 module.eval()
