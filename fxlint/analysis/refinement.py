@@ -80,7 +80,8 @@ class Refiner:
                 facts[operand] = without_hidden_faults(fact, condition[0].fact, outcome)
         return facts
 
-    def under(self, value: Value, lane: Lane, known: dict[Element, Range]) -> Fact:
+    def under(self, value: Value, lane: Lane, known: dict[Element, Range], ranges_only: bool = False) -> Fact:
+        """The fact on an element, given what is known of earlier ones. `ranges_only` is much faster."""
         by_value: dict[Value, list[tuple[Lane, Range]]] = {}
         for (each, known_lane), allowed in known.items():
             by_value.setdefault(each, []).append((known_lane, allowed))
@@ -97,7 +98,10 @@ class Refiner:
                     each: new for each, at in behind if (new := visit(each, at, depth - 1)) is not each.fact
                 }
                 if changed:
-                    fact = combined(self._reevaluate(value, lambda each: changed.get(each, each.fact)), fact)
+                    facts = {each: changed.get(each, each.fact) for each in value.inputs}
+                    if ranges_only:
+                        facts = {each: replace(given, specials=()) for each, given in facts.items()}
+                    fact = combined(self._reevaluate(value, lambda each: facts.get(each, each.fact)), fact)
                 if depth and _never_falls(value):
                     own_term = visit(value.args[0], lane, depth - 1)
                     if own_term is not value.args[0].fact and own_term.proven.min > 0:
@@ -108,7 +112,7 @@ class Refiner:
                 done[value, lane] = fact
             return done[value, lane]
 
-        return visit(value, lane, _FORWARD_DEPTH)
+        return visit(value, lane, 2 * _SPLIT_DEPTH if ranges_only else _FORWARD_DEPTH)
 
     def by_twin(self, value: Value) -> Fact | None:
         """The fact on a value whose rows were selected by a test on that very expression."""
@@ -135,13 +139,13 @@ class Refiner:
         cases = _cases(shared, cones[0] | cones[1]) if shared else None
         if cases is None:
             return None
-        first, second = (self.under(value, lane, known) for known in cases)
+        first, second = (self.under(value, lane, known, ranges_only=True) for known in cases)
         fact = value.fact
         likely = intersection(union(first.likely, second.likely), fact.likely)
         specials = all_within(fact.specials, likely)
         return replace(
             fact, proven=intersection(union(first.proven, second.proven), fact.proven), likely=likely,
-            specials=most_useful(specials), faults=fact.faults & (first.faults | second.faults),
+            specials=most_useful(specials), faults=frozenset() if likely.is_finite else fact.faults,
         )  # fmt: skip
 
     def learn(self, value: Value, allowed: Range, context: Context) -> frozenset[Event]:

@@ -39,6 +39,7 @@ class Symbols:
         self.in_use = False
         self._builder, self._node_of, self._decide, self._cleanup = builder, node_of, decide, cleanup
         self._counts: dict[fx.Node, Any] = {}
+        self._inferred: dict[tuple[Op, str], list[Any]] = {}
         self._made = 0
 
     @cached_property
@@ -198,12 +199,22 @@ class Symbols:
             return [(self._count(args[1]),)]
         if "ctc_loss" in name:  # Only the table that it keeps for its backward pass changes in size.
             return [None] * len(results)
+        if name == "constant_pad_nd":
+            added = [sum(args[1][start : start + 2]) for start in range(0, 2 * args[0].dim(), 2)]
+            return [[size + more for size, more in zip(args[0].shape, reversed(added), strict=True)]]
         if name == "slice":
             return [self._sliced(*args)]
         if name == "index":
             args = [args[0], [each for index in args[1] for each in self._as_positions(index)]]
-        shapes: list[Any] = self._table.result_shapes(op, args, kwargs)
+        # Inferring a shape takes milliseconds, and every layer of a model asks the same questions.
+        question = (op, repr(map_leaves(self._outline, (args, kwargs))))
+        shapes: list[Any] = self._inferred.get(question) or self._table.result_shapes(op, args, kwargs)
+        if all(self._table.knows(size) for shape in shapes for size in shape or ()):
+            self._inferred[question] = shapes
         return shapes
+
+    def _outline(self, value: Any) -> Any:
+        return self.type_of(value) if isinstance(value, torch.Tensor) else value
 
     def _as_positions(self, index: torch.Tensor | None) -> list[torch.Tensor | None]:
         """A mask as the integer indices that it stands for, as far as their shape goes."""

@@ -44,6 +44,12 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
             f"every label {can(event)} ignored, and the mean loss over no labels is NaN",
             'use `reduction="sum"`, and divide by the number of kept labels with `.clamp(min=1)`',
         )
+    if name == "pack_padded_sequence":
+        help = "pass `lengths.clamp(min=1)`, and mask those rows of the result"
+        return Diagnosis(f"a length {can(event)} 0, for which packing raises", help)
+    if name in ("topk", "kthvalue"):
+        help = "bound `k` by the size, as in `min(k, len(x))`"
+        return Diagnosis(f"this {name} {can(event)} over fewer than k elements, which raises", help)
     if (event.flag.limit or 1) > 1:
         return Diagnosis(
             f"this {name} {can(event)} over a single element, which gives NaN",
