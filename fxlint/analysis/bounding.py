@@ -12,7 +12,7 @@ from fxlint.analysis.values import Fact, FactOf, Value
 from fxlint.domain.arrays import clip, highest
 from fxlint.domain.dtypes import FLOAT16
 from fxlint.domain.hazards import Hazard
-from fxlint.domain.ranges import Range, intersection
+from fxlint.domain.ranges import Range, intersection, union
 from fxlint.ops.table import Family
 
 _NEED_AXES = {"sum", "cumsum", "amax", "max"}
@@ -65,6 +65,9 @@ def ranges_of(
     may_overflow = overflows or not context.options.assume_no_overflow
     proven = context.run(value, proven_of, proving=True, may_overflow=may_overflow, ceiling=proven_ceiling)
     proven = _bounded(proven, proven_ceiling)
+    if _applies_mask(value) and (product := proven.results[0]):
+        # Under a dispatch mode torch multiplies a gradient by a mask where it otherwise selects by it.
+        proven.results[0] = union(product, Range.exactly(product.dtype, 0))
     is_difference = value.name == "sub" and len(value.args) == 2 and not value.kwargs
     if is_difference and (difference := context.learned.differences.get((value.args[0], value.args[1]))):
         for run in (proven, likely):
@@ -75,6 +78,11 @@ def ranges_of(
             _restarted(*pair, scale, is_trained) for pair in zip(likely.results, proven.results, strict=True)
         ]
     return proven, likely, ceiling is not None
+
+
+def _applies_mask(value: Value) -> bool:
+    is_product = value.info.is_derivative and value.name == "mul"
+    return is_product and any(each.dtype.kind == "bool" for each in value.inputs)
 
 
 def _note_routes(value: Value, run: Run) -> None:

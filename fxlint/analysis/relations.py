@@ -38,7 +38,7 @@ class Learned:
 def ceiling_of(value: Value, range_of: RangeOf, learned: Learned, proving: bool) -> Ceiling | None:
     """Bounds on the finite values of an op's first result."""
     name = value.name
-    if value.first is None or value.dtype.kind == "complex":
+    if value.first is None or value.dtype.kind == "complex" or value.info.raised:
         return None
     for expected in () if proving else (weighted_mean, ordered_difference, fraction):
         if bounds := expected(value, range_of):

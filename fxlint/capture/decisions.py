@@ -81,12 +81,23 @@ class Decisions:
     def _unknown(self, nodes: Sequence[fx.Node]) -> fx.Node:
         return self._builder.call("fxlint::unknown", nodes, (BOOL, ()))
 
+    def copied_out(self, node: fx.Node) -> fx.Node:
+        """A value that carried gradient, as Python holds it."""
+        return self._builder.call(
+            "clone", (node,), type_of(node), gradient_inputs=(node,), leaves_autograd=True
+        )
+
     def on_assertion(self, condition: fx.Node) -> None:
         """An op that raises unless the condition holds."""
         self._builder.call("fxlint::branch", (condition, True, True), [])
 
     def on_symbol(self, expr: sympy.Basic, example: Any) -> Any:
         """Python, or torch, needs a plain value for a symbolic one."""
+        if running_autograd_node() is not None and (size := _named_size_fixed_by(expr, example)) is not None:
+            detail = f"the backward pass where {size} is not the example's"
+            self._recording.unchecked.append(
+                Unchecked.at(self._builder.context["site"].location, "op", detail)
+            )
         if isinstance(example, bool) or not isinstance(expr, sympy.Expr):
             asker = None if self._depth or self.torch_call else self._sites.caller()
             if asker is None or is_internal(asker.file):
@@ -129,3 +140,12 @@ class Decisions:
         branches.append(Branch(node, outcome, site, is_check))
         self._outcomes[condition] = outcome
         return outcome
+
+
+def _named_size_fixed_by(expr: sympy.Basic, example: Any) -> sympy.Basic | None:
+    """The size that torch goes on to use as a plain number, once it has this answer."""
+    if any("#" in symbol.name for symbol in expr.free_symbols):
+        return None
+    if isinstance(expr, sympy.Eq):
+        return expr.lhs if example and expr.rhs.is_Integer and expr.rhs > 1 else None
+    return expr if isinstance(expr, sympy.Expr) else None

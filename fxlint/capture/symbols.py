@@ -202,6 +202,12 @@ class Symbols:
         if name == "constant_pad_nd":
             added = [sum(args[1][start : start + 2]) for start in range(0, 2 * args[0].dim(), 2)]
             return [[size + more for size, more in zip(args[0].shape, reversed(added), strict=True)]]
+        if name in ("view", "_unsafe_view") and info.overload != "dtype":
+            # Torch's own formula keeps the old sizes wherever they equal the new ones on the example.
+            rest = math.prod(size for size in args[1] if self.plain(size) != -1)
+            return [
+                [math.prod(args[0].shape) // rest if self.plain(size) == -1 else size for size in args[1]]
+            ]
         if name == "slice":
             return [self._sliced(*args)]
         if name == "index":

@@ -62,6 +62,8 @@ class Proof:
         leaves = {name: leaf for name, leaf in leaves.items() if leaf.requires_grad}
         if not (outputs and leaves) or any(each.layout is not torch.strided for each in outputs):
             return {}
+        if any(gap.startswith("the backward pass") for gap in self.unmodelled):
+            return {}
         limits = (-1, 1) if self.small_seeds else (None, None)
         seeds = [drawn_like(each, rng, *limits) for each in outputs]
         try:

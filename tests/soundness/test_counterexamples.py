@@ -83,7 +83,7 @@ CASES = {
         (0, 2.05),
     ),
     "a selection of one broadcasts": (
-        "z = x[0][x[0] > -0.9] + y[0]\nreturn z, z.shape[0] + 0 * i",
+        "z = x[0][x[0] > -0.9] + y[0]\nreturn z.detach(), z.shape[0] + 0 * i",
         F32,
         (-1, 1),
     ),
@@ -123,6 +123,10 @@ CASES = {
         F32,
         (-1, 1),
     ),
+    "a slice end that turns negative": ("return torch.arange(5)[: 1 - (x > 0.9).sum().item()].sum()",),
+    "a slice start that turns negative": ("return torch.arange(5)[1 - (x > 0.9).sum().item() :].sum()",),
+    "sizes that are equal on the example only": ("return x[x[:, 0] > 0.1].t().contiguous().view(-1, 3)",),
+    "a derivative that selects where it is recorded to multiply": ("return x.max() / 0",),
     "strides that leave the view": (
         "z = x * 1\nz[0].as_strided((3,), (1,), 3).fill_(5)\nreturn z[1]",
         F32,
@@ -137,14 +141,13 @@ CASES = {
 
 # Capture cannot follow these, and must say so.
 UNCHECKED = {
-    "a slice end that turns negative": "return torch.arange(5)[: 1 - (x > 0.9).sum().item()].sum()",
-    "a slice start that turns negative": "return torch.arange(5)[1 - (x > 0.9).sum().item() :].sum()",
     "a selection of one is squeezed": "return x[x[:, 0] > 0.1].squeeze().sum(0)",
     "split points in a tensor": "return torch.arange(3).tensor_split(i[1:2])",
     "lengths of packed sequences": "return torch.nn.utils.rnn.pack_padded_sequence(x, 3 - i).data",
     "a legacy constructor": "return torch.Tensor([x[0, 0]]), torch.LongTensor([i[0]])",
     "memory shared by set_": "z, w = x.detach() * 1, torch.empty(0)\nw.set_(z).fill_(5)\nreturn z",
     "memory shared by resize_": "z = x.detach() * 1\nw = z[0]\nz.resize_(2).fill_(5)\nreturn w",
+    "a side on which the shapes do not fit": "z = x[x > 0.1]\nreturn z * 1 if len(z) else z - y",
     "a negative axis of unique": "return x[0].round().unique_consecutive(dim=-1)",
     "an update in another dtype": "s = state.b.float() * 1\nstate.b = state.b.double() + 1\nreturn s",
 }
@@ -205,3 +208,13 @@ def test_the_proof_holds_on_later_steps(name):
 )
 def test_the_proof_holds_for_one_row(expression):
     assert_general_and_true(chain_of(f"return {expression}", limits=(1, 2), rows=(1, 2, 9)))
+
+
+def test_a_derivative_that_fixes_a_named_size_is_reported():
+    proof = chain_of("return x.masked_select(x > 0.5)", rows=(2, 9)).proof()
+    assert proof.unmodelled == {"the backward pass where N is not the example's"}
+
+
+@pytest.mark.xfail(reason="a size that varies is taken to broadcast only if it is 1 on the example")
+def test_the_gradient_of_a_selection_of_one_that_broadcasts():
+    assert_general_and_true(chain_of("return x[0][x[0] > -0.9] + y[0]", limits=(-1, 1)))
