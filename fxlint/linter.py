@@ -12,7 +12,7 @@ from fxlint.capture.copies import in_dtype, materialised
 from fxlint.capture.program import Program
 from fxlint.capture.tracer import Tracer
 from fxlint.config import Options
-from fxlint.finding import Finding
+from fxlint.finding import Finding, Severity
 from fxlint.ops.table import has_model
 from fxlint.report.result import Report
 from fxlint.rules._findings import distinct, findings_from_events, findings_from_searches
@@ -60,4 +60,6 @@ def _at_other_batch_sizes(found: Exploration) -> Iterator[Finding]:
         note = f"this happens with a batch of {rows}, as the last one of an epoch may be"
         for finding in findings_from_events(path):
             message = finding.message.replace(" is over ", " can be over ")
-            yield replace(finding, severity="warning", message=message, notes=(*finding.notes, note))
+            # Any deviation over the batch fails for one row; a slice that is left with one is the surprise.
+            severity: Severity = "warning" if rows > 1 else "note"
+            yield replace(finding, severity=severity, message=message, notes=(*finding.notes, note))

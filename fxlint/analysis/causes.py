@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from fxlint.analysis.context import Run
 from fxlint.analysis.relations import COMPARISONS, coincidence, crossed_axes, peak_axes
@@ -58,15 +59,31 @@ def fresh_specials(value: Value, run: Run, fact_of: FactOf, derived: Sequence[Sp
         if value.name == "exp" and value.first:
             gaps = peak_axes(value.first, lambda each: fact_of(each).likely) or gaps
         if value.dtype.is_float or float(proposal.value).is_integer():
-            yield special(value, proposal.value, proposal.text, gaps, index and index_identity(index))
+            if index is None:
+                yield special(value, proposal.value, proposal.text, gaps)
+            else:
+                # A slot is empty for the total, the count and the maximum alike. With two indices, a row can be.
+                empty = special(value, proposal.value, proposal.text, gaps, index_identity(index), "empty")
+                yield replace(empty, shared=empty.gaps) if len(empty.gaps) > 1 else empty
     if value.name in COMPARISONS:
         yield from _outcomes_of_comparison(value, fact_of, derived)
     elif value.name in _TESTS:
         yield from (special(value, outcome, _all_or_none(outcome)) for outcome in (0, 1))
     elif value.name in _DIFFERENCES:
         yield from _equal_operands(value)
+    if value.name in ("add", "sub") and _is_offset_whole_number(value, fact_of):
+        yield special(value, 0, "this is 0 for one of the whole numbers that it is made from")
     if (spread := _spread_of(value)) is not None and not (spread.is_weight or _is_random(spread)):
         yield special(value, 0, "this is 0 when all the elements are equal", subject=("all equal", spread))
+
+
+def _is_offset_whole_number(value: Value, fact_of: FactOf) -> bool:
+    """`n - 1` is 0 for a count of 1: unlike a float, a whole number does take each value in its range."""
+    if value.first is None or not number_in(value.args[1]):
+        return False
+    whole = fact_of(value.first)
+    is_whole = whole.likely.whole and float(number_in(value.args[1]) or 0).is_integer()
+    return is_whole and not (whole.doubt or _is_mask(whole.likely) or _is_histogram(value.first))
 
 
 def _spread_of(value: Value) -> Value | None:

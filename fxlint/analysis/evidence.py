@@ -68,7 +68,7 @@ def weigh(
             event.by_range = anywhere(flag.certain) or _range_is_evidence(
                 value, flag, suspects, doubt, context
             )
-            outcomes = _add_witnesses(event, scenarios, suspects, faults)
+            outcomes = _add_witnesses(event, scenarios, suspects, faults | _faults_in(value, fact_of))
             if hazard in _BAD_POINTS and event.operand:
                 event.is_tested_for = _is_tested_for(event, forward, context)
                 event.cancellation = rounding.cancellation(event.operand, fact_of)
@@ -81,6 +81,15 @@ def weigh(
         elif verdict.event is None and _is_worth_a_note(event, likely_flag is not None):
             verdict.event = event
     return verdict
+
+
+def _faults_in(value: Value, fact_of: FactOf) -> frozenset[Event]:
+    """A divisor that is 0 when the numerator is NaN already is the same fault, and not a second one."""
+    return (
+        frozenset()
+        if value.info.is_derivative
+        else frozenset().union(*(fact_of(each).faults for each in value.inputs))
+    )
 
 
 def _is_tested_for(event: Event, forward: Value | None, context: Context) -> bool:
@@ -118,6 +127,8 @@ def _range_is_evidence(
         # A declared size takes all its values, and a selection that is not empty can be one element.
         sizes = context.sizes_in(value) if flag.operand == 0 else []
         return bool(sizes) and all(size.info.source or size.fact.likely.min > 0 for size in sizes)
+    if hazard is Hazard.INEXACT and any(_example_passes(each, flag.limit) for each in value.inputs):
+        return True
     if not hazard.is_a_limit or (hazard is not Hazard.WRAP and any(each.vague for each in suspects)):
         return False
     if hazard is Hazard.BAD_CAST and flag.reach is None:
@@ -132,6 +143,13 @@ def _range_is_evidence(
     return not (doubt & against and _blames_all(value, flag)) and not any(
         each.doubt & against for each in suspects
     )
+
+
+def _example_passes(value: Value, limit: int) -> bool:
+    """Whether an integer input is past a limit in the example itself, as a Unix time is."""
+    source = unmoved(value).info.source
+    example = source.example if source and source.kind == "input" and value.dtype.kind == "int" else None
+    return example is not None and not example.is_floating_point() and bool((example.double() > limit).any())
 
 
 def _doubts_against(value: Value, flag: Flag) -> Doubt:
@@ -182,14 +200,13 @@ def _is_a_count(value: Value) -> bool:
 def _add_witnesses(
     event: Event, scenarios: Sequence[Scenario], suspects: list[Fact], faults: frozenset[Event]
 ) -> list[Range]:
-    if event.hazard.is_a_limit and any(
-        each.doubt & _doubts_against(event.value, event.flag) for each in suspects
-    ):
-        return []
+    # Where the operands are related in unknown ways, two causes may well exclude each other.
+    against = _doubts_against(event.value, event.flag)
+    is_doubtful = event.hazard.is_a_limit and any(each.doubt & against for each in suspects)
     known = [witness.causes for fault in faults for witness in fault.witnesses]
     outcomes: list[Range] = []
     for scenario in scenarios:
-        flag = _flag(scenario.run, event.hazard)
+        flag = None if is_doubtful and len(scenario.causes) > 1 else _flag(scenario.run, event.hazard)
         if flag is None or not anywhere(flag.certain) or any(causes <= scenario.causes for causes in known):
             continue
         if any(witness.causes <= scenario.causes for witness in event.witnesses):
@@ -207,12 +224,15 @@ def _follows_from_nonfinite(flag: Flag, suspects: list[Fact]) -> bool:
     needs_nonfinite = flag.hazard in _NEED_NONFINITE or (
         flag.hazard is Hazard.BAD_CAST and flag.reach is None
     )
-    return needs_nonfinite and any(each.faults for each in suspects)
+    is_unwritten = any(event.hazard is Hazard.UNINITIALIZED for each in suspects for event in each.damage)
+    return is_unwritten or (needs_nonfinite and any(each.faults for each in suspects))
 
 
 def _is_worth_a_note(event: Event, is_likely_possible: bool) -> bool:
     if event.hazard in _NEED_NONFINITE or event.hazard is Hazard.INEXACT:
         return is_likely_possible
+    if event.hazard is Hazard.OVERFLOW and event.value.is_cast and not event.value.info.is_derivative:
+        return is_likely_possible  # Or else autocast would give a note for every weight.
     if event.hazard is Hazard.BAD_INDEX:
         # That an input is a valid index is the caller's promise.
         return not all(map(_is_passed_in, _operand(event.value, event.flag)))

@@ -65,6 +65,15 @@ def with_faults(value: Value, fact: Fact, given: list[Fact]) -> Fact:
         if not ((value.model is not None and value.model.saturates) or value.name in COMPARISONS):
             damage |= {fault for fault in faults if _leaves_damage(fault, fact)}
         faults = frozenset()
+    marker = fact.likely.dtype.unwritten
+    if (
+        value.model
+        and value.model.saturates
+        and isinstance(marker, int)
+        and not value.is_pointwise
+        and fact.likely.min > marker
+    ):
+        damage = frozenset(each for each in damage if each.hazard is not Hazard.UNINITIALIZED)
     if value.name in _HASHING:
         damage = frozenset(each for each in damage if each.hazard is not Hazard.WRAP)
     return replace(fact, faults=faults, damage=damage)

@@ -53,6 +53,9 @@ class GradientFlow:
             is_float = value.dtype.is_float
             if flowing and is_float and (self._is_flat(node, value) or self._cancels(node)):
                 self.flat.append(node)
+                # A layer norm over one element still has a slope for its bias.
+                others = flowing[1:] if value.name == "native_layer_norm" else []
+                self.slopes.add_edges_from((each, node) for each in others)
             elif is_float:
                 self.slopes.add_edges_from((each, node) for each in flowing)
 
@@ -65,17 +68,19 @@ class GradientFlow:
         info = self.info(node)
         if info.name == "getitem" or info.site.in_custom_function or info.decomposed_from:
             return False
-        if value.name in _FLAT or value.kwargs.get("rounding_mode"):
+        if info.leaves_autograd or value.name in _FLAT or value.kwargs.get("rounding_mode"):
             return True
         if value.name in _LIMITERS:
             return value.fact.is_constant and not value.inputs[0].fact.is_constant
-        route = value.routes.get(value.args[0], ()) if value.name in _NORMALIZERS else ()
+        # Attention over one key is only as short as the example is.
+        is_normalizer = value.name in _NORMALIZERS and not (
+            len(value.shape) > 2 and _are_scores(value.args[0])
+        )
+        route = value.routes.get(value.args[0], ()) if is_normalizer else ()
         over_one = bool(route) and all(
             size == 1 for size, to in zip(value.shape, route, strict=True) if to is None
         )
-        return over_one or (
-            value.name == "native_layer_norm" and list(value.args[1]) == [1] and value.args[2] is None
-        )
+        return over_one or (value.name == "native_layer_norm" and list(value.args[1]) == [1])
 
     def _cancels(self, node: fx.Node) -> bool:
         """Whether the slopes of a sum add up to 0, as in `x + (x.round() - x)` without its `detach`."""
@@ -155,7 +160,7 @@ class GradientFlow:
         def is_cut(node: fx.Node) -> bool:
             info, value = self.info(node), self._values[node]
             if (
-                info.has_many_results
+                (info.has_many_results and node not in flat)
                 or info.site.in_custom_function
                 or info.decomposed_from
                 or value.name == "nonzero"
@@ -171,7 +176,8 @@ class GradientFlow:
         """A trained model that returns one float and no gradient has lost it on the way."""
         outputs = self._recording.outputs
         value = self._values[outputs[0]] if len(outputs) == 1 else None
-        return outputs if value and value.dtype.is_float and not value.shape and self._declared else []
+        has_weights = any(self._values[node].is_weight for node in self._declared)
+        return outputs if value and value.dtype.is_float and not value.shape and has_weights else []
 
     def _operands(self, node: fx.Node) -> tuple[fx.Node, ...]:
         info = self.info(node)
@@ -189,7 +195,7 @@ class GradientFlow:
 
     def loss_term_behind(self, cut: fx.Node) -> fx.Node | None:
         """The addition by which a reduced value that comes from a cut, and has no slope, joins the loss."""
-        pending, seen = [(cut, False)], set()
+        pending, seen = [(cut, self.info(cut).leaves_autograd)], set()
         while pending:
             node, is_reduced = pending.pop()
             user: fx.Node
@@ -224,3 +230,9 @@ def _reachable(graph: nx.DiGraph[fx.Node], starts: Iterable[fx.Node]) -> set[fx.
     return {
         node for layer in nx.bfs_layers(graph, [each for each in starts if each in graph]) for node in layer
     }
+
+
+def _are_scores(value: Value) -> bool:
+    while (value.is_pointwise or value.is_movement) and value.first:
+        value = value.first
+    return value.name in ("bmm", "baddbmm")

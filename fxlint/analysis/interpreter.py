@@ -20,7 +20,7 @@ from fxlint.analysis.refinement import Refiner
 from fxlint.analysis.result import Analysis
 from fxlint.analysis.sources import source_fact
 from fxlint.analysis.transfer import SINGULAR_SLOPES, Step, transfer
-from fxlint.analysis.values import Doubt, Event, Fact, FactOf, Value, key_of, values_in
+from fxlint.analysis.values import Doubt, Event, Fact, FactOf, Value, key_of, unmoved, values_in
 from fxlint.capture.graph import NodeInfo, Recording, info_of
 from fxlint.config import Options
 from fxlint.domain.arrays import anywhere
@@ -232,7 +232,7 @@ class Interpreter:
                 # The slope fails where the value does: one fault, which now reaches the gradient too.
                 value.event = forward.event if event.has_evidence else None
                 return
-            if forward.name not in SINGULAR_SLOPES:
+            if forward.name not in SINGULAR_SLOPES or _is_rectified(forward.args[0]):
                 return
             event.slope_of = forward
         event.on_unlikely_path = self._is_unlikely
@@ -277,7 +277,7 @@ class Interpreter:
 
     def _follow_faults_out(self) -> None:
         analysis, recording = self._analysis, self._analysis.recording
-        for node in (*recording.outputs, *recording.updates.values()):
+        for node in (*recording.outputs, *recording.differentiable_outputs, *recording.updates.values()):
             fact = analysis.by_node[node].fact
             for fault in filter(self._can_happen, fact.faults | fact.damage):
                 fault.reaches_output = True
@@ -316,3 +316,13 @@ def _unknown(fact: Fact) -> Fact:
     """Nothing is known of an op without a model, so it is evidence for nothing either."""
     likely = Range.finite(fact.likely.dtype).but(shape=fact.likely.shape)
     return replace(fact, likely=fact.likely if fact.faults else likely, doubt=Doubt.ALL, vague=True)
+
+
+def _is_rectified(operand: Any) -> bool:
+    """Whether every 0 in a value comes from a relu, whose derivative drops the gradient there."""
+    if not isinstance(operand, Value):
+        return False
+    source = unmoved(operand)
+    return source.name == "relu" or (
+        source.name in ("cat", "stack") and all(map(_is_rectified, source.inputs))
+    )

@@ -22,7 +22,6 @@ from fxlint.analysis.twins import Twin, twin_of
 from fxlint.analysis.values import Event, Fact, FactOf, Value, Witness, values_in
 from fxlint.domain.arrays import anywhere, everywhere
 from fxlint.domain.ranges import INF, Range, aligned, intersection, overlap, union
-from fxlint.domain.specials import most_useful
 
 Reevaluate = Callable[[Value, FactOf], Fact]
 
@@ -141,12 +140,11 @@ class Refiner:
             return None
         first, second = (self.under(value, lane, known, ranges_only=True) for known in cases)
         fact = value.fact
-        likely = intersection(union(first.likely, second.likely), fact.likely)
-        specials = all_within(fact.specials, likely)
-        return replace(
-            fact, proven=intersection(union(first.proven, second.proven), fact.proven), likely=likely,
-            specials=most_useful(specials), faults=frozenset() if likely.is_finite else fact.faults,
-        )  # fmt: skip
+        # Without special values the cases show no evidence for NaN or inf, so they cannot rule those out.
+        finite = union(first.likely, second.likely).but(nan=True, pinf=True, ninf=True)
+        likely = intersection(finite, fact.likely)
+        proven = intersection(union(first.proven, second.proven), fact.proven)
+        return replace(fact, proven=proven, likely=likely, specials=all_within(fact.specials, likely))
 
     def learn(self, value: Value, allowed: Range, context: Context) -> frozenset[Event]:
         """From here on, every element of a value is allowed. Returns the faults that this tests for."""

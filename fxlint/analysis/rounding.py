@@ -140,6 +140,7 @@ def _is_average_of_squares(value: Value, depth: int) -> bool:
     if value.name in ("mm", "bmm") and unmoved(value.args[0]) is unmoved(value.args[1]):
         return True  # The diagonal of a Gram matrix.
     is_linear = value.name in _AVERAGES | {
+        "add",
         "convolution",
         "cat",
         "stack",
@@ -158,7 +159,10 @@ def _is_cross_term(term: _Term, squares: list[_Term]) -> bool:
     while value.name in ("sum", "mean", "div") and value.first:
         value = unmoved(value.first)
     if is_square(value):
-        return not is_square(unmoved(squares[0].value))  # A difference of two plain squares is just that.
+        first = unmoved(squares[0].value)
+        # With a smaller factor, as in mean(d²) - 0.5 * mean(d)², nothing cancels. Sums carry factors of n.
+        are_means = first.name == "mean" and unmoved(value.args[0]).name == "mean"
+        return not (is_square(first) or (are_means and factor < 0.999 * squares[0].factor))
     if value.name not in _PRODUCTS | {"addmm", "baddbmm"}:
         return False
     if any(is_square(unmoved(operand)) for operand in value.inputs):

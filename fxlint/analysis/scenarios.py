@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fxlint.analysis.context import Context, Run
 from fxlint.analysis.segments import gathered_by, index_identity
@@ -29,10 +29,18 @@ class Scenario:
     run: Run
     gaps: frozenset[int]
     extent: int
+    shared: frozenset[int]
 
 
 def scenarios_of(value: Value, fact_of: FactOf, context: Context) -> list[Scenario]:
-    operands = list(value.inputs[:1] if value.is_movement else value.inputs)
+    operands = list(value.inputs)
+    if value.is_movement:
+        # An index matters only if it can hold a marker, such as -100, that its range is no evidence for.
+        operands[1:] = [
+            each
+            for each in operands[1:]
+            if each.dtype.kind == "int" and (fact_of(each).doubt or fact_of(each).vague)
+        ]
     if value.name.startswith(("scatter", "index_")) and not value.is_movement:
         # A slot that no index reaches is a cause of its own, whatever the index holds.
         operands = [
@@ -109,6 +117,7 @@ def _evaluated(
     value: Value, causes: frozenset[Cause], chosen: dict[Value, Special], fact_of: FactOf, context: Context
 ) -> Scenario | None:
     gaps: set[int] = set()
+    shared: set[int] = set()
     extent = 1
     for operand, special in chosen.items():
         if operand not in value.inputs:
@@ -118,21 +127,31 @@ def _evaluated(
         mixed = (
             [] if _one_is_enough(value, special, fact_of) else [a for a, to in enumerate(route) if to is None]
         )
-        if any(axis - len(route) in special.gaps for axis in mixed):
+        filled = {axis - len(route) for axis in mixed}
+        if filled & (special.gaps - special.shared) or (special.shared and special.shared <= filled):
             return None
         sizes = (operand.shape[axis] for axis in mixed)
         extent = max(
             extent, special.extent * math.prod(size if isinstance(size, int) else 2 for size in sizes)
         )
-        gaps.update(target for gap in special.gaps if -gap <= len(route) for target in route[gap] or ())
+        landings = {gap: gaps_of(value, route[gap] or ()) for gap in special.gaps if -gap <= len(route)}
+        gaps.update(*landings.values())
+        if len(chosen) == 1 or not shared:
+            shared = _still_shared(special, landings)
     if context.is_ruled_out(causes, extent):
         return None
     if value.name == "mul" and len(chosen) == 2 and _zeros_can_interleave(chosen):
-        gaps = set()
+        gaps, shared = set(), set()
     run = context.run(value, lambda each: chosen[each].range if each in chosen else fact_of(each).likely)
     if any(not isinstance(size, int) and run.call.span(size)[1] == 0 for size in value.shape):
         return None
-    return Scenario(causes, chosen, run, gaps_of(value, gaps), extent)
+    return Scenario(causes, chosen, run, gaps_of(value, gaps), extent, frozenset(shared))
+
+
+def _still_shared(special: Special, landings: dict[int, frozenset[int]]) -> set[int]:
+    """The axes that share one gap after an op: those that did before, or the parts of an axis that is split."""
+    groups = [set().union(*(landings.get(gap, ()) for gap in special.shared)), *map(set, landings.values())]
+    return next((group for group in groups if len(group) > 1), set())
 
 
 def _one_is_enough(value: Value, special: Special, fact_of: FactOf) -> bool:
@@ -169,7 +188,7 @@ def within(special: Special, likely: Range) -> Special | None:
         return None
     if r is special.range and everywhere(allowed):
         return special
-    return Special(choose(allowed, r, likely), special.causes, special.gaps, special.extent)
+    return replace(special, range=choose(allowed, r, likely))
 
 
 def all_within(specials: Iterable[Special], likely: Range) -> tuple[Special, ...]:

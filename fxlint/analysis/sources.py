@@ -105,7 +105,8 @@ def _float_input(value: Value, source: Source, hints: Hints, context: Context) -
     assert source.example is not None
     dtype, seen = value.dtype, range_of(source.example, by_position=False)
     classes = _axes_that_sum_to_one(source.example)
-    blank = special(value, 0, f"`{source.name}` can {'hold exactly' if classes else 'be all'} 0", classes)
+    verb = "hold exactly" if classes else "be all" if value.shape else "be"
+    blank = special(value, 0, f"`{source.name}` can {verb} 0", classes)
     if (declared := _declared(source.declared, dtype, context)) is not None:
         scale = max(
             context.options.scale, *(abs(end) for end in (declared.min, declared.max) if abs(end) < dtype.max)
@@ -170,8 +171,22 @@ def _integer_input(value: Value, source: Source, hints: Hints, context: Context)
                 _below(table, dtype, context).but(lo=max(-length, dtype.min) if table.negative_ok else 0),
             )
     if (declared := _declared(source.declared, dtype, context)) is not None:
-        declared = intersection(declared, proven)
-        return Fact(declared, declared, tuple(specials))
+        # A declared end stands even where it passes a table: that is a fault to report.
+        assert source.declared is not None
+        low, high = source.declared.low, source.declared.high
+        lo, hi = proven.min if low is None else declared.min, proven.max if high is None else declared.max
+        declared = declared.but(lo=min(lo, hi), hi=hi)
+        specials += [
+            special(value, end, f"`{source.name}` can be all {end}")
+            for end in (low, high)
+            if isinstance(end, int) and end
+        ]
+        reach = 1 << _LIKELY_INTEGER_BITS.get(dtype.name, 64)
+        likely = declared.but(
+            lo=declared.min if low is not None else min(hi, max(lo, 0)),
+            hi=hi if high is not None else max(lo, min(hi, reach)),
+        )
+        return Fact(declared, likely, tuple(specials), vague=(low is None or high is None) and not tables)
     if is_mask:
         return Fact(proven, Range(dtype, 0, 1), tuple(specials))
     if not tables:

@@ -11,6 +11,7 @@ from fxlint.analysis.values import Value
 from fxlint.config import Options
 from fxlint.domain.arrays import anywhere
 from fxlint.domain.ranges import Range, union
+from fxlint.domain.sizes import size_symbol
 from fxlint.finding import Bounds, Phase, TensorRange
 from fxlint.source import assigned_name, expression_at, short_text
 from fxlint.spelling import number
@@ -40,9 +41,7 @@ def output_bounds(found: Exploration) -> tuple[Bounds, ...]:
 
 
 def assumptions_of(found: Exploration, options: Options) -> tuple[str, ...]:
-    spans = ", ".join(
-        f"{name} from {number(low)} to {number(high)}" for name, (low, high) in options.dims.items()
-    )
+    spans = ", ".join(_span_of_size(name, declared, found) for name, declared in options.dims.items())
     assumptions = [
         "finite inputs and weights",
         f"{spans}, other sizes as in the example" if spans else "the example's sizes",
@@ -52,6 +51,21 @@ def assumptions_of(found: Exploration, options: Options) -> tuple[str, ...]:
     if any(path.assumed for path in found.paths):
         assumptions.append("the ranges given to `fxlint.assume`")
     return tuple(assumptions)
+
+
+def _span_of_size(name: str, declared: tuple[int, int], found: Exploration) -> str:
+    """The values of a named size that get past the program's own checks."""
+    paths = (path for path in found.paths if path.recording.error is None)
+    sizes = [
+        each.fact.proven for path in paths for each in path.values if each.info.symbol == size_symbol(name)
+    ]
+    low, high = (min(each.min for each in sizes), max(each.max for each in sizes)) if sizes else declared
+    span = f"{name} from {number(low)} to {number(high)}"
+    return (
+        span
+        if (low, high) == declared or not found.is_exhaustive
+        else f"{span} (the model rejects other values)"
+    )
 
 
 def tensor_ranges(analysis: Analysis) -> tuple[TensorRange, ...]:
@@ -88,8 +102,10 @@ def _row(location: Any, name: str, phase: Phase, calls: list[Value]) -> TensorRa
     first = calls[0]
     facts = [each.fact for each in calls if each.dtype is first.dtype]
     specials = [
-        f"{number(special.value)}: {'; '.join(sorted(cause.text for cause in special.causes))}"
-        for special in first.fact.specials
+        f"{number(special.value)}, since {'; '.join(sorted({cause.text for cause in special.causes}))}"
+        if any(cause.origin != first.index for cause in special.causes)
+        else f"{number(special.value)}: {next(iter(special.causes)).text}"
+        for special in (() if first.is_movement else first.fact.specials)
     ]
     return TensorRange(
         location, name, phase, first.dtype.name, tuple(str(size).replace("n#", "n") for size in first.shape),

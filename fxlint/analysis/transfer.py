@@ -81,7 +81,8 @@ def _specials(
     value: Value, position: int, likely: Range, run: Run, scenarios: list[Scenario], fact_of: FactOf
 ) -> tuple[Special, ...]:
     results = ((scenario, scenario.run.results[position]) for scenario in scenarios)
-    found = all_within((Special(r, s.causes, s.gaps, s.extent) for s, r in results if r is not None), likely)
+    derived = (Special(r, s.causes, s.gaps, s.extent, s.shared) for s, r in results if r is not None)
+    found = all_within(derived, likely)
     if position == 0 and not value.info.is_derivative:
         found += all_within(fresh_specials(value, run, fact_of, found), likely)
     return most_useful(found) if len(found) > 1 else found

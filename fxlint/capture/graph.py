@@ -57,6 +57,8 @@ class NodeInfo:
     """The torch function that the program called, such as `half` or `linear`."""
     gradient_inputs: tuple[fx.Node, ...] = ()
     """The arguments that carried gradient when the op ran."""
+    leaves_autograd: bool = False
+    """It copies a value out through Python, as `.item()` does, and so has no slope."""
     varies: bool = True
     """False if it depends on nothing but literals."""
     raised: bool = False

@@ -83,7 +83,10 @@ class PythonCalls(TorchFunctionMode):
             if isinstance(part, list | tuple):
                 return torch.stack([build(item) for item in part])
             if isinstance(part, torch.Tensor):
-                return part.detach().reshape(()).to(wanted)
+                recorder, copy = self._recorder, part.detach()
+                if part.requires_grad and torch.is_grad_enabled():
+                    recorder.memory.bind(copy, recorder.decisions.copied_out(recorder.node_of(part)))
+                return copy.reshape(()).to(wanted)
             return torch.scalar_tensor(part, dtype=wanted.dtype, device=wanted.device)
 
         return build(data).requires_grad_(wanted.requires_grad)

@@ -182,6 +182,8 @@ class Recorder(DispatchMode):
             raise _NeedsValues
         nodes = [self.node_of(arg) for arg in args if isinstance(arg, torch.Tensor)]
         value = func(*self.symbols.plain(args), **kwargs)
+        if isinstance(value, float) and self._with_gradient(args):
+            nodes = [self.decisions.copied_out(nodes[0])]
         return self.decisions.on_value(nodes, value, is_exact=describe(func).name == "equal")
 
     def _record(self, func: Op, info: OpInfo, args: Any, kwargs: dict[str, Any]) -> Any:

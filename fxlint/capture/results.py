@@ -70,7 +70,7 @@ class Results:
         many = info_of(node).has_many_results
         if info.changes_metadata:
             self._memory.bind_view(args[0], args[0], node)
-        elif info.is_view and not self._symbols.is_copy(results[0], args[0]):
+        elif info.is_view and not any(self._symbols.is_copy(each, args[0]) for each in results[:1]):
             for position, tensor in enumerate(results):
                 self._memory.bind_view(tensor, args[0], node, position if many else None)
         else:

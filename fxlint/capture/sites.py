@@ -20,6 +20,8 @@ _TORCH = os.path.dirname(torch.__file__) + os.sep
 _FXLINT = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _INTERNAL_PREFIXES = (_TORCH, _FXLINT, contextlib.__file__, "<frozen ", "<eval_with_key>")
 _PLUMBING = (_FXLINT, torch.__file__, _TORCH + "fx", _TORCH + "_", _TORCH + "overrides")
+_RUN_THE_PROGRAM = {"__torch_function__", "_run", "_selected", "_stacked", "materialised", "assume"}
+"""The functions of ours that call the program's own, which raise there if they are built in."""
 _MODULE_CALL = "_call_impl"
 _FUNCTION_APPLY = torch.autograd.Function.apply.__code__
 
@@ -100,7 +102,14 @@ def raised_at(traceback: TracebackType | None) -> Location | None:
     return location
 
 
-def failure_on_example(error: BaseException) -> TargetError:
+def failure_on_example(error: BaseException) -> BaseException:
+    """What to raise when the example fails: the model's fault, unless it arose in fxlint's own code."""
+    traceback = error.__traceback__
+    while traceback is not None and traceback.tb_next is not None:
+        traceback = traceback.tb_next
+    code = traceback.tb_frame.f_code if traceback else None
+    if code and code.co_filename.startswith(_FXLINT) and code.co_name not in _RUN_THE_PROGRAM:
+        return RuntimeError(f"capture failed with {type(error).__name__}: {error}")
     message = f"the model raised {type(error).__name__} on its example inputs: {error}"
     return TargetError(message, raised_at(error.__traceback__))
 

@@ -177,12 +177,14 @@ class Symbols:
             for real, shape in zip(results, shapes, strict=True)
         ]
 
-    def _size_limits(self, op: Op, args: Sequence[Any]) -> tuple[Any, Any]:
+    def _size_limits(self, op: Op, args: Sequence[Any]) -> tuple[Any, ...]:
         name = describe(op).name
         if "unique" in name:
             length = math.prod(args[0].shape)
             return (0, self.argument(length)) if self.is_symbolic(length) else (min(length, 1), length)
-        return (self.argument(args[2]) if name == "bincount" and len(args) > 2 else 0), MAX_SIZE
+        if name == "bincount":
+            return self.argument(args[2]) if len(args) > 2 else 0, MAX_SIZE, self._node_of(args[0])
+        return 0, MAX_SIZE
 
     def _shapes(self, op: Op, args: Sequence[Any], kwargs: dict[str, Any], results: list[Any]) -> list[Any]:
         info = describe(op)

@@ -119,7 +119,7 @@ class Tracer:
         outputs = [tensor for _, tensor in tensors_in(result)]
         recording.outputs = [recorder.node_of(tensor) for tensor in outputs]
         recording.updates = self._updates(recorder)
-        differentiable = [tensor for tensor in outputs if tensor.requires_grad]
+        differentiable = [tensor for tensor in (*outputs, *self._kept_losses()) if tensor.requires_grad]
         recording.differentiable_outputs = [recorder.node_of(tensor) for tensor in differentiable]
         for node, tensor in recorder.memory.sources():
             if tensor.requires_grad:
@@ -141,6 +141,11 @@ class Tracer:
             return
         for node, gradient in zip(leaves, gradients, strict=True):
             recording.gradients[node] = None if gradient is None else recorder.node_of(gradient)
+
+    def _kept_losses(self) -> list[torch.Tensor]:
+        """The scalars that the forward pass left on a module, as in `self.aux_loss = ...`."""
+        now = owned_tensors(self.program.function).items()
+        return [tensor for name, tensor in now if tensor is not self._owned.get(name) and not tensor.dim()]
 
     def _autocast(self, args: Any, kwargs: Any) -> Any:
         if self._options.autocast is None:

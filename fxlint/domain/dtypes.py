@@ -54,6 +54,11 @@ class DType:
         return 1 << self.digits
 
     @property
+    def unwritten(self) -> Any | None:
+        """The marker for memory that nothing has written, if the dtype has a value to spare."""
+        return np.nan if self.is_float else self.min if self.min < -(1 << 16) else None
+
+    @property
     def opmath(self) -> DType:
         """The dtype in which kernels compute before they round to this one."""
         return FLOAT32 if self.is_float and self.digits < 24 else self

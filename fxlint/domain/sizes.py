@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
@@ -84,7 +83,7 @@ def first_size_past(bound: Size, limit: int, dims: Mapping[str, Span]) -> dict[s
     low, high = dims[unknown.name]
     if not excess.is_polynomial(unknown) or unknown not in excess.free_symbols:
         return None
-    crossings = [math.floor(root) + 1 for root in sympy.Poly(excess, unknown).real_roots()]
+    crossings = [int(root // 1) + 1 for root in sympy.Poly(excess, unknown).real_roots()]
     for size in sorted({low, *crossings}):
         if low <= size <= high and excess.subs(unknown, size) > 0:
             return {unknown.name: size, **{symbol.name: value for symbol, value in others.items()}}

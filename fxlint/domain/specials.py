@@ -41,6 +41,8 @@ class Special:
     """The axes, counted from the right, that it cannot fill: a softmax's zeros never fill a row."""
     extent: int = 1
     """How many elements must take their special value at once for one element of this to."""
+    shared: frozenset[int] = frozenset()
+    """Gaps of which it can fill any but not all: the rows and the columns of a reshaped histogram."""
 
     @cached_property
     def value(self) -> Any:

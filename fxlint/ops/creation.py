@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from fxlint.domain.arrays import YES
@@ -45,11 +44,11 @@ def scalar_tensor(op: Call, value: Operand, **_: Any) -> Range:
 @model("empty", "empty_strided", "empty_permuted", family=Family.RANDOM, complex=True)
 @model("empty_like", "new_empty", "new_empty_strided", family=Family.RANDOM, complex=True, shape_only=True)
 def empty(op: Call, *_: Any, **__: Any) -> Range:
-    """Outside proofs, NaN marks the memory until it is written, and so shows where it is read."""
+    """Outside proofs, a marker stands in the memory until it is written, and so shows where it is read."""
     op.flag(Hazard.UNINITIALIZED, YES, YES)
-    if op.proving or not op.dtype.is_float:
+    if op.proving or op.dtype.unwritten is None:
         return Range.anything(op.dtype)
-    return Range.exactly(op.dtype, math.nan)
+    return Range.exactly(op.dtype, op.dtype.unwritten)
 
 
 @pointwise("_local_scalar_dense", operands=0, complex=True)

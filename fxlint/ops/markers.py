@@ -5,9 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from fxlint.domain.ranges import Range, symbolic_bounds
+from fxlint.domain.sizes import MAX_SIZE
 from fxlint.ops.call import Call
 from fxlint.ops.casts import Operand, as_range
 from fxlint.ops.table import Family, model
+
+_LIKELY_LENGTH = 1 << 20
 
 
 @model("fxlint::unknown", family=Family.RANDOM, complex=True)
@@ -22,9 +25,13 @@ def part_of(op: Call, base: Range, *_: Any) -> Range:
 
 
 @model("fxlint::size", family=Family.RANDOM)
-def size(op: Call, low: Operand, high: Operand) -> Range:
-    """The length of a result that depends on values, such as the number of distinct ones."""
+def size(op: Call, low: Operand, high: Operand, counted: Range | None = None) -> Range:
+    """The length of a result that depends on values, such as the bins for the `counted` ones."""
     least, greatest = as_range(low), as_range(high)
+    if counted is not None:
+        return Range(op.dtype, least.min, min(max(least.max, counted.max + 1), greatest.max))
+    if not op.proving and greatest.max == MAX_SIZE:
+        return Range(op.dtype, least.min, max(least.max, _LIKELY_LENGTH))
     symbolic = (least.min, symbolic_bounds(greatest)[1]) if greatest.symbolic else None
     return Range(op.dtype, least.min, greatest.max, symbolic=symbolic)
 

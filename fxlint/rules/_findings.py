@@ -128,8 +128,10 @@ def _range_story(value: Value) -> str:
 def _effects(event: Event) -> Iterator[Link]:
     told: set[Hazard] = set()
     for value, hazard in event.consequences:
-        if hazard is Hazard.INVALID and anywhere(event.value.fact.likely.nan):
-            continue  # It is NaN from the start.
+        if hazard is Hazard.INVALID and (
+            anywhere(event.value.fact.likely.nan) or not anywhere(event.value.fact.likely.inf)
+        ):
+            continue  # There is no inf of its own to turn into NaN.
         if hazard not in told and (text := _effect(value, hazard, told)) and value.info.phase == "forward":
             told.add(hazard)
             yield value, text

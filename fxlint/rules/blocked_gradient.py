@@ -1,7 +1,8 @@
 """A step without slope that cuts a parameter or a loss term off from learning.
 
 ## What it finds
-`argmax`, rounding, a comparison, a cast to an integer or a softmax over one element, where a parameter
+`argmax`, rounding, a comparison, a cast to an integer, `.item()` or a softmax over one element,
+where a parameter
 affects the result only through that step, or where a whole term of the loss lies behind it. A
 straight-through estimator, `.detach()` and `no_grad` are taken as meant.
 
@@ -58,6 +59,16 @@ def search(analysis: Analysis) -> Iterator[Diagnosis]:
 
 
 def _describe(value: Value) -> tuple[str, str]:
+    if value.name == "clone":
+        return (
+            "a copy through Python",
+            "keep the tensor itself: drop `.item()`, and use `torch.stack` in place of `torch.tensor`",
+        )
+    if "layer_norm" in value.name:
+        return (
+            "a layer norm over one element gives its bias and",
+            "remove the norm, or put it before the last layer",
+        )
     if "softmax" in value.name:
         return (
             "a softmax over one element is constant and",
@@ -71,7 +82,10 @@ def _describe(value: Value) -> tuple[str, str]:
             "move the limit, or scale the value into range",
         )
     if value.dtype.kind == "bool":
-        return "a comparison", "use a soft threshold such as `sigmoid`, or `.detach()` if this is meant"
+        return (
+            "a comparison",
+            "use a soft threshold such as `sigmoid`, or `.detach()` its argument if this is meant",
+        )
     if value.dtype.is_float or value.is_cast:
         return (
             f"this {op_name(value)}",
@@ -79,7 +93,7 @@ def _describe(value: Value) -> tuple[str, str]:
         )
     return (
         f"the index from {op_name(value)}",
-        "use `softmax` probabilities in place of the index, or `.detach()` if this is meant",
+        "use `softmax` probabilities in place of the index, or `.detach()` its argument if this is meant",
     )
 
 

@@ -45,7 +45,7 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
         return None
     value, divisor = event.value, event.operand
     code = operand_code(value, event.flag.operand)
-    who = subject(code, "a divisor")
+    who = subject(code, "the argument of this rsqrt" if value.name == "rsqrt" else "a divisor")
     in_slots = any(is_empty_slot(cause) for witness in event.witnesses for cause in witness.causes)
     problem = f"{who} is 0 for a slot that no index points to" if in_slots else f"{who} {can(event)} 0"
     likely = value.fact.likely

@@ -1,8 +1,8 @@
 """A mean, extreme or deviation of too few elements.
 
 ## What it finds
-A mean, max or min of a selection that can be empty; a `std` or `var` of one element, also at a
-nearby batch size; a mean loss whose labels can all be ignored. The last is a warning only if something
+A mean, max or min of a selection that can be empty; a `std` or `var` of one element, also with
+one more row in the batch (with a batch of one, it is a note); a mean loss whose labels can all be ignored. The last is a warning only if something
 points to the ignore value: the program writes it, the example holds it, or `ignore_index` is set.
 
 ## Why it matters

@@ -57,10 +57,16 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
     message = (
         f"this {op_name(value)} {can(event, 'reach')} {number(flag.reach)}, but float16 ends at ±{largest}"
     )
+    if not event.has_cause:
+        message = f"this {op_name(value)} is not proven to stay within ±{largest}, where float16 ends"
     if value.is_cast:
         help = "use bfloat16, or clamp before the cast"
     elif value.name == "add" and any(each.fact.likely.min == value.dtype.min for each in value.inputs):
         help = "put the mask's value in with `masked_fill` or `torch.where`, instead of adding it"
+    elif value.model and value.model.factors:
+        help = (
+            "compute this in float32, with `.float()` operands and any autocast turned off, or use bfloat16"
+        )
     else:
         help = "compute this in float32, with `.float()` before it, or use bfloat16"
     return Diagnosis(message, help)

@@ -51,6 +51,8 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
         message += f", but {dtype} {end} at {number(flag.limit)}"
     if value.is_cast:
         help = f"keep the wider dtype, or if the values fit {dtype}, say so with `fxlint.assume`"
+    elif dtype.name == "int64" and op_name(value) not in ("product", "shift"):
+        help = "compute it in float64, or state the operands' ranges with `fxlint.assume`"
     elif dtype.name == "int64":
         help = "use fewer bits for each part, renumber ids with `unique`, or sort by one key after the other"
     else:

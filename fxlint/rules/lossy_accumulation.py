@@ -1,7 +1,7 @@
 """A count or moving average that stalls in 16 bits.
 
 ## What it finds
-A count made by `index_add` or `scatter_add`, or a running total in a loop, that passes 2,048 in float16
+A scatter, a `cumsum` or a total in a loop that adds up more than 2,048 terms of one sign in float16,
 or 256 in bfloat16. Also a 16-bit buffer or parameter that `forward` adds to on every step, or moves by
 so small a share that the update rounds away.
 
@@ -24,12 +24,15 @@ def histogram(values, slot):
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from fxlint.analysis.lanes import reduced_axes
 from fxlint.analysis.values import Value, number_in, unmoved
 from fxlint.domain.dtypes import DType
 from fxlint.domain.hazards import Hazard
+from fxlint.domain.sizes import is_static
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import can, result_name
 from fxlint.spelling import number
@@ -68,6 +71,33 @@ def search(analysis: Analysis) -> Iterator[Diagnosis]:
             message = f"{name} moves by {1 - kept:.2g} of the gap on each step, which {dtype} rounds away"
             yield Diagnosis(message, _HELP, at=new)
     yield from _long_loops(analysis)
+    for value in analysis.values:
+        is_new = (
+            _is_16_bit(value.dtype)
+            and value.info.phase == "forward"
+            and not (value.event and value.event.has_cause)
+        )
+        if is_new and (terms := _terms_in_a_total(value)) > value.dtype.exact_integers:
+            message = (
+                f"this adds up {number(terms)} terms of one sign in {value.dtype}, which loses the later ones"
+            )
+            yield Diagnosis(message, "accumulate in float32", at=value)
+
+
+def _terms_in_a_total(value: Value) -> int:
+    """How many terms of one sign a running sum has, or a slot of a scatter on average."""
+    if value.name == "cumsum":
+        terms, sizes, slots = value.args[0], [value.shape[axis] for axis in reduced_axes(value)], []
+    elif value.name in ("index_add", "scatter_add") or (
+        value.name == "index_put" and value.argument(3, "accumulate")
+    ):
+        terms = value.args[2 if value.name == "index_put" else 3]
+        sizes, slots = list(terms.shape), list(value.shape)
+    else:
+        return 0
+    if terms.fact.likely.min < 0 < terms.fact.likely.max or not is_static((*sizes, *slots)):
+        return 0
+    return int(math.prod(sizes) // max(math.prod(slots), 1))
 
 
 def _is_16_bit(dtype: DType) -> bool:

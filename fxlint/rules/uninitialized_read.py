@@ -27,10 +27,9 @@ def shifted(x):
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING
 
-from fxlint.analysis.values import Value
+from fxlint.analysis.values import Value, unmoved
 from fxlint.domain.arrays import anywhere
 from fxlint.domain.hazards import Hazard
 from fxlint.rules._rule import Diagnosis, Rule
@@ -73,20 +72,24 @@ def _first_reader(event: Event, outputs: set[Value]) -> Value | None:
             if user in seen or event not in user.fact.faults | user.fact.damage:
                 continue
             seen.add(user)
-            if not (user.is_cast or (user.model and user.model.saturates)):
-                if holder.dtype.is_float or user.first is not holder or user.is_pointwise:
-                    return user
-            elif _holds_unwritten(user):
+            if not _passes_on(user):
+                return user
+            if _holds_unwritten(user):
                 holders.append(user)
     return None
 
 
+def _passes_on(value: Value) -> bool:
+    """Whether an op only moves or overwrites elements."""
+    copies = value.model is not None and value.model.saturates and not value.is_pointwise
+    return copies or value.is_cast or value.name in ("where", "masked_fill")
+
+
 def _holds_unwritten(value: Value) -> bool:
-    """Unwritten floats are NaN in the likely range. Integers have no marker, so only views are followed."""
-    if not value.dtype.is_float or (value.first and value.first.info.source):
+    marker, fact = value.dtype.unwritten, value.fact
+    if marker is None or unmoved(value).info.source:
         return value.is_movement or value.is_cast
-    fact = value.fact
-    return any(anywhere(r.is_only(math.nan)) for r in (fact.likely, *(each.range for each in fact.specials)))
+    return any(anywhere(r.is_only(marker)) for r in (fact.likely, *(each.range for each in fact.specials)))
 
 
 RULE = Rule("uninitialized-read", __doc__, diagnose, precedence=5)
