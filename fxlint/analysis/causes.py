@@ -11,9 +11,9 @@ from fxlint.analysis.scenarios import gaps_of
 from fxlint.analysis.segments import (
     gathered_by,
     index_identity,
+    is_histogram,
     leaves_no_slot_empty,
     reaches_every_slot,
-    segments_of,
 )
 from fxlint.analysis.values import FactOf, Value, key_of, number_in, unmoved
 from fxlint.domain.arrays import anywhere
@@ -62,7 +62,7 @@ def fresh_specials(value: Value, run: Run, fact_of: FactOf, derived: Sequence[Sp
             if index is None:
                 yield special(value, proposal.value, proposal.text, gaps)
             else:
-                # A slot is empty for the total, the count and the maximum alike. With two indices, a row can be.
+                # A slot is empty for its total and its maximum alike. With two indices, a row can be.
                 empty = special(value, proposal.value, proposal.text, gaps, index_identity(index), "empty")
                 yield replace(empty, shared=empty.gaps) if len(empty.gaps) > 1 else empty
     if value.name in COMPARISONS:
@@ -83,7 +83,7 @@ def _is_offset_whole_number(value: Value, fact_of: FactOf) -> bool:
         return False
     whole = fact_of(value.first)
     is_whole = whole.likely.whole and float(number_in(value.args[1]) or 0).is_integer()
-    return is_whole and not (whole.doubt or _is_mask(whole.likely) or _is_histogram(value.first))
+    return is_whole and not (whole.doubt or _is_mask(whole.likely) or is_histogram(value.first))
 
 
 def _spread_of(value: Value) -> Value | None:
@@ -163,21 +163,7 @@ def _gaps(value: Value, outcome: int) -> Iterable[int]:
             if classes.fact.is_constant and (layout := classes.fact.proven.layout):
                 # `labels[:, None] == arange(classes)` is a one-hot code.
                 return [axis - len(layout) for axis, length in enumerate(layout) if length > 1]
-    return every_axis if any(map(_is_histogram, value.inputs)) else ()
-
-
-def _is_histogram(value: Value, depth: int = 4) -> bool:
-    """Counts by slot, which add up to the number of things counted, and so cannot all be low or high."""
-    value = unmoved(value)
-    if value.name in ("bincount", "histc"):
-        return True
-    if (scatter := segments_of(value)) is not None:
-        return scatter.source.fact.is_constant
-    return (
-        bool(depth)
-        and value.name in ("sum", "add")
-        and all(_is_histogram(each, depth - 1) for each in value.inputs)
-    )
+    return every_axis if any(map(is_histogram, value.inputs)) else ()
 
 
 def _is_mask(r: Range) -> bool:

@@ -37,8 +37,10 @@ def doubt_from(value: Value, range_of: RangeOf, has_relation: bool) -> Doubt:
         return Doubt.ENDS | Doubt.SIZE if is_signed else Doubt.NONE
     if name.lstrip("_").startswith("linalg_") and name not in ("linalg_vector_norm", "linalg_cross"):
         return Doubt.ALL  # A factor has structure, such as a positive diagonal, that a range lacks.
-    if name == "cumsum" and range_of(value.args[0]).whole and range_of(value.args[0]).max > 1:
-        return Doubt.ENDS  # Offsets made from counts, which share out one total.
+    if name == "bincount" or (
+        name == "cumsum" and range_of(value.args[0]).whole and range_of(value.args[0]).max > 1
+    ):
+        return Doubt.ENDS  # Counts share out one total, so they cannot all be at their largest.
     if len(value.inputs) != 2:
         return Doubt.NONE
     a, b = value.inputs

@@ -149,7 +149,7 @@ def _evaluated(
 
 
 def _still_shared(special: Special, landings: dict[int, frozenset[int]]) -> set[int]:
-    """The axes that share one gap after an op: those that did before, or the parts of an axis that is split."""
+    """The axes that share one gap after an op: those that did before, or the parts of a split axis."""
     groups = [set().union(*(landings.get(gap, ()) for gap in special.shared)), *map(set, landings.values())]
     return next((group for group in groups if len(group) > 1), set())
 

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from fxlint.analysis import lanes
-from fxlint.analysis.values import Value, number_in
+from fxlint.analysis.values import Value, number_in, unmoved
 from fxlint.domain.sizes import Size
 from fxlint.domain.specials import Cause
 
@@ -140,3 +140,17 @@ def overwritten_by(value: Value) -> Value | None:
         return None
     is_full = is_full and isinstance(source, Value) and source.dtype is value.dtype
     return source if is_full and reaches_every_slot(index, line, value.shape[axis]) else None
+
+
+def is_histogram(value: Value, depth: int = 4) -> bool:
+    """Counts by slot, which add up to the number of things counted, and so cannot all be low or high."""
+    value = unmoved(value)
+    if value.name in ("bincount", "histc") or ("unique" in value.name and value.position == 2):
+        return True
+    if (scatter := segments_of(value)) is not None:
+        return scatter.source.fact.is_constant
+    return (
+        bool(depth)
+        and value.name in ("sum", "add")
+        and all(is_histogram(each, depth - 1) for each in value.inputs)
+    )

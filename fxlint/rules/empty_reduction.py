@@ -2,8 +2,9 @@
 
 ## What it finds
 A mean, max or min of a selection that can be empty; a `std` or `var` of one element, also with
-one more row in the batch (with a batch of one, it is a note); a mean loss whose labels can all be ignored. The last is a warning only if something
-points to the ignore value: the program writes it, the example holds it, or `ignore_index` is set.
+one more row in the batch (with a batch of one, it is a note); a mean loss whose labels can all be
+ignored. The last is a warning only if something points to the ignore value: the program writes it, the
+example holds it, or `ignore_index` is set.
 
 ## Why it matters
 The mean of nothing and the deviation of one value are NaN, and the max of nothing raises. An epsilon

@@ -56,7 +56,7 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
     return Diagnosis(
         f"this query-key product {can(event, 'reach')} {number(event.flag.reach)}, "
         "but float16 ends at 65,504",
-        "use `F.scaled_dot_product_attention` or bfloat16, or compute the scores in float32 with autocast off",
+        "use `F.scaled_dot_product_attention` or bfloat16, or make the scores in float32 with autocast off",
         causes=tuple((cast, "cast to float16 here") for cast in casts[:1]),
         effects=((_softmax_after(value) or value, "a softmax over inf is NaN"),),
     )
