@@ -14,8 +14,8 @@ from fxlint.errors import UsageError
 from fxlint.linter import lint
 from fxlint.report.result import Report
 from fxlint.rules import all_rules
-from fxlint.targets.example_sizes import explaining_sizes
 from fxlint.targets.inputs import make_program, unpack_exported
+from fxlint.targets.rejections import explaining_rejection
 from fxlint.targets.request import Dialect, make_request
 from fxlint.targets.signatures import Call, as_call, name_of
 
@@ -63,7 +63,7 @@ def check(
         raise UsageError(f"the model must be a module or a function, not {type(model).__name__}")
 
     program = make_program(function, example, request, source="the example")
-    with explaining_sizes(program, request):
+    with explaining_rejection(program, request):
         report = lint(program, settings)
     return replace(report, target=name_of(model).removesuffix(".forward"), strict=settings.strict)
 

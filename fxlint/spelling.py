@@ -10,7 +10,10 @@ def nearest(name: str, known: Iterable[str]) -> str | None:
     """The known name that a misspelt one most resembles, if any is close."""
     # Leading dashes would make any two flags look alike.
     by_key = {candidate.lower().lstrip("-"): candidate for candidate in known}
-    matches = difflib.get_close_matches(name.lower().lstrip("-"), by_key, n=1)
+    key = name.lower().lstrip("-")
+    matches = difflib.get_close_matches(key, by_key, n=5)
+    # A name is more often cut short than mistyped: `bfloat` is `bfloat16`, though nearer to `float`.
+    matches.sort(key=lambda match: not match.startswith(key))
     return by_key[matches[0]] if matches else None
 
 

@@ -110,6 +110,15 @@ def test_defaults_are_those_of_options(cli, linter):
         ("check m.py:f --input x=float33[2]", "unknown dtype"),
         ("check m.py:f --init size=[1,", "in --init size"),
         ("check m.py:f --dim N=1..9", "no input uses the size `N`"),
+        ("check m.py:f --init config=Config(n=1)", "as in --init config.FIELD=VALUE"),
+        ("check m.py:f --init config.=1", "cannot read the constructor argument"),
+        ("check m.py:f --dtype bfloat", "did you mean `bfloat16`?"),
+        ("check m.py f", "did you mean `m.py:f`?"),
+        ("ranges m.py f", "did you mean `m.py:f`?"),
+        ("check m.py:f --input x=float32[2] y=int64[2]", "repeat it, as in --input 'y=int64[2]'"),
+        ("check --init a=1 b=2 m.py:f", "repeat it, as in --init b=2"),
+        ("check --input x=1 lr=0.1/m.py:f", "there is no file"),
+        ("check m.py:f --init x=2", "with --input in place of --init"),
         ("check m.py:g", "has no `g`"),
         ("ranges m.py:f m.py:f", "unexpected argument"),
         ("ranges n.py:f", "there is no file"),
@@ -137,7 +146,7 @@ def test_failed_targets_do_not_stop_the_others(cli):
 
 
 def test_rejected_example_says_how_to_choose_a_size(cli, linter):
-    linter.result = TargetError("the model raised")
+    linter.result = TargetError("the model raised RuntimeError: shape '[16]' is invalid")
     err = cli("check", "m.py:f", "--input", "x=float32[N]", "--dim", "N=1..4096")[2]
     assert "the example used N=5; choose another size as in --dim N=1..4096@64" in err
 
@@ -234,3 +243,9 @@ def test_quick_commands_do_not_import_torch(command, expected):
     done = subprocess.run(argv, capture_output=True, text=True, check=True)
     assert expected in done.stdout
     assert "torch" not in {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
+def test_characters_that_the_stream_lacks_keep_their_width():
+    stream = io.TextIOWrapper(io.BytesIO(), encoding="ascii")
+    show("e\u0301 é 重 x", stream)
+    assert stream.buffer.getvalue() == b"e ? ?? x\n"

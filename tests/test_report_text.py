@@ -75,7 +75,7 @@ warning[div-by-zero]: `hits` can be 0
     )
 
 
-def test_long_span_is_elided(write):
+def test_long_span_shows_its_first_three_lines(write):
     model = write("x = f(\n" + "".join(f"    a{n},\n" for n in range(6)) + ") + 1\n")
     assert_expected_inline(
         format_finding(warning(Location(model, 1, 5, 8, 2))),
@@ -87,11 +87,31 @@ warning[div-by-zero]: `hits` can be 0
    |     ^^
  2 |     a0,
    |     ^^^
-...
- 7 |     a5,
+ 3 |     a1,
    |     ^^^
- 8 | ) + 1
-   | ^
+   = help: clamp it""",
+    )
+
+
+def test_long_cause_or_effect_shows_its_first_line(write):
+    model = write("n = count(\n    slot,\n)\ny = cast(x / f(\n    n))\n")
+    steps = (
+        Step("cause", "a count", Location(model, 1, 5, 3, 2)),
+        Step("effect", "cast to int64", Location(model, 4, 5, 5, 8)),
+    )
+    assert_expected_inline(
+        format_finding(warning(Location(model, 4, 10, 5, 7), steps=steps)),
+        """\
+warning[div-by-zero]: `hits` can be 0
+  --> model.py:4:10 (forward pass)
+   |
+ 1 | n = count(
+   |     ------ a count
+ 4 | y = cast(x / f(
+   |          ^^^^^^
+   |     ----------- cast to int64
+ 5 |     n))
+   |     ^^
    = help: clamp it""",
     )
 

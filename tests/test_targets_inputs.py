@@ -109,7 +109,8 @@ def test_arguments_after_a_gap_go_by_keyword():
 @pytest.mark.parametrize(
     ("specs", "settings", "message"),
     [
-        ((), {}, 'fxlint check m.py:f --input "x=float32[B,...]"'),
+        ((), {}, 'fxlint check m.py:f --input "x=DTYPE[B,...]"'),
+        ((), {}, "int64 for ids and labels"),
         (("x=1", "scal=2"), {}, "has no parameter `scal`; did you mean `scale`?"),
         ((), {"args": (1, 2, 3, 4)}, "gives 4 positional arguments, but `model(x, y, n)` takes 3"),
         ((), {"args": (1,), "kwargs": {"x": 1}}, "both by position and by name"),

@@ -219,7 +219,7 @@ def test_process_settings_are_restored():
         ("torch.nn.functionl:relu", "did you mean `torch.nn.functional`?"),
         ("net.py:Nett", "`net.py` has no `Nett`; did you mean `Net`?"),
         ("net.py:Zebra", "it defines `Net`, `Plain`, `instance`, `function`"),
-        ("net.py", "as in `net.py:Net`"),
+        ("net.py", "as in `net.py:Plain`"),
         ("net.py:torch", "`torch` is a value of type module; a target is"),
         (".", "names no file"),
         ("notes.txt", "cannot check `notes.txt`"),
@@ -263,3 +263,29 @@ def test_bad_init(name, message):
     write("net.py", MODEL)
     with pytest.raises(TargetError, match=re.escape(message)):
         load(f"net.py:{name}", widht=3)
+
+
+def test_suggested_target_is_the_whole_even_if_it_comes_first():
+    source = """
+        from torch import nn
+        class Whole(nn.Module):
+            def __init__(self): self.parts = [Part() for _ in range(2)]
+        class Part(nn.Module): ...
+    """
+    write("net.py", source)
+    with pytest.raises(TargetError, match=re.escape("as in `net.py:Whole`")):
+        load("net.py")
+
+
+def test_syntax_error_column_counts_characters():
+    write("net.py", 'x = "é重"; y = 1 / / 2\n')
+    with pytest.raises(TargetError) as raised:
+        load("net.py:f")
+    assert raised.value.location.column == 19
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_file_in_another_encoding(encoding):
+    Path("net.py").write_text('x = "café"\n', encoding=encoding)
+    with pytest.raises(TargetError, match=r"save the file as UTF-8|null bytes"):
+        load("net.py:f")

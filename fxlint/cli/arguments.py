@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from fxlint._version import __version__
+from fxlint.cli.stray_words import reject_stray_words
 from fxlint.config import CAPTURES, Options
 from fxlint.errors import UsageError
 from fxlint.spelling import suggest
@@ -63,8 +64,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
             command.error(f"unknown option `{flag}`{suggest(flag, command.flags)}")
     if arguments.command is None:
         parser.error("name a command: check, ranges or explain")
-    if getattr(arguments, "inputs", None) and {"grad", "in"} & {*leftover, *arguments.targets}:
-        raise UsageError('put an --input that has spaces in quotes, as in --input "x=float32[B,8] grad"')
+    reject_stray_words(argv, [*getattr(arguments, "targets", ()), *leftover])
     if arguments.command == "check":
         arguments.targets += leftover  # Targets may come after flags too.
     elif leftover:
@@ -113,7 +113,11 @@ def _add_program_flags(parser: _Parser) -> None:
         "inputs (each may be repeated)",
         {
             "--input": _repeated("inputs", "SPEC", "describe one argument; see below"),
-            "--init": _repeated("init", "NAME=VALUE", "pass an argument to the constructor or factory"),
+            "--init": _repeated(
+                "init",
+                "NAME=VALUE",
+                "pass an argument to the constructor or factory; config.n_layer=2 sets a field",
+            ),
             "--dim": _repeated(
                 "dims", "N=LO..HI", "check every value of a named size; N=LO..HI@64 runs the example with 64"
             ),

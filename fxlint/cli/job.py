@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import argparse
 import copy
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -36,12 +37,7 @@ class Job:
         settings["dims"] = assignments(arguments.dims or (), "size", "N=1..4096")
         options = make_options(settings, all_rules())
         request = make_request(arguments.inputs or (), options, Dialect.COMMAND_LINE)
-        init = {}
-        for name, text in assignments(arguments.init or (), "constructor argument", "width=64").items():
-            try:
-                init[name] = parse_value(text)
-            except UsageError as error:
-                raise UsageError(f"in --init {name}: {error}") from None
+        init = _init_values(arguments.init or ())
         return cls(options, request, init, ranges=arguments.command == "ranges")
 
     def run(self, target: str) -> Report:
@@ -57,13 +53,25 @@ class Job:
     def _lint(self, address: Address) -> Report:
         # These import torch, which a mistyped flag or path should not have to wait for.
         from fxlint.linter import lint
-        from fxlint.targets.example_sizes import explaining_sizes
         from fxlint.targets.loader import open_target
+        from fxlint.targets.rejections import explaining_rejection
 
         # A constructor may change a list that it is given, and the next target must not see that.
         init = copy.deepcopy(self.init)
-        with open_target(address, self.request, init) as program, explaining_sizes(program, self.request):
+        with open_target(address, self.request, init) as program, explaining_rejection(program, self.request):
             return lint(program, self.options, ranges=self.ranges)
+
+
+def _init_values(texts: Iterable[str]) -> dict[str, Any]:
+    values = {}
+    for name, text in assignments(texts, "constructor argument", "width=64", dotted=True).items():
+        try:
+            values[name] = parse_value(text)
+        except UsageError as error:
+            is_call = re.match(r"[\w.]+\(", text)
+            advice = f"\nhelp: set a config's fields one by one, as in --init {name}.FIELD=VALUE"
+            raise UsageError(f"in --init {name}: {error}{advice if is_call else ''}") from None
+    return values
 
 
 def _failed(error: BaseException) -> Report:

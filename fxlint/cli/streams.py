@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import TextIO
 
+from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
@@ -28,9 +29,8 @@ def show(text: Text | str, stream: TextIO) -> None:
         with console.capture() as captured:
             console.print(text, end="")
         text = captured.get()
-    encoding = stream.encoding or "utf-8"
     try:
-        print(str(text).encode(encoding, "replace").decode(encoding), file=stream, flush=True)
+        print(_encodable(str(text), stream.encoding or "utf-8"), file=stream, flush=True)
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(_nowhere(), stream.fileno())
 
@@ -64,6 +64,12 @@ def close_standard_output() -> None:
     """Keep a model's exit handlers, and what C's stdio still holds, from printing after the report."""
     _flush()
     os.dup2(2 if is_debugging() else _nowhere(), 1)
+
+
+def _encodable(text: str, encoding: str) -> str:
+    """A character that the stream lacks becomes as many `?` as it is wide, which keeps carets in place."""
+    lacking = set(text) - set(text.encode(encoding, "ignore").decode(encoding))
+    return text.translate({ord(character): "?" * cell_len(character) for character in lacking})
 
 
 @cache

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, islice
 
 from rich.cells import cell_len
 from rich.text import Text
@@ -13,8 +13,6 @@ from fxlint.finding import Location
 from fxlint.report.source import place, printable, source_lines
 
 FRAME = "bold blue"
-
-_MAX_SPAN_LINES = 5
 
 
 @dataclass(frozen=True)
@@ -25,13 +23,19 @@ class Label:
     message: str = ""
     mark: str = "^"
     style: str = ""
+    max_lines: int = 3
+    """How many of the span's first lines to show."""
 
 
 class Snippet:
     """Draws the lines of one diagnostic against a gutter that fits all their numbers."""
 
     def __init__(self, labels: Sequence[Label]) -> None:
-        self._labels = [(label, lines) for label in labels if (lines := source_lines(label.location))]
+        self._labels = [
+            (label, dict(islice(lines.items(), label.max_lines)))
+            for label in labels
+            if (lines := source_lines(label.location))
+        ]
         self._width = max([2, *(len(str(max(lines))) for _, lines in self._labels)])
 
     def shows(self, location: Location | None) -> bool:
@@ -48,31 +52,28 @@ class Snippet:
         """The labels in the order given, which is the order of events. `file` was named just above."""
         if self._labels and self._labels[0][0].location.file == file:
             yield self._gutter()
-        for _, group in groupby(self._labels, key=lambda item: (item[0].location.file, tuple(item[1]))):
+        for _, group in groupby(
+            self._labels, key=lambda item: (item[0].location.file, item[0].location.line)
+        ):
             together = list(group)
-            first, lines = together[0]
+            first = together[0][0]
             if first.location.file != file:
                 file = first.location.file
                 yield self._gutter()
                 yield self.pointer(place(first.location), ":::")
                 yield self._gutter()
-            yield from self._span([label for label, _ in together], lines)
+            yield from self._span(together)
 
-    def _span(self, labels: list[Label], lines: dict[int, str]) -> Iterator[Text]:
-        """Some lines, each printed once, under all the labels that cover just those lines."""
-        numbers = list(lines)
-        hidden = numbers[2:-2] if len(numbers) > _MAX_SPAN_LINES else []
-        for number, line in lines.items():
-            if number in hidden:
-                if number == hidden[0]:
-                    yield Text("...", FRAME)
-                continue
+    def _span(self, labels: list[tuple[Label, dict[int, str]]]) -> Iterator[Text]:
+        """Labels that start on the same line, with each of their lines printed once."""
+        for number, line in max((lines for _, lines in labels), key=len).items():
             yield self._gutter(number) + Text(f" {printable(line)}".rstrip())
-            is_last = number == numbers[-1]
             drawn = set()
-            for label in labels:
+            for label, lines in labels:
+                if number not in lines:
+                    continue
                 start, end = _cells(label.location, number, line)
-                message = label.message if is_last else ""
+                message = label.message if number == max(lines) else ""
                 if not message and (not line or (start, end, label.mark) in drawn):
                     continue
                 drawn.add((start, end, label.mark))

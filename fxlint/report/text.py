@@ -97,7 +97,7 @@ def render_assumptions(assumptions: Iterable[str], indent: str = "") -> list[Tex
 
 
 def _labels(steps: list[Step]) -> list[Label]:
-    return [Label(step.location, step.message, "-", FRAME) for step in steps if step.location]
+    return [Label(step.location, step.message, "-", FRAME, max_lines=1) for step in steps if step.location]
 
 
 def _callers(stack: Sequence[Location]) -> str:

@@ -11,6 +11,7 @@ import torch
 
 from fxlint.errors import TargetError
 from fxlint.spelling import quoted
+from fxlint.targets.configs import Configs, factory_advice
 from fxlint.targets.failure import running_user_code
 from fxlint.targets.inputs import unpack_exported
 from fxlint.targets.isolation import reseed
@@ -18,6 +19,7 @@ from fxlint.targets.request import InputRequest
 from fxlint.targets.signatures import Call, Parameters, as_call
 
 _KINDS = "a module class, a module, a function of tensors or a function that builds a module"
+_NOT_A_FACTORY = "to check the function itself, give its arguments with --input in place of --init"
 
 
 def build(
@@ -34,7 +36,7 @@ def build(
     if isinstance(found, torch.export.ExportedProgram):
         return unpack_exported(found)
     if not is_built and (init or _is_factory(Parameters(found), request)):
-        return _from_factory(name, _call(found, f"calling `{name}()`", Call(), init))
+        return _from_factory(name, _call(found, f"calling `{name}()`", Call(), init, module), init)
     return found, None
 
 
@@ -62,26 +64,34 @@ def _construct(cls: type, name: str, module: ModuleType, init: Mapping[str, Any]
     if not any("__call__" in vars(base) for base in cls.__mro__):
         raise TargetError(f"the class `{name}` is not an nn.Module; a target is {_KINDS}")
     parameters = Parameters(cls)
-    needed = any(required not in init for required in parameters.required)
+    needed = not {key.partition(".")[0] for key in init} >= set(parameters.required)
     defaults = from_helper(module, "get_init_inputs", parameters, needed=needed)
-    instance: Callable[..., Any] = _call(cls, f"constructing `{name}`", defaults, init)
+    instance: Callable[..., Any] = _call(cls, f"constructing `{name}`", defaults, init, module)
     return instance
 
 
-def _call(maker: Callable[..., Any], doing: str, defaults: Call, init: Mapping[str, Any]) -> Any:
-    parameters = Parameters(maker)
-    for name in init:
-        parameters.check_name(name)
-    call = parameters.updated(defaults, init)
+def _call(
+    maker: Callable[..., Any], doing: str, defaults: Call, init: Mapping[str, Any], module: ModuleType
+) -> Any:
+    parameters, configs = Parameters(maker), Configs(maker, module)
+    reseed()
+    call = parameters.updated(defaults, configs.arguments(init, defaults))
     if missing := parameters.missing(call):
-        flags = " ".join(f"--init {name}=VALUE" for name in missing)
-        raise TargetError(
-            f"{doing} needs {quoted(missing)}\n"
-            f"help: add {flags}, or check a function without arguments that returns the built model"
-        )
+        raise TargetError(f"{doing} needs {quoted(missing)}\n{_ask_for_init(maker, missing, configs)}")
     reseed()
     with running_user_code(doing):
         return maker(*call.args, **call.kwargs)
+
+
+def _ask_for_init(maker: Callable[..., Any], missing: list[str], configs: Configs) -> str:
+    advice = f"help: add {' '.join(map(configs.flags_for, missing))}"
+    remarks = [remark for name in missing if (remark := configs.remark_on(name))]
+    if not inspect.isclass(maker):
+        advice += f"\nhelp: {_NOT_A_FACTORY}"
+    elif len(remarks) < len(missing):
+        arguments = ", ".join(map(configs.source_for, Parameters(maker).required))
+        advice += f"\nhelp: or {factory_advice(maker, arguments)}"
+    return "\nnote: ".join([advice, *remarks])
 
 
 def _is_factory(parameters: Parameters, request: InputRequest) -> bool:
@@ -89,14 +99,15 @@ def _is_factory(parameters: Parameters, request: InputRequest) -> bool:
     return not takes_inputs and not any(spec.name in parameters.named for spec in request.specs)
 
 
-def _from_factory(name: str, result: Any) -> tuple[Callable[..., Any], Call | None]:
+def _from_factory(name: str, result: Any, init: Mapping[str, Any]) -> tuple[Callable[..., Any], Call | None]:
     is_pair = isinstance(result, tuple | list) and len(result) == 2
     model = result[0] if is_pair else result
     call = None
     if isinstance(model, torch.export.ExportedProgram):
         model, call = unpack_exported(model)
     if not callable(model) or inspect.isclass(model):
-        raise TargetError(f"`{name}()` returned {_kind(result)}; it must return a module or (module, inputs)")
+        problem = f"`{name}()` returned {_kind(result)}; it must return a module or (module, inputs)"
+        raise TargetError(f"{problem}\nhelp: {_NOT_A_FACTORY}" if init else problem)
     return model, _arguments(result[1], f"`{name}()`") if is_pair else call
 
 

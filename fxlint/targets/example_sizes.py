@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
 from typing import Any
 
 import sympy
 import torch
 
-from fxlint.capture.program import Program
-from fxlint.errors import TargetError
 from fxlint.targets.request import InputRequest
 from fxlint.targets.specs import TensorSpec
 
@@ -40,20 +37,6 @@ def choose_sizes(request: InputRequest, given: Mapping[str, Any]) -> dict[str, i
         if name not in sizes:
             sizes[name] = _fresh_size(request.dims.get(name), taken | set(sizes.values()))
     return {name: sizes[name] for name in request.size_names}
-
-
-@contextmanager
-def explaining_sizes(program: Program, request: InputRequest) -> Iterator[None]:
-    """If the model rejects its example, say which sizes were picked for it and how to pick others."""
-    try:
-        yield
-    except TargetError as error:
-        picked = {
-            name: size for name, size in program.example_sizes.items() if name not in request.dim_examples
-        }
-        if not picked:
-            raise
-        raise TargetError(f"{error}\n{size_advice(picked, request)}", error.location) from error.__cause__
 
 
 def size_advice(sizes: Mapping[str, int], request: InputRequest) -> str:

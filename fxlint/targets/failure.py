@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ast
 import linecache
 import os
+import re
 import site
 import sysconfig
 import traceback
@@ -31,6 +33,8 @@ def running_user_code(doing: str) -> Iterator[None]:
         ) from error
     except SyntaxError as error:
         message = f"{doing} raised {type(error).__name__}: {error.msg}"
+        if re.search("codec can't decode|null bytes|Non-UTF-8", str(error.msg)):
+            message += "\nhelp: save the file as UTF-8"
         raise TargetError(message, _syntax_location(error) or user_location(error)) from error
     except Exception as error:
         message = f"{doing} raised {describe(error)}"
@@ -85,5 +89,13 @@ def _column(file: str, line: int, byte_offset: int | None) -> int | None:
 def _syntax_location(error: SyntaxError) -> Location | None:
     if not error.filename or not error.lineno:
         return None
+    file, line = error.filename, error.lineno
+    # Python can count a file's columns in bytes, but it counts those of decoded text in characters.
+    linecache.checkcache(file)
+    if not linecache.getline(file, line).isascii():
+        try:
+            ast.parse("".join(linecache.getlines(file)))
+        except SyntaxError as again:
+            error = again if again.lineno == line else error
     end_column = error.end_offset if error.end_offset and error.end_offset > 0 else None
-    return Location(error.filename, error.lineno, error.offset or None, error.end_lineno, end_column)
+    return Location(file, line, error.offset or None, error.end_lineno, end_column)

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import torch
@@ -63,7 +63,7 @@ def find_object(module: ModuleType, address: Address) -> Any:
     if not address.name:
         names = _likely_targets(module)
         choices = f"; it defines {quoted(names)}" if names else ""
-        example = f"{address.container}:{names[0] if names else 'Model'}"
+        example = f"{address.container}:{_main_target(module, names)}"
         raise TargetError(f"say what to check in `{address.container}`, as in `{example}`{choices}")
     found: Any = module
     owner = address.container
@@ -145,6 +145,29 @@ def _nearest_module(absent: str) -> str:
     path = getattr(sys.modules.get(parent), "__path__", []) if parent else None
     name = nearest(last, [module.name for module in pkgutil.iter_modules(path)])
     return f"; did you mean `{parent}{dot}{name}`?" if name else ""
+
+
+def _main_target(module: ModuleType, names: list[str]) -> str:
+    """A file defines its parts before the whole, so this is the last model that no other one builds."""
+    values = {name: vars(module)[name] for name in names}
+    classes = {name: value for name, value in values.items() if inspect.isclass(value)}
+    # Some files put the whole first, which shows in the names that its constructor uses.
+    parts = {
+        part
+        for name, cls in classes.items()
+        for part in _names_in(getattr(cls.__init__, "__code__", None))
+        if part != name
+    }
+    wholes = [name for name in classes if name not in parts]
+    models = [name for name, value in values.items() if not inspect.isfunction(value)]
+    return (wholes or models or names or ["Model"])[-1]
+
+
+def _names_in(code: object) -> Iterator[str]:
+    if isinstance(code, CodeType):
+        yield from code.co_names
+        for constant in code.co_consts:  # Comprehensions have code of their own.
+            yield from _names_in(constant)
 
 
 def _likely_targets(module: ModuleType) -> list[str]:

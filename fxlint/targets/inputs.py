@@ -18,6 +18,7 @@ from fxlint.targets.request import Dialect, InputRequest
 from fxlint.targets.signatures import Call, Parameters
 from fxlint.targets.specs import SizeSpec, Spec, TensorSpec, sizes_in
 
+_TENSOR_PLACEHOLDER = "DTYPE[B,...]"
 _SCALAR_PLACEHOLDERS = {"int": "1", "float": "1.0", "bool": "True", "str": "TEXT"}
 
 
@@ -72,7 +73,10 @@ def _ask_for_inputs(
     problem = f"`{parameters.owner}` needs {quoted(missing)}"
     if source:
         problem += f", which {source} does not give"
-    flags = request.dialect.inputs(*(f"{name}={_placeholder(parameters.named[name])}" for name in missing))
+    specs = [f"{name}={_placeholder(parameters.named[name])}" for name in missing]
+    flags = request.dialect.inputs(*specs)
+    if any(spec.endswith(_TENSOR_PLACEHOLDER) for spec in specs):
+        flags += "\nnote: DTYPE is such as float32 for features, int64 for ids and labels, or bool for masks"
     if request.dialect is Dialect.PYTHON:
         return f"{problem}\nhelp: pass example inputs in `args`, or describe them: {flags}"
     if not target:
@@ -85,4 +89,4 @@ def _ask_for_inputs(
 
 def _placeholder(parameter: Parameter) -> str:
     annotation = getattr(parameter.annotation, "__name__", parameter.annotation)
-    return _SCALAR_PLACEHOLDERS.get(re.sub(r"['\"]", "", str(annotation)), "float32[B,...]")
+    return _SCALAR_PLACEHOLDERS.get(re.sub(r"['\"]", "", str(annotation)), _TENSOR_PLACEHOLDER)

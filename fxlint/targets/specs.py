@@ -74,12 +74,13 @@ def sizes_in(spec: Spec) -> list[str]:
     return list(dict.fromkeys(name for part in parts for name in size_names(part)))
 
 
-def assignments(texts: Iterable[str], what: str, example: str) -> dict[str, str]:
-    """Split each `NAME=VALUE`."""
+def assignments(texts: Iterable[str], what: str, example: str, *, dotted: bool = False) -> dict[str, str]:
+    """Split each `NAME=VALUE`. With `dotted`, a name may be such as `config.width`."""
     pairs = {}
     for text in texts:
         name, _, value = (part.strip() for part in text.partition("="))
-        if not name.isidentifier() or not value:
+        parts = name.split(".") if dotted else [name]
+        if not all(part.isidentifier() for part in parts) or not value:
             raise UsageError(f"cannot read the {what} `{text}`; write NAME=VALUE, as in `{example}`")
         if name in pairs:
             raise UsageError(f"the {what} `{name}` is given twice")
