@@ -354,3 +354,8 @@ def test_a_compiled_model_is_recorded_as_it_was_written():
 
     finding = only_warning(torch.compile(Stack(), backend=never), X)
     assert (finding.rule, finding.line) == ("singular-gradient", line_of(Root, "sqrt"))
+
+
+def test_an_op_that_is_kept_whole_still_rejects_what_torch_rejects():
+    with pytest.raises(TargetError, match="one_hot"):
+        fxlint.check(lambda x: F.one_hot(x.abs(), 9), (X,))

@@ -81,6 +81,7 @@ CASES = {
     "a divisor that is only near 0": (lambda x, y, m: 1 / torch.where(x.abs() > 1e-8, x, 1.0), []),
     "half of the squared mean": (lambda x, y, m: (x.pow(2).mean() - x.mean().pow(2) / 2 + 1e-8).sqrt(), []),
     "roots of stacked relus": (lambda x, y, m: torch.stack([x.relu(), (x + 1).relu()]) ** 0.4, []),
+    "a square added in one step": (lambda x, y, m: torch.ones(4).addcmul(x, x, value=0.1).sqrt(), []),
     "a hash": (lambda x, y, m: (y * 2654435761**2) ^ y.flip(0), []),
     "the bins of a ranking": (lambda x, y, m: torch.bincount(y.unique(return_inverse=True)[1]).sum(), []),
     "a scale that a distribution rejects": (

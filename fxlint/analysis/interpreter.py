@@ -299,6 +299,8 @@ class Interpreter:
 
 def _recognise_square(value: Value) -> None:
     """`x * x`, through any views, is never negative."""
+    if value.name == "addcmul" and value.args[1] is value.args[2] and value.dtype.kind == "float":
+        value.name, value.model = "fxlint::add_square", find_model("fxlint::add_square")
     if (
         value.name != "mul"
         or value.dtype.kind != "float"

@@ -5,12 +5,13 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 
 from fxlint.capture.recorder import active_recorder
-from fxlint.torch_compat.dispatch import overriding
+from fxlint.torch_compat.dispatch import overriding, run_composite
 
 _ATTENTION = torch.ops.aten.scaled_dot_product_attention.default
 _ONE_HOT = torch.ops.aten.one_hot.default
@@ -18,7 +19,7 @@ _ONE_HOT = torch.ops.aten.one_hot.default
 
 def _run_attention(*args: Any) -> Any:
     *positional, scale, enable_gqa = args
-    return _ATTENTION.decompose(*positional, scale=scale, enable_gqa=enable_gqa)
+    return run_composite(_ATTENTION, *positional, scale=scale, enable_gqa=enable_gqa)
 
 
 class _Attention(torch.autograd.Function):
@@ -69,11 +70,13 @@ def _attention(
 def _one_hot(labels: torch.Tensor, num_classes: int = -1) -> Any:
     recorder = active_recorder()
     if recorder is None:
-        return _ONE_HOT.decompose(labels, num_classes)
+        return run_composite(_ONE_HOT, labels, num_classes)
     if isinstance(num_classes, int) and num_classes < 0 and labels.numel():
         num_classes = labels.max().item() + 1  # type: ignore[assignment]
     shape = (*labels.shape, num_classes)
-    return recorder.record_whole("fxlint::one_hot", (labels, num_classes), _ONE_HOT.decompose, [shape])
+    return recorder.record_whole(
+        "fxlint::one_hot", (labels, num_classes), partial(run_composite, _ONE_HOT), [shape]
+    )
 
 
 class _Overrides:

@@ -39,10 +39,6 @@ class Hazard(Enum):
         """
         return self in _LIMITS
 
-    @property
-    def leaves_finite_result(self) -> bool:
-        return self in (Hazard.BAD_CAST, Hazard.WRAP, Hazard.INEXACT, Hazard.STALL)
-
 
 _LIMITS = {
     Hazard.OUT_OF_DOMAIN, Hazard.BAD_CAST, Hazard.BAD_INDEX, Hazard.WRAP, Hazard.OVERFLOW,

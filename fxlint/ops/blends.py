@@ -8,7 +8,7 @@ from fxlint.domain import arrays
 from fxlint.domain.arrays import Array, anywhere, greatest, least, pick
 from fxlint.domain.dtypes import FLOAT32
 from fxlint.domain.ranges import INF, Range, aligned, union
-from fxlint.ops.arithmetic import add, mul, quotient, reround, sub
+from fxlint.ops.arithmetic import absolute, add, mul, quotient, reround, sub
 from fxlint.ops.call import Call
 from fxlint.ops.casts import Operand, convert, promote
 from fxlint.ops.curves import hull, or_anything
@@ -53,7 +53,7 @@ def add_scaled(op: Call, x: Range, a: Range, b: Range, *, value: Operand = 1) ->
     scale = promote(op, value)
 
     def combined(left: Range) -> Range:
-        return mul(step, left, b) if op.name == "addcmul" else quotient(step, left, b, divisor=2)
+        return mul(step, left, b) if op.name != "addcdiv" else quotient(step, left, b, divisor=2)
 
     term = combined(a if scale.value == 1 else mul(step, scale, a))
     if not is_float:
@@ -61,7 +61,13 @@ def add_scaled(op: Call, x: Range, a: Range, b: Range, *, value: Operand = 1) ->
     if op.proving and scale.value != 1:
         # GPU kernels apply the scale last.
         term = union(term, mul(step, scale, combined(a)))
-    return fused_sum(op, x, term, a.has_finite & b.has_finite & (op.name == "addcmul"))
+    return fused_sum(op, x, term, a.has_finite & b.has_finite & (op.name != "addcdiv"))
+
+
+@pointwise("fxlint::add_square", operands=3)
+def add_square(op: Call, x: Range, a: Range, _: Range, *, value: Operand = 1) -> Range:
+    """`addcmul` of a value with itself."""
+    return add_scaled(op, x, absolute(a), absolute(a), value=value)
 
 
 def fused_sum(op: Call, x: Range, product: Range, finite_factors: Array, ulps: float = 1) -> Range:

@@ -17,7 +17,8 @@ _OPERATORS = {
     ast.Div: {"div", "reciprocal"}, ast.FloorDiv: {"floor_divide"}, ast.Mod: {"remainder"}, ast.Pow: {"pow"},
 }  # fmt: skip
 _SPOKEN = {
-    "fxlint::square": "square", "mul": "product", "add": "sum", "sub": "difference", "rsub": "difference",
+    "fxlint::square": "square", "fxlint::add_square": "sum of squares",
+    "mul": "product", "add": "sum", "sub": "difference", "rsub": "difference",
     "div": "quotient", "reciprocal": "quotient", "pow": "power", "prod": "product",
     "cumprod": "running product",
     "cumsum": "running sum", "mm": "matrix product", "bmm": "matrix product", "addmm": "matrix product",

@@ -113,6 +113,11 @@ def _aten_implementation(prim: Op) -> Callable[..., Any] | None:
     return implementation
 
 
+def run_composite(op: Op, *args: Any, **kwargs: Any) -> Any:
+    """Run a composite op's own kernel. `op.decompose` prefers a Python version, which checks less."""
+    return op._op_dk(_COMPOSITE, *args, **kwargs)
+
+
 def without_modes() -> AbstractContextManager[Any]:
     """Run torch ops that no dispatch mode sees."""
     return _disable_current_modes()  # type: ignore[no-any-return,no-untyped-call,unused-ignore]
