@@ -82,6 +82,11 @@ CASES = {
     "half of the squared mean": (lambda x, y, m: (x.pow(2).mean() - x.mean().pow(2) / 2 + 1e-8).sqrt(), []),
     "roots of stacked relus": (lambda x, y, m: torch.stack([x.relu(), (x + 1).relu()]) ** 0.4, []),
     "a square added in one step": (lambda x, y, m: torch.ones(4).addcmul(x, x, value=0.1).sqrt(), []),
+    "a singular covariance": (lambda x, y, m: torch.linalg.inv(x.T @ x), ["domain"]),
+    "a covariance with a ridge": (lambda x, y, m: torch.logdet(x.T @ x + torch.eye(4)), []),
+    "a matrix that is passed in": (lambda x, y, m: torch.linalg.inv(x[:4]), []),
+    "singular vectors": (lambda x, y, m: torch.linalg.svd(x[:4]).U, ["singular-gradient"]),
+    "singular values": (lambda x, y, m: torch.linalg.svd(x[:4]).S, []),
     "a hash": (lambda x, y, m: (y * 2654435761**2) ^ y.flip(0), []),
     "the bins of a ranking": (lambda x, y, m: torch.bincount(y.unique(return_inverse=True)[1]).sum(), []),
     "a scale that a distribution rejects": (

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from fxlint.analysis import rounding
 from fxlint.analysis.context import Context, Run
+from fxlint.analysis.matrices import NEED_FULL_RANK, singular_when
 from fxlint.analysis.scenarios import Scenario
 from fxlint.analysis.values import (
     EXPONENTIALS,
@@ -73,6 +74,8 @@ def weigh(
                 event.is_tested_for = _is_tested_for(event, forward, context)
                 event.cancellation = rounding.cancellation(event.operand, fact_of)
                 event.lost_guard = rounding.lost_guard(value) if hazard is not Hazard.OUT_OF_DOMAIN else None
+        if value.name in NEED_FULL_RANK and hazard in _BAD_POINTS and event.operand:
+            event.witnesses = singular_when(event.operand)
         if faults and (not event.has_cause or _follows_from_nonfinite(flag, suspects)):
             if likely_flag is not None and verdict.inherited is None:
                 verdict.inherited = flag

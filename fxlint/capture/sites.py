@@ -108,7 +108,10 @@ def failure_on_example(error: BaseException) -> BaseException:
     while traceback is not None and traceback.tb_next is not None:
         traceback = traceback.tb_next
     code = traceback.tb_frame.f_code if traceback else None
-    if code and code.co_filename.startswith(_FXLINT) and code.co_name not in _RUN_THE_PROGRAM:
+    is_ours = (
+        code is not None and code.co_filename.startswith(_FXLINT) and code.co_name not in _RUN_THE_PROGRAM
+    )
+    if is_ours and not isinstance(error, RuntimeError):  # That is what torch's kernels raise.
         return RuntimeError(f"capture failed with {type(error).__name__}: {error}")
     message = f"the model raised {type(error).__name__} on its example inputs: {error}"
     return TargetError(message, raised_at(error.__traceback__))

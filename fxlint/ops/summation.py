@@ -13,7 +13,6 @@ from fxlint.domain.arrays import NO, Array, anywhere, exactly, greatest, least, 
 from fxlint.domain.dtypes import DType
 from fxlint.domain.hazards import Hazard
 from fxlint.domain.ranges import INF, Range, Symbolic, symbolic_bounds
-from fxlint.domain.sizes import Span
 from fxlint.ops.call import Call
 from fxlint.ops.casts import convert
 from fxlint.ops.folds import Fold
@@ -34,15 +33,6 @@ def total(op: Call, x: Range, axes: Iterable[int], keepdim: bool = False) -> Ran
         low, high = symbolic_bounds(terms)
         symbolic = (count * low, count * high)
     return integer_sum(op, terms, fold, symbolic)
-
-
-def repeated(op: Call, x: Range, count: Span) -> Range:
-    """At each position, the sum of between `count[0]` and `count[1]` elements that each lie in `x`."""
-    if op.dtype.is_float:
-        return float_sum(op, x, Fold(count))
-    terms = convert(op, x) if x.dtype.is_float else x
-    symbolic = (0, count[1] * terms.symbolic[1]) if terms.symbolic and terms.min >= 0 else None
-    return integer_sum(op, terms, Fold(count), symbolic)
 
 
 def integer_sum(op: Call, x: Range, fold: Fold, symbolic: Symbolic | None) -> Range:

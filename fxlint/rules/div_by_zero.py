@@ -29,6 +29,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from fxlint.analysis.matrices import NEED_FULL_RANK
 from fxlint.analysis.segments import is_empty_slot
 from fxlint.domain.arrays import anywhere
 from fxlint.domain.hazards import Hazard
@@ -41,7 +42,7 @@ if TYPE_CHECKING:
 
 
 def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
-    if event.hazard is not Hazard.ZERO_DIVISOR:
+    if event.hazard is not Hazard.ZERO_DIVISOR or event.value.name in NEED_FULL_RANK:
         return None
     value, divisor = event.value, event.operand
     code = operand_code(value, event.flag.operand)

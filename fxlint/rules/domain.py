@@ -3,7 +3,8 @@
 ## What it finds
 `log`, `sqrt`, `acos`, `atanh`, a fractional power and the like, where the likely range leaves the
 domain, or where a special value lands on a pole: the log of a probability that underflows, `atanh` of
-a value clamped to 1.
+a value clamped to 1. Also the inverse, Cholesky factor or `logdet` of a covariance or kernel matrix
+that equal samples make singular.
 
 ## Why it matters
 Outside the domain the result is NaN, and at a pole it is inf. Probabilities do reach exactly 0 and 1:
@@ -26,6 +27,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from fxlint.analysis.matrices import NEED_FULL_RANK
 from fxlint.analysis.values import unmoved
 from fxlint.domain.hazards import Hazard
 from fxlint.rules._rule import Diagnosis, Rule
@@ -41,6 +43,10 @@ _STABLE_FORMS = {"_softmax": "`log_softmax`", "sigmoid": "`F.logsigmoid`"}
 
 
 def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
+    if event.value.name in NEED_FULL_RANK and event.hazard is not Hazard.OVERFLOW:
+        outcome = "its log-determinant is -inf" if "det" in event.value.name else "this raises"
+        help = "add a small multiple of the identity, as in `a + 1e-4 * torch.eye(n)`"
+        return Diagnosis(f"this matrix {can(event)} singular, and then {outcome}", help)
     if event.hazard not in (Hazard.POLE, Hazard.OUT_OF_DOMAIN):
         return None
     value, flag = event.value, event.flag

@@ -2,7 +2,8 @@
 
 ## What it finds
 `sqrt` or a fractional power at 0, `acos` and `asin` at ±1, and `logsumexp` of only -inf, where a
-special value reaches that point and the gradient reaches something trainable.
+special value reaches that point and the gradient reaches something trainable. Also the vectors of
+`svd` or `eigh`, if the matrix can be 0 or the identity.
 
 ## Why it matters
 The loss is finite, so nothing looks wrong until the weights are NaN. `clamp(min=0)` and an epsilon
@@ -23,14 +24,19 @@ def distances(points):
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from fxlint.analysis.matrices import equal_eigenvalues_when
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import can, epsilon, margin, op_name, operand_code, subject
 
 if TYPE_CHECKING:
     from fxlint.analysis.result import Analysis
     from fxlint.analysis.values import Event
+
+_VECTORS = {"_linalg_svd": (0, 2), "_linalg_eigh": (1,)}
+"""The results whose derivative divides by the gaps between the values."""
 
 
 def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
@@ -61,4 +67,24 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
     return Diagnosis(message, help, at=forward)
 
 
-RULE = Rule("singular-gradient", __doc__, diagnose, precedence=1)
+def search(analysis: Analysis) -> Iterator[Diagnosis]:
+    for node, value in analysis.by_node.items():
+        if value.position not in _VECTORS.get(value.name, ()) or node.meta["fxlint"].name != "getitem":
+            continue
+        flow = analysis.gradient_flow
+        if (
+            node in flow.carrying
+            and node in flow.receiving
+            and (special := equal_eigenvalues_when(value.args[0]))
+        ):
+            causes = sorted(special.causes, key=lambda cause: (cause.origin, cause.text))
+            yield Diagnosis(
+                "this matrix can have two equal singular values, and the gradient of its vectors is then NaN",
+                "use only the values, as `svdvals` and `eigvalsh` give them, or detach the matrix",
+                at=value,
+                phase="backward",
+                causes=tuple((analysis.values[cause.origin], cause.text) for cause in causes),
+            )
+
+
+RULE = Rule("singular-gradient", __doc__, diagnose, search, precedence=1)

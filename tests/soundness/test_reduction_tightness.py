@@ -7,8 +7,6 @@ import pytest
 import torch
 
 from fxlint.domain.dtypes import FLOAT32
-from fxlint.ops.call import Call, Result
-from fxlint.ops.summation import repeated
 from tests.soundness.models import N, constant, hazards, run, span
 
 aten = torch.ops.aten
@@ -69,12 +67,6 @@ def test_a_half_sum_overflows_where_the_mean_does_not(proving):
     call, mean = run(aten.mean.default, x, proving=proving)
     assert not call.flags
     assert bounds(mean) == (0, 1000)
-
-
-def test_repeated_covers_every_count():
-    call = Call("index_add", [Result(FLOAT32, (4,))], None, proving=True)
-    assert bounds(repeated(call, span(1, 2), (0, 5))) == (0, 10)
-    assert bounds(repeated(call, span(-3, -2), (2, 5))) == (-15, -4)
 
 
 def test_the_mean_of_probabilities_is_a_probability():
