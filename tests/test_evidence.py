@@ -22,6 +22,11 @@ def confusion(labels):
     return torch.bincount(labels.clamp(0, 2) * 3 + labels.flip(0).clamp(0, 2), minlength=9).view(3, 3)
 
 
+def union_by_class(a, b):
+    a, b = F.one_hot(a, 3), F.one_hot(b, 3)
+    return a.sum(0) + b.sum(0) - (a & b).sum(0)
+
+
 def extreme(x, labels, start, how):
     return x.new_full((3, 4), start).scatter_reduce(0, labels[:, None].expand_as(x), x, how)
 
@@ -87,6 +92,7 @@ CASES = {
     "a matrix that is passed in": (lambda x, y, m: torch.linalg.inv(x[:4]), []),
     "singular vectors": (lambda x, y, m: torch.linalg.svd(x[:4]).U, ["singular-gradient"]),
     "singular values": (lambda x, y, m: torch.linalg.svd(x[:4]).S, []),
+    "the classes that are present": (lambda x, y, m: 1 / (union_by_class(y, y.flip(0)) > 0).sum(), []),
     "a hash": (lambda x, y, m: (y * 2654435761**2) ^ y.flip(0), []),
     "the bins of a ranking": (lambda x, y, m: torch.bincount(y.unique(return_inverse=True)[1]).sum(), []),
     "a scale that a distribution rejects": (

@@ -15,7 +15,7 @@ from fxlint.analysis.segments import (
     leaves_no_slot_empty,
     reaches_every_slot,
 )
-from fxlint.analysis.values import FactOf, Value, key_of, number_in, unmoved
+from fxlint.analysis.values import Doubt, FactOf, Value, key_of, number_in, unmoved
 from fxlint.domain.arrays import anywhere
 from fxlint.domain.ranges import Range
 from fxlint.domain.specials import Cause, Special
@@ -126,12 +126,13 @@ def _outcomes_of_comparison(value: Value, fact_of: FactOf, derived: Sequence[Spe
         known = [each for each in derived if each.range.value == outcome]
         if is_mask and any(not each.gaps for each in known):
             continue  # The mask's own causes already say when this happens.
-        if _needs_one_value(value, outcome, fact_of) and (known or _is_computed_float(value)):
+        has_reason = any(each.value == outcome for each in derived)
+        if _needs_one_value(value, outcome, fact_of) and (has_reason or _is_computed_float(value)):
             continue  # A single value occurs only for a reason, and the operand's causes give those.
         subject = (relation, key_of([a, b]))
-        yield special(
-            value, outcome, _all_or_none(outcome), _gaps(value, outcome), subject, outcome ^ flipped
-        )
+        rivals = tuple(each.causes for each in derived if each.range.value == 1 - outcome)
+        cause = Cause(subject, outcome ^ flipped, _all_or_none(outcome), value.index, rivals)
+        yield replace(special(value, outcome, cause.text, _gaps(value, outcome)), causes=frozenset({cause}))
 
 
 def _needs_one_value(value: Value, outcome: int, fact_of: FactOf) -> bool:
@@ -140,6 +141,8 @@ def _needs_one_value(value: Value, outcome: int, fact_of: FactOf) -> bool:
     if constant is None or not isinstance(operand, Value) or unmoved(operand).info.source:
         return False
     relation, likely = value.name if outcome else OPPOSITE[value.name], fact_of(operand).likely
+    if relation == "le" and constant == 0 and fact_of(operand).doubt & Doubt.SIGN:
+        return True  # It is a size, such as a union, that only its range takes below 0.
     return relation == "eq" or bool(constant == {"le": likely.min, "ge": likely.max}.get(relation))
 
 

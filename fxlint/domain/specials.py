@@ -25,6 +25,8 @@ class Cause:
     text: str = field(compare=False)
     origin: int = field(compare=False)
     """The position in the graph of the operation that gives the value."""
+    rivals: tuple[frozenset[Cause], ...] = field(default=(), compare=False)
+    """The sets of causes that bring about the opposite: a blank input makes `x == 0` true."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +65,8 @@ def pinned_positions(r: Range) -> Array:
 
 
 def are_compatible(causes: frozenset[Cause]) -> bool:
-    return len({cause.subject for cause in causes}) == len(causes)
+    is_contradicted = any(rival <= causes for cause in causes for rival in cause.rivals)
+    return not is_contradicted and len({cause.subject for cause in causes}) == len(causes)
 
 
 def most_useful(specials: Iterable[Special]) -> tuple[Special, ...]:
