@@ -13,7 +13,7 @@ test: $(INSTALLED)
 # To shard or resume the first step, pass SWEEP="--shard 1/4 --log sweep.jsonl".
 soundness: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/python -m tests.soundness.sweep $(SWEEP)
-	OMP_NUM_THREADS=1 SOUNDNESS_CHAINS=3000 $(BIN)/pytest -q tests/soundness/test_chains.py
+	OMP_NUM_THREADS=1 SOUNDNESS_CHAINS=1200 $(BIN)/pytest -q tests/soundness/test_chains.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -127,6 +127,7 @@ CASES = {
     "a slice start that turns negative": ("return torch.arange(5)[1 - (x > 0.9).sum().item() :].sum()",),
     "sizes that are equal on the example only": ("return x[x[:, 0] > 0.1].t().contiguous().view(-1, 3)",),
     "a derivative that selects where it is recorded to multiply": ("return x.max() / 0",),
+    "no views at all": ("return x * 1, x[:0].unbind()",),
     "strides that leave the view": (
         "z = x * 1\nz[0].as_strided((3,), (1,), 3).fill_(5)\nreturn z[1]",
         F32,
