@@ -12,6 +12,17 @@ from fxlint.finding import Location
 _LONGEST_NAME = 40
 
 
+def source_lines(location: Location) -> dict[int, str]:
+    """The lines that a location spans, by number. Empty if the source cannot be read."""
+    # linecache also knows notebook cells and generated code, and honours encodings.
+    linecache.checkcache(location.file)
+    lines = linecache.getlines(location.file)
+    last = min(max(location.end_line or 0, location.line), len(lines))
+    if location.line < 1:
+        return {}
+    return {number: lines[number - 1].rstrip() for number in range(location.line, last + 1)}
+
+
 def expression_at(location: Location | None) -> ast.AST | None:
     """The expression or statement that spans exactly this location."""
     if location is None or location.column is None:

@@ -33,7 +33,7 @@ def recorded(function, *args):
 
 class Root(nn.Module):
     def forward(self, x):
-        return x.clamp(min=0).sqrt()
+        return (x - x.flip(0)).abs().sqrt()
 
 
 class Stack(nn.Module):
@@ -359,3 +359,26 @@ def test_a_compiled_model_is_recorded_as_it_was_written():
 def test_an_op_that_is_kept_whole_still_rejects_what_torch_rejects():
     with pytest.raises(TargetError, match="one_hot"):
         fxlint.check(lambda x: F.one_hot(x.abs(), 9), (X,))
+
+
+class Rounded(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.round()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient
+
+
+def test_gradient_flows_through_a_custom_function_but_not_through_no_grad():
+    linear = nn.Linear(6, 6)
+
+    def frozen_rounding(x):
+        with torch.no_grad():
+            h = linear(x).round()
+        return h * linear.bias
+
+    assert warnings_in(lambda x: Rounded.apply(linear(x)) * linear.bias, X) == []
+    assert warnings_in(lambda x: Rounded.apply(linear(x)).round() * linear.bias, X) == ["blocked-gradient"]
+    assert warnings_in(frozen_rounding, X) == []

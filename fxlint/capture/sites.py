@@ -15,6 +15,7 @@ import torch
 from fxlint.errors import TargetError
 from fxlint.finding import Location
 from fxlint.source import character_column
+from fxlint.torch_compat.dispatch import in_custom_forward
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _FXLINT = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -23,7 +24,6 @@ _PLUMBING = (_FXLINT, torch.__file__, _TORCH + "fx", _TORCH + "_", _TORCH + "ove
 _RUN_THE_PROGRAM = {"__torch_function__", "_run", "_selected", "_stacked", "materialised", "assume"}
 """The functions of ours that call the program's own, which raise there if they are built in."""
 _MODULE_CALL = "_call_impl"
-_FUNCTION_APPLY = torch.autograd.Function.apply.__code__
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class SiteFinder:
         if self.fixed is not None:
             return self.fixed
         frames = []
-        module, in_custom_function = None, False
+        module = None
         frame: FrameType | None = sys._getframe(1)
         while frame is not None and frame is not self._outermost:
             code = frame.f_code
@@ -65,10 +65,8 @@ class SiteFinder:
                 frames.append((code, frame.f_lasti))
             elif module is None and code.co_name == _MODULE_CALL:
                 module = self._module_paths.get(id(frame.f_locals.get("self")))
-            elif code is _FUNCTION_APPLY:
-                in_custom_function = True
             frame = frame.f_back
-        return Site(tuple(frames), module or None, in_custom_function)
+        return Site(tuple(frames), module or None, in_custom_forward())
 
     @staticmethod
     def caller() -> Location | None:

@@ -10,7 +10,8 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from fxlint.finding import Location
-from fxlint.report.source import place, printable, source_lines
+from fxlint.report.source import place, printable
+from fxlint.source import source_lines
 
 FRAME = "bold blue"
 

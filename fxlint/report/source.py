@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import linecache
 import os
 import re
 from pathlib import Path
@@ -37,14 +36,3 @@ def place(location: Location) -> str:
     if location.function in (None, "<module>"):
         return position(location)
     return printable(f"{position(location)} in {location.function}")
-
-
-def source_lines(location: Location) -> dict[int, str]:
-    """The lines that a location spans, by number. Empty if the source cannot be read."""
-    # linecache also knows notebook cells and generated code, and honours encodings.
-    linecache.checkcache(location.file)
-    lines = linecache.getlines(location.file)
-    last = min(max(location.end_line or 0, location.line), len(lines))
-    if location.line < 1:
-        return {}
-    return {number: lines[number - 1].rstrip() for number in range(location.line, last + 1)}

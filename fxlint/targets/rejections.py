@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from fxlint.capture.program import Program
 from fxlint.config import FLOAT_DTYPES
 from fxlint.errors import TargetError
-from fxlint.report.source import source_lines
+from fxlint.source import source_lines
 from fxlint.spelling import quoted
 from fxlint.targets.example_sizes import size_advice
 from fxlint.targets.request import InputRequest

@@ -163,6 +163,13 @@ def running_autograd_node() -> tuple[int, bool] | None:
     return node._sequence_nr(), isinstance(node, torch.autograd.function.BackwardCFunction)
 
 
+def in_custom_forward() -> bool:
+    """Whether the forward of an `autograd.Function` is running, which turns both kinds of autograd off."""
+    return not (
+        torch.is_grad_enabled() or torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled()
+    )
+
+
 def leaves_with_paths(tree: Any) -> list[tuple[str, Any]]:
     """Everything in nested containers, each with the subscripts that reach it."""
     return [(_pytree.keystr(path), leaf) for path, leaf in _pytree.tree_flatten_with_path(tree)[0]]
