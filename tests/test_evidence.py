@@ -168,9 +168,21 @@ def test_a_loss_that_is_kept_on_the_module_is_checked():
     assert warnings_in(Keeper(4, 4), X) == ["domain"]
 
 
-def test_a_whole_batch_of_one_row_is_only_a_note():
-    (finding,) = fxlint.check(lambda x: x.var(0), (X,)).findings
-    assert (finding.rule, finding.severity) == ("empty-reduction", "note")
+@pytest.mark.parametrize(
+    ("function", "rule"),
+    [(lambda x: x.var(0), "empty-reduction"), (lambda x: x / (len(x) - 1), "div-by-zero")],
+)
+def test_a_whole_batch_of_one_row_is_only_a_note(function, rule):
+    (finding,) = fxlint.check(function, (X,)).findings
+    assert (finding.rule, finding.severity) == (rule, "note")
+    assert "can be" in finding.message
+
+
+def test_a_mask_whose_example_is_all_zero_can_be_set():
+    def weights(x, padding):
+        return x.masked_fill(padding.bool(), -math.inf).softmax(1)
+
+    assert warnings_in(weights, X, torch.zeros(6, 4, dtype=torch.long)) == ["masked-softmax"]
 
 
 def test_an_empty_axis_can_be_unbound():

@@ -67,6 +67,10 @@ def fresh_specials(value: Value, run: Run, fact_of: FactOf, derived: Sequence[Sp
                 yield replace(empty, shared=empty.gaps) if len(empty.gaps) > 1 else empty
     if value.name in COMPARISONS:
         yield from _outcomes_of_comparison(value, fact_of, derived)
+    elif value.is_cast and value.dtype.kind == "bool" and unmoved(value).info.source:
+        # An example of all 0, such as a padding mask without padding, does not show that it is a mask.
+        if not any(each.value == 1 for each in derived):
+            yield special(value, 1, _all_or_none(1))
     elif value.name in _TESTS:
         yield from (special(value, outcome, _all_or_none(outcome)) for outcome in (0, 1))
     elif value.name in _DIFFERENCES:

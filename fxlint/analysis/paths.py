@@ -13,7 +13,7 @@ import torch
 
 from fxlint.analysis.result import Analysis
 from fxlint.analysis.state import analyse, carried_between
-from fxlint.analysis.values import Fact
+from fxlint.analysis.values import Fact, Value
 from fxlint.capture.graph import Branch, Recording, info_of, type_of
 from fxlint.capture.sites import Site, raised_at
 from fxlint.capture.tracer import Tracer
@@ -23,6 +23,7 @@ from fxlint.finding import Unchecked
 from fxlint.torch_compat.dispatch import map_leaves
 
 _MAX_PATHS_FOR_EVERY_COMBINATION = 8
+_FROM_SIZES = (Hazard.EMPTY, Hazard.ZERO_DIVISOR)
 _DEVIATIONS = {"std", "var", "std_mean", "var_mean"}
 
 
@@ -164,10 +165,6 @@ def _unchecked(kind: Any, detail: str, site: Site) -> Unchecked:
 
 def _other_batches(tracer: Tracer, example: Analysis, options: Options) -> Iterator[tuple[int, Analysis]]:
     """A deviation over the batch is NaN when the last batch, or the last slice of one, has one row."""
-    if options.dims or not any(
-        value.name in _DEVIATIONS and value.info.phase == "forward" for value in example.values
-    ):
-        return
     program = tracer.program
     tensors = [
         each
@@ -175,7 +172,9 @@ def _other_batches(tracer: Tracer, example: Analysis, options: Options) -> Itera
         if isinstance(each, torch.Tensor) and each.dim()
     ]
     size = len(tensors[0]) if tensors else 0
-    for rows in (size + 1, 1) if size > 1 else ():
+    if size < 2 or options.dims or not any(_needs_two_rows(value, size) for value in example.values):
+        return
+    for rows in (size + 1, 1):
 
         def resized(value: Any, rows: int = rows) -> Any:
             if not (isinstance(value, torch.Tensor) and value.dim() and len(value) == size):
@@ -187,5 +186,10 @@ def _other_batches(tracer: Tracer, example: Analysis, options: Options) -> Itera
         # A program need not take every batch size, so failing here is neither a finding nor a gap.
         if recording.error is None:
             path = analyse(recording, options)
-            path.events = [each for each in path.events if each.hazard is Hazard.EMPTY and each.is_certain]
+            path.events = [each for each in path.events if each.hazard in _FROM_SIZES and each.is_certain]
             yield rows, path
+
+
+def _needs_two_rows(value: Value, rows: int) -> bool:
+    is_corrected = value.name == "div" and type(value.args[1]) is int and value.args[1] == rows - 1
+    return value.info.phase == "forward" and (value.name in _DEVIATIONS or is_corrected)

@@ -58,7 +58,9 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
         outcome = (
             "which gives inf" if value.name in ("reciprocal", "rsqrt", "pow") else "which gives inf or NaN"
         )
-    return Diagnosis(f"{problem}, {outcome}", _help(event, code) if divisor else "divide by another number")
+    return Diagnosis(
+        f"{problem}, {outcome}", _help(event, code) if divisor else "divide by `max(n, 1)`, not by `n` itself"
+    )
 
 
 def _help(event: Event, code: str | None) -> str:
