@@ -87,3 +87,22 @@ def test_a_nan_index_leads_from_the_division_through_the_cast_to_the_indexing():
     assert finding.rule == "div-by-zero"
     assert "-9223372036854775808" in cast
     assert "indexing" in indexing
+
+
+@pytest.mark.parametrize(
+    ("stem", "cause"),
+    [
+        ("domain_alignment_self_distance", "each element minus itself is exactly 0"),
+        ("alignment_recursion_unreachable_states", "this puts -inf there for every input"),
+        ("additive_finfo_min_left_padding", "this product spans [-65,504, 0]"),
+        ("grid_cell_of_border_box", "spans [0, 13]"),
+    ],
+)
+def test_a_finding_names_where_its_value_comes_from(stem, cause):
+    (finding,) = shown_in(stem)
+    assert any(cause in step.message for step in finding.steps if step.role == "cause")
+
+
+def test_a_gate_of_one_expert_blames_the_softmax():
+    (finding,) = shown_in("top1_gate_softmax_of_one")
+    assert finding.message.startswith("a softmax over one element")

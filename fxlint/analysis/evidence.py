@@ -18,8 +18,8 @@ from fxlint.analysis.values import (
     Value,
     Witness,
     number_in,
+    operands_at_fault,
     unmoved,
-    values_in,
 )
 from fxlint.domain.arrays import anywhere, highest
 from fxlint.domain.hazards import Hazard
@@ -61,7 +61,8 @@ def weigh(
         assert flag is not None
         event = Event(value, flag, is_certain=proven_flag is not None and anywhere(proven_flag.certain))
         suspects = [
-            fact_of(each) for each in (value.inputs if _blames_all(value, flag) else _operand(value, flag))
+            fact_of(each)
+            for each in (value.inputs if _blames_all(value, flag) else operands_at_fault(value, flag))
         ]
         faults = frozenset().union(*(each.faults | each.damage for each in suspects))
         outcomes: list[Range] = []
@@ -112,10 +113,6 @@ def _is_cast_of_gradient(value: Value) -> bool:
 def _flag(run: Run, hazard: Hazard) -> Flag | None:
     flags = [flag for flag in run.call.flags if flag.hazard is hazard]
     return next((flag for flag in flags if anywhere(flag.certain)), flags[0] if flags else None)
-
-
-def _operand(value: Value, flag: Flag) -> list[Value]:
-    return list(values_in(value.argument(flag.operand)))
 
 
 def _blames_all(value: Value, flag: Flag) -> bool:
@@ -238,7 +235,7 @@ def _is_worth_a_note(event: Event, is_likely_possible: bool) -> bool:
         return is_likely_possible  # Or else autocast would give a note for every weight.
     if event.hazard is Hazard.BAD_INDEX:
         # That an input is a valid index is the caller's promise.
-        return not all(map(_is_passed_in, _operand(event.value, event.flag)))
+        return not all(map(_is_passed_in, operands_at_fault(event.value, event.flag)))
     return True
 
 

@@ -170,7 +170,11 @@ class GradientFlow:
                 each in self._learning for each in self._operands(node)
             )
 
-        return [node for node in self.data if node in feeding and is_cut(node)]
+        # A step whose slope is 0 tells more than the index that was chosen beside it.
+        return sorted(
+            (node for node in self.data if node in feeding and is_cut(node)),
+            key=lambda node: node not in flat,
+        )
 
     def _lone_loss(self) -> list[fx.Node]:
         """A trained model that returns one float and no gradient has lost it on the way."""
@@ -195,6 +199,8 @@ class GradientFlow:
 
     def loss_term_behind(self, cut: fx.Node) -> fx.Node | None:
         """The addition by which a reduced value that comes from a cut, and has no slope, joins the loss."""
+        if any(self._values[user].name == "nonzero" for user in self.data.successors(cut)):
+            return None  # That is a finding of its own.
         pending, seen = [(cut, self.info(cut).leaves_autograd)], set()
         while pending:
             node, is_reduced = pending.pop()

@@ -199,8 +199,14 @@ class Event:
 
     @property
     def operand(self) -> Value | None:
-        argument = self.value.argument(self.flag.operand)
-        return next(values_in(argument), None)
+        return next(iter(operands_at_fault(self.value, self.flag)), None)
+
+
+def operands_at_fault(value: Value, flag: Flag) -> list[Value]:
+    """The argument that a flag blames. Of a list of indices, those that reach as far as it says."""
+    operands = list(values_in(value.argument(flag.operand)))
+    reaching = [each for each in operands if flag.reach in (each.fact.likely.min, each.fact.likely.max)]
+    return reaching if reaching and flag.hazard is Hazard.BAD_INDEX else operands
 
 
 def values_in(argument: Any) -> Iterator[Value]:

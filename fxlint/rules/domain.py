@@ -76,6 +76,8 @@ def _help(event: Event, name: str, code: str | None) -> str:
     source = unmoved(event.operand).name if event.operand else ""
     if name == "log" and source in _STABLE_FORMS:
         return f"use {_STABLE_FORMS[source]}, which stays finite"
+    if name == "log" and any("underflow" in cause.text for each in event.witnesses for cause in each.causes):
+        return "stay in log space: add log-probabilities, and combine them with `logsumexp`"
     if name == "binary_cross_entropy":
         return "pass logits to `binary_cross_entropy_with_logits`"
     bounds = {
