@@ -382,3 +382,14 @@ def test_gradient_flows_through_a_custom_function_but_not_through_no_grad():
     assert warnings_in(lambda x: Rounded.apply(linear(x)) * linear.bias, X) == []
     assert warnings_in(lambda x: Rounded.apply(linear(x)).round() * linear.bias, X) == ["blocked-gradient"]
     assert warnings_in(frozen_rounding, X) == []
+
+
+def test_a_write_through_numpy_is_listed_and_a_read_is_not():
+    def through_numpy(x, write):
+        table = torch.zeros(6)
+        table.numpy()[:] = 2 * write
+        return table
+
+    assert fxlint.check(through_numpy, (X, False)).outputs == (fxlint.Bounds(0, 0),)
+    report = fxlint.check(through_numpy, (X, True))
+    assert (report.status, report.outputs[0].max) == ("partial", None)

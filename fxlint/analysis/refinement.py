@@ -124,7 +124,7 @@ class Refiner:
         whole = self.under(twin.whole, lane, known)
         if whole is twin.whole.fact:
             return None
-        fact = restricted(value.fact, whole.proven.merged())
+        fact = restricted(value.fact, whole.proven.merged()) if twin.is_exact else value.fact
         likely = intersection(fact.likely, whole.likely.merged())
         return replace(fact, likely=likely, specials=all_within(fact.specials, likely))
 

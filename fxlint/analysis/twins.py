@@ -12,6 +12,10 @@ from fxlint.analysis.values import Value, key_of, substituted
 
 _ALONG_AN_AXIS = {"select": 1, "slice": 1, "unbind": 1, "unsqueeze": 1, "split": 2, "split_with_sizes": 2}
 """Movements that leave the rows alone unless the axis, at this position among their arguments, is 0."""
+_ROUND_ALIKE = {
+    "add", "sub", "rsub", "mul", "div", "neg", "abs", "relu", "clamp", "clamp_min", "clamp_max", "maximum",
+    "minimum", "amax", "amin", "max", "min", "_to_copy", "fxlint::square",
+}  # fmt: skip
 _REDUCTIONS = {"sum", "mean", "prod", "amax", "amin", "max", "min", "linalg_vector_norm", "any", "all"}
 
 
@@ -21,6 +25,8 @@ class Twin:
 
     whole: Value
     mask: Value
+    is_exact: bool = True
+    """False once a step may round differently for the selection than for the whole, as a sum can."""
 
 
 def twin_of(value: Value, twins: dict[Value, Twin]) -> Twin | None:
@@ -54,7 +60,12 @@ def twin_of(value: Value, twins: dict[Value, Twin]) -> Twin | None:
             key_of(user.args),
             key_of(sorted(user.kwargs.items())),
         ) == wanted:
-            return Twin(user, found[0].mask)
+            rounds_alike = (
+                (value.name in _ROUND_ALIKE and not value.kwargs.get("alpha"))
+                or value.is_movement
+                or not value.dtype.is_float
+            )
+            return Twin(user, found[0].mask, rounds_alike and all(each.is_exact for each in found))
     return None
 
 

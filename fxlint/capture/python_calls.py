@@ -9,11 +9,13 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch import fx
 from torch.overrides import TorchFunctionMode
 
 from fxlint.capture.graph import info_of
 from fxlint.capture.recorder import Recorder
 from fxlint.capture.symbols import SYMBOLIC_NUMBERS
+from fxlint.finding import Unchecked
 from fxlint.torch_compat.dispatch import are_modes_bypassed, leaves_with_paths, without_modes
 
 _EXPORTS = {"tolist": ".tolist()", "numpy": ".numpy()", "__array__": "numpy", "__dlpack__": "DLPack"}
@@ -30,6 +32,7 @@ class PythonCalls(TorchFunctionMode):
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()
         self._recorder = recorder
+        self._shared: list[tuple[torch.Tensor, torch.Tensor, fx.Node]] = []
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -41,6 +44,8 @@ class PythonCalls(TorchFunctionMode):
             if name in _EXPORTS and info_of(node := recorder.node_of(args[0])).varies:
                 decisions.escape(node, f"the tensor passed to {_EXPORTS[name]}")
                 decisions.kind_of_literals = "input"
+            elif name in _EXPORTS:
+                self._watch(args[0], node)
             with without_modes():
                 return func(recorder.symbols.plain(args[0]).detach(), *args[1:], **kwargs)
         if name == "contiguous" and recorder.symbols.is_symbolic(args[0]) and len(args) + len(kwargs) == 1:
@@ -62,6 +67,23 @@ class PythonCalls(TorchFunctionMode):
             return func(*args, **kwargs)
         finally:
             decisions.torch_call = outer
+
+    def _watch(self, tensor: torch.Tensor, node: fx.Node) -> None:
+        """A constant may be read through NumPy freely, but a write to it shows in no op."""
+        with without_modes():
+            self._shared.append((tensor, tensor.nan_to_num(), node))
+
+    def __exit__(self, *details: Any) -> None:
+        super().__exit__(*details)
+        with without_modes():
+            changed = [
+                node for now, before, node in self._shared if not torch.equal(now.nan_to_num(), before)
+            ]
+        for node in changed:
+            detail = "a tensor that may have been written through NumPy"
+            self._recorder.recording.unchecked.append(
+                Unchecked.at(info_of(node).site.location, "scalar", detail)
+            )
 
     def _set_data(self, tensor: torch.Tensor, data: torch.Tensor) -> None:
         recorder = self._recorder

@@ -118,6 +118,36 @@ CASES = {
         I8,
         (0, 9),
     ),
+    "rows kept by one column": (
+        "k = x[x[:, 0] > 0]\nreturn k[:, 0].sum(), k[:, 1].sum(), k[:, 0].flip(0).sum()",
+        F32,
+        (-1, 1),
+    ),
+    "rows kept by all or any": (
+        "a, b = x[(x > -0.9).all(1)], x[(x > 0).any(1)]\nreturn a.sum(), b.sum()",
+        F32,
+        (-1, 1),
+    ),
+    "rows kept by a difference": (
+        "k = x[x[:, 1] - x[:, 0] > 0]\nreturn (k[:, 1] - k[:, 0]).sum(), (k[:, 2] - k[:, 0]).sum()",
+        F32,
+        (-1, 1),
+    ),
+    "a column's test on rows": (
+        "return torch.where((x > 0).all(0)[:, None], x, 1.0), torch.where((x > 0).all(1)[:, None], x, 1.0)",
+        F32,
+        (-1, 1),
+    ),
+    "a running count under its mask": (
+        "m = x > 0\nreturn m.cumsum(1).masked_fill(~m, 1), m.cumsum(1).masked_fill(~m.T, 1)",
+        F32,
+        (-1, 1),
+    ),
+    "a traced position": (
+        "return x[(y > 0).sum().clamp(max=2), 1:], x.cumsum(0)[y[0].argmax()]",
+        F32,
+        (-1, 1),
+    ),
     "bits that are not a number": (
         "z = x.view(torch.int32)\nassert z.any()\nreturn x.abs().ceil().sum()",
         F32,
