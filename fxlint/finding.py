@@ -106,5 +106,16 @@ class TensorRange:
     """The exact values that it takes for a reason, each with that reason."""
 
 
+@dataclass(frozen=True)
+class LayerRange:
+    """What is known about the result of one submodule."""
+
+    module: str
+    location: Location | None
+    dtype: str
+    proven: Bounds
+    likely: Bounds
+
+
 class HazardWarning(UserWarning):
     """A finding, as the `torch.compile` backend reports it."""

@@ -4,12 +4,25 @@ from __future__ import annotations
 
 import ast
 import linecache
+import os
 from collections.abc import Iterator
 from functools import lru_cache
 
-from fxlint.finding import Location
+from fxlint.finding import Finding, Location
 
 _LONGEST_NAME = 40
+_INSTALL_DIRECTORIES = {"site-packages", "dist-packages"}
+
+
+def is_dependency(file: str) -> bool:
+    """Whether a file belongs to an installed package, which the user does not edit."""
+    return not _INSTALL_DIRECTORIES.isdisjoint(file.split(os.sep))
+
+
+def own_location(finding: Finding) -> Location | None:
+    """The innermost line of a finding that is the user's own: the fault, or the call that leads to it."""
+    frames = filter(None, (finding.location, *finding.stack))
+    return next((each for each in frames if not is_dependency(each.file)), None)
 
 
 def source_lines(location: Location) -> dict[int, str]:

@@ -33,3 +33,5 @@ class Program:
     """The value that each named size has in the example."""
     unwritten: Mapping[int, tuple[Location, ...]] = field(default_factory=dict)
     """Where each never-initialised tensor was allocated, by its `storage_id`."""
+    inferred: tuple[str, ...] = ()
+    """The specs of the inputs that nobody gave, as `--input` takes them."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from fxlint.finding import Bounds, Finding, Location, Status, TensorRange, Unchecked
+from fxlint.finding import Bounds, Finding, LayerRange, Location, Status, TensorRange, Unchecked
 
 
 @dataclass(frozen=True)
@@ -18,9 +18,12 @@ class Report:
     outputs: tuple[Bounds, ...] = ()
     """The proven range of each output tensor."""
     assumptions: tuple[str, ...] = ()
+    inferred: tuple[str, ...] = ()
+    """The specs of the inputs that nobody gave, as `--input` takes them."""
     proven_safe: int = 0
     """How many risky operations were proven safe."""
     ranges: tuple[TensorRange, ...] = ()
+    layers: tuple[LayerRange, ...] = ()
     error: str | None = None
     """Why the target could not be checked."""
     error_location: Location | None = None
