@@ -12,7 +12,7 @@ import torch
 from fxlint.errors import TargetError
 from fxlint.spelling import quoted
 from fxlint.targets.configs import Configs, factory_advice
-from fxlint.targets.failure import running_user_code
+from fxlint.targets.failure import NeedsArguments, running_user_code
 from fxlint.targets.inputs import unpack_exported
 from fxlint.targets.isolation import reseed
 from fxlint.targets.request import InputRequest
@@ -77,7 +77,7 @@ def _call(
     reseed()
     call = parameters.updated(defaults, configs.arguments(init, defaults))
     if missing := parameters.missing(call):
-        raise TargetError(f"{doing} needs {quoted(missing)}\n{_ask_for_init(maker, missing, configs)}")
+        raise NeedsArguments(f"{doing} needs {quoted(missing)}\n{_ask_for_init(maker, missing, configs)}")
     reseed()
     with running_user_code(doing):
         return maker(*call.args, **call.kwargs)

@@ -20,6 +20,10 @@ from fxlint.finding import Location
 _FXLINT = Path(__file__).parent.parent
 
 
+class NeedsArguments(TargetError):
+    """The target is sound, but only the user can say how to construct it or what to give it."""
+
+
 @contextmanager
 def running_user_code(doing: str) -> Iterator[None]:
     """Raise a `TargetError` for any failure in the block. `doing` is such as "importing model.py"."""

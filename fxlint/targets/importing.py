@@ -79,6 +79,26 @@ def find_object(module: ModuleType, address: Address) -> Any:
     return found
 
 
+def own_classes(module: ModuleType, address: Address) -> list[str]:
+    """The module classes that can be called and that the file itself defines, in order."""
+    classes: dict[type, str] = {}
+    for name, value in vars(module).items():
+        is_own = inspect.isclass(value) and value.__module__ == module.__name__
+        if is_own and issubclass(value, torch.nn.Module) and _is_runnable(value):
+            classes.setdefault(value, name)
+    if not classes:
+        problem = f"`{address.container}` defines no nn.Module class"
+        if names := _likely_targets(module):
+            example = f"{address.container}:{_main_target(module, names)}"
+            problem += f"; it has {quoted(names)}\nhelp: say what to check, as in `{example}`"
+        raise TargetError(problem)
+    return list(classes.values())
+
+
+def _is_runnable(cls: type[torch.nn.Module]) -> bool:
+    return cls.forward is not torch.nn.Module.forward and not inspect.isabstract(cls)
+
+
 def _import(address: Address) -> ModuleType:
     try:
         with running_user_code(f"importing `{address.container}`"):

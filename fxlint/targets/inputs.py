@@ -14,6 +14,7 @@ from fxlint.errors import TargetError, UsageError
 from fxlint.spelling import quoted
 from fxlint.targets.example_sizes import choose_sizes, size_advice
 from fxlint.targets.example_values import example_value
+from fxlint.targets.failure import NeedsArguments
 from fxlint.targets.request import Dialect, InputRequest
 from fxlint.targets.signatures import Call, Parameters
 from fxlint.targets.specs import SizeSpec, Spec, TensorSpec, sizes_in
@@ -41,7 +42,7 @@ def make_program(
     values = {spec.name: _value(spec, sizes, given.get(spec.name), request) for spec in request.specs}
     call = parameters.updated(example, values)
     if missing := parameters.missing(call):
-        raise TargetError(_ask_for_inputs(parameters, missing, source if given else None, request, target))
+        raise NeedsArguments(_ask_for_inputs(parameters, missing, source if given else None, request, target))
 
     declared = {}
     for spec in request.specs:

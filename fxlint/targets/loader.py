@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from fxlint.capture.program import Program
 from fxlint.errors import TargetError
 from fxlint.targets.address import Address
 from fxlint.targets.building import build, from_helper
-from fxlint.targets.importing import find_object, import_target, search_path
+from fxlint.targets.importing import find_object, import_target, own_classes, search_path
 from fxlint.targets.inputs import make_program, unpack_exported
 from fxlint.targets.isolation import preserved_settings, reseed
 from fxlint.targets.request import InputRequest
@@ -29,6 +29,31 @@ def open_target(address: Address, request: InputRequest, init: Mapping[str, Any]
         program = (_load_exported if address.is_exported else _load_source)(address, request, init)
         reseed()
         yield program
+
+
+def names_in(address: Address) -> list[str]:
+    """Import a file or module, and name the module classes that it defines itself, in order."""
+    with preserved_settings(address.container), search_path(address):
+        return own_classes(import_target(address), address)
+
+
+@contextmanager
+def watch_parts(program: Program) -> Iterator[set[str]]:
+    """Collect the names of the classes from the model's own file that run as its parts in the block."""
+    model, names = program.function, set[str]()
+
+    def note(part: torch.nn.Module, _: object) -> None:
+        names.update(cls.__name__ for cls in type(part).__mro__ if _runs_as(part, cls))
+
+    with ExitStack() as hooks:
+        for part in model.modules() if isinstance(model, torch.nn.Module) else ():
+            if type(part).__module__ == type(model).__module__ and part is not model:
+                hooks.enter_context(part.register_forward_pre_hook(note))
+        yield names
+
+
+def _runs_as(part: torch.nn.Module, cls: type) -> bool:
+    return cls.__module__ == type(part).__module__ and getattr(cls, "forward", None) is type(part).forward
 
 
 def _load_source(address: Address, request: InputRequest, init: Mapping[str, Any]) -> Program:
