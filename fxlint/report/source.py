@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from fxlint.finding import Location
+from fxlint.source import is_dependency
 
 # Control characters could drive the terminal, and bidirectional overrides reorder what it shows.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -36,3 +38,29 @@ def place(location: Location) -> str:
     if location.function in (None, "<module>"):
         return position(location)
     return printable(f"{position(location)} in {location.function}")
+
+
+def project_path(file: str, root: Path) -> str | None:
+    """The path from `root` with forward slashes, or None for a file that is not the project's own."""
+    if is_dependency(file) or is_generated(file):
+        return None
+    for resolve in (os.path.abspath, os.path.realpath):
+        with suppress(ValueError):
+            return Path(resolve(file)).relative_to(resolve(root)).as_posix()
+    return None
+
+
+def package_path(file: str) -> str:
+    """Such as `kornia/color/lab.py`, for an installed file: the same in every environment."""
+    parts = Path(file).parts
+    return "/".join(parts[max((n + 1 for n, part in enumerate(parts) if is_dependency(part)), default=0) :])
+
+
+def portable_path(file: str, root: Path) -> str:
+    """The shortest path that still tells a reader on another machine which file is meant."""
+    return package_path(file) if is_dependency(file) else project_path(file, root) or file
+
+
+def is_generated(file: str) -> bool:
+    """Whether this is a name such as `<string>`, which Python gives to code that has no file."""
+    return file.startswith("<")
