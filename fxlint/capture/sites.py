@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
 from types import CodeType, FrameType, TracebackType
 
@@ -34,6 +34,8 @@ class Site:
     module: str | None = None
     in_custom_function: bool = False
     """Inside the forward of an `autograd.Function`, whose author answers for the gradient."""
+    origin: Hashable = field(default=None, compare=False)
+    """Identifies the node of dynamo's graph that ran, where the guard can put a check."""
 
     @cached_property
     def stack(self) -> tuple[Location, ...]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from fxlint.analysis.values import Event, Value, unmoved
 from fxlint.domain.hazards import Hazard
@@ -19,7 +19,27 @@ if TYPE_CHECKING:
     from fxlint.rules._rule import Link
 
 
+class Flagged(NamedTuple):
+    """A finding, with the parts of the analysis that it is about."""
+
+    finding: Finding
+    diagnosis: Diagnosis
+    event: Event | None = None
+
+
 def findings_from_events(analysis: Analysis) -> Iterator[Finding]:
+    return (each.finding for each in _flagged_events(analysis))
+
+
+def findings_from_searches(analysis: Analysis) -> Iterator[Finding]:
+    return (each.finding for each in _flagged_by_searches(analysis))
+
+
+def flagged_in(analysis: Analysis) -> list[Flagged]:
+    return [*_flagged_events(analysis), *_flagged_by_searches(analysis)]
+
+
+def _flagged_events(analysis: Analysis) -> Iterator[Flagged]:
     rules = sorted(all_rules().values(), key=lambda rule: -rule.precedence)
     bad_indices: set[Value] = set()
     for event in sorted(analysis.events, key=lambda each: (each.slope_of or each.value).index):
@@ -31,15 +51,15 @@ def findings_from_events(analysis: Analysis) -> Iterator[Finding]:
             bad_indices.add(unmoved(event.operand))
         for rule in rules:
             if rule.diagnose and (diagnosis := rule.diagnose(event, analysis)):
-                yield _finding(rule.name, _completed(diagnosis, event, analysis))
+                diagnosis = _completed(diagnosis, event, analysis)
+                yield Flagged(_finding(rule.name, diagnosis), diagnosis, event)
                 break
 
 
-def findings_from_searches(analysis: Analysis) -> Iterator[Finding]:
+def _flagged_by_searches(analysis: Analysis) -> Iterator[Flagged]:
     for rule in all_rules().values():
-        yield from (
-            _finding(rule.name, diagnosis) for diagnosis in (rule.search(analysis) if rule.search else ())
-        )
+        for diagnosis in rule.search(analysis) if rule.search else ():
+            yield Flagged(_finding(rule.name, diagnosis), diagnosis)
 
 
 def distinct(findings: Iterable[Finding]) -> list[Finding]:
