@@ -6,10 +6,12 @@ import math
 import numbers
 import re
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
 from typing import Any, Literal
 
 from fxlint.errors import UsageError
+from fxlint.finding import SEVERITY_RANK, Severity
 from fxlint.spelling import suggest
 
 FLOAT_DTYPES = ("float16", "bfloat16", "float32", "float64")
@@ -17,6 +19,10 @@ INTEGER_DTYPES = ("uint8", "int8", "int16", "int32", "int64")
 DTYPES = (*FLOAT_DTYPES, *INTEGER_DTYPES, "bool", "complex64", "complex128")
 AUTOCAST_DTYPES = ("float16", "bfloat16")
 CAPTURES = ("record", "dynamo")
+COMMENT_RULES = ("invalid-ignore", "unused-ignore")
+"""The rules about `# fxlint: ignore[...]` comments. `select` does not turn them off."""
+
+_CHOICES = {"capture": CAPTURES, "dependencies": ("fail", "warn", "ignore")}
 
 _DTYPE_ALIASES = {
     "float16": "half fp16 f16",
@@ -56,22 +62,44 @@ class Options:
     """Take wide sums and products not to overflow unless their likely range does."""
     max_paths: int = 16
     """How many sides of data-dependent branches to record beyond the example's own path."""
+    severity: Mapping[str, Severity] = field(default_factory=dict)
+    """The severity that each of these rules gives in place of a warning or an error."""
+    dependencies: Literal["fail", "warn", "ignore"] = "fail"
+    """What a finding inside an installed package does to the check."""
+    per_file_ignores: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    """The rules to skip in the files that match each pattern."""
+    baseline: Path | None = None
+    root: Path | None = None
+    """The directory from which `per_file_ignores` and the baseline name files."""
 
 
-def make_options(settings: Mapping[str, Any], rules: Collection[str]) -> Options:
-    """Validate options as a user spells them. `rules` names every rule; None means the default."""
-    known = [option.name for option in fields(Options) if option.name != "dim_examples"]
+_DERIVED = ("dim_examples", "per_file_ignores", "baseline", "root")
+OPTION_NAMES = tuple(option.name for option in fields(Options) if option.name not in _DERIVED)
+"""The options that a call may give."""
+
+
+def make_options(settings: Mapping[str, Any], rules: Collection[str], base: Options | None = None) -> Options:
+    """Validate options as a user spells them, and lay them over `base`. A value of None changes nothing.
+
+    `rules` names every rule. As in ruff, `ignore` adds to that of `base`, and `select` starts afresh.
+    """
+    base = base or Options()
     values: dict[str, Any] = {}
     for name, value in settings.items():
-        if name not in known:
-            raise UsageError(f"unknown option `{name}`{suggest(name, known)}")
+        if name not in OPTION_NAMES:
+            raise UsageError(f"unknown option `{name}`{suggest(name, OPTION_NAMES)}")
         if value is None:
             continue
         if name == "dims":
-            values["dims"], values["dim_examples"] = _dims(value)
+            ranges, examples = _dims(value)
+            kept = {size: example for size, example in base.dim_examples.items() if size not in ranges}
+            values["dims"], values["dim_examples"] = {**base.dims, **ranges}, kept | examples
         else:
             values[name] = _validated(name, value, rules)
-    return Options(**values)
+    inherited = frozenset[str]() if "select" in values else base.ignore
+    values["ignore"] = inherited | values.get("ignore", frozenset())
+    values["severity"] = {**base.severity, **values.get("severity", {})}
+    return replace(base, **values)
 
 
 def dtype_name(spelling: object, allowed: Collection[str] = DTYPES) -> str:
@@ -91,24 +119,25 @@ def dtype_name(spelling: object, allowed: Collection[str] = DTYPES) -> str:
 def rule_name(spelling: str, rules: Collection[str]) -> str:
     """The rule that is meant, whatever the letter case and with `_` for `-`."""
     name = spelling.strip().lower().replace("_", "-")
-    if name not in rules:
-        hint = suggest(name, rules) or "; `fxlint explain` lists the rules"
+    known = [*rules, *COMMENT_RULES]
+    if name not in known:
+        hint = suggest(name, known) or "; `fxlint explain` lists the rules"
         raise UsageError(f"unknown rule `{spelling.strip()}`{hint}")
     return name
 
 
 def _validated(name: str, value: Any, rules: Collection[str]) -> Any:
     if name in ("select", "ignore"):
-        return _rule_names(name, value, rules)
+        return rule_names(name, value, rules)
+    if name == "severity":
+        return _severities(value, rules)
     if name in ("dtype", "autocast"):
         try:
             return dtype_name(value, FLOAT_DTYPES if name == "dtype" else AUTOCAST_DTYPES)
         except UsageError as error:
             raise UsageError(f"{name}: {error}") from None
-    if name == "capture":
-        if value not in CAPTURES:
-            raise UsageError(f"unknown capture `{value}`{suggest(str(value), CAPTURES, 'there are')}")
-        return value
+    if name in _CHOICES:
+        return _choice(f"`{name}`", value, _CHOICES[name])
     if name == "scale":
         if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
             raise UsageError(f"the scale must be a positive, finite number, not {value!r}")
@@ -122,8 +151,25 @@ def _validated(name: str, value: Any, rules: Collection[str]) -> Any:
     return value
 
 
-def _rule_names(option: str, value: Any, rules: Collection[str]) -> frozenset[str]:
-    items = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+def _choice(what: str, value: Any, choices: Collection[str]) -> Any:
+    word = str(value).strip().lower()
+    if word not in choices:
+        raise UsageError(f"{what} cannot be `{value}`{suggest(word, choices, 'there are')}")
+    return word
+
+
+def _severities(value: Any, rules: Collection[str]) -> dict[str, Severity]:
+    if not isinstance(value, Mapping):
+        raise UsageError(f"`severity` maps each rule to `error`, `warning` or `note`, and is not {value!r}")
+    return {
+        rule_name(str(rule), rules): _choice(f"the severity of `{rule}`", level, SEVERITY_RANK)
+        for rule, level in value.items()
+    }
+
+
+def rule_names(option: str, value: Any, rules: Collection[str]) -> frozenset[str]:
+    """The rules in a list, or in one string with commas."""
+    items = list(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else [value]
     if not all(isinstance(item, str) for item in items):
         raise UsageError(f"`{option}` takes rule names, not {value!r}")
     names = frozenset(rule_name(word, rules) for item in items for word in item.replace(",", " ").split())

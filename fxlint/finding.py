@@ -52,6 +52,8 @@ class Finding:
     """The path of the submodule that was running, such as `encoder.layers.0`."""
     dtype: str | None = None
     confirmed: bool = False
+    advisory: bool = False
+    """It is shown but fails no check, as it is in a dependency and the settings ask for that."""
 
     @property
     def file(self) -> str | None:
@@ -115,6 +117,8 @@ class LayerRange:
     dtype: str
     proven: Bounds
     likely: Bounds
+    inner: bool = False
+    """Whether this is the widest value that the submodule computes on the way, and not its result."""
 
 
 class HazardWarning(UserWarning):

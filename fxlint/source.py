@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ast
+import codecs
 import linecache
 import os
 from collections.abc import Iterator
 from functools import lru_cache
+from pathlib import Path
 
 from fxlint.finding import Finding, Location
 
@@ -23,6 +25,18 @@ def own_location(finding: Finding) -> Location | None:
     """The innermost line of a finding that is the user's own: the fault, or the call that leads to it."""
     frames = filter(None, (finding.location, *finding.stack))
     return next((each for each in frames if not is_dependency(each.file)), None)
+
+
+def read_text(file: Path) -> str:
+    """A file as any editor saves it: with or without a byte order mark, and with any line ending."""
+    data = file.read_bytes()
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if is_wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"line {line} is not UTF-8; save the file as UTF-8") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def source_lines(location: Location) -> dict[int, str]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fxlint.finding import Bounds, Finding, LayerRange, Location, Status, TensorRange, Unchecked
+from fxlint.suppressions import CommentUse
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,11 @@ class Report:
     """The specs of the inputs that nobody gave, as `--input` takes them."""
     proven_safe: int = 0
     """How many risky operations were proven safe."""
+    suppressed: int = 0
+    """How many errors and warnings were hidden by a comment, or for being in a dependency."""
+    baselined: int = 0
+    """How many findings were left out because the baseline holds them."""
+    comment_use: CommentUse = field(default_factory=CommentUse, repr=False, compare=False)
     ranges: tuple[TensorRange, ...] = ()
     layers: tuple[LayerRange, ...] = ()
     error: str | None = None
@@ -44,7 +50,8 @@ class Report:
     @property
     def passed(self) -> bool:
         """Whether the command line would exit with 0."""
-        return self.error is None and not self.shown and not (self.strict and self.unchecked)
+        has_findings = any(not finding.advisory for finding in self.shown)
+        return self.error is None and not has_findings and not (self.strict and self.unchecked)
 
     def raise_for_findings(self) -> None:
         """Raise an `AssertionError` that holds the text report, unless the check passed."""

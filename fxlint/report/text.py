@@ -38,7 +38,7 @@ def render_reports(reports: Sequence[Report], *, with_errors: bool = True) -> Te
         if details and len(reports) > 1:
             blocks.append(Text.assemble((f"== {printable(report.target)}", "bold")))
         blocks += details
-    return Text("\n\n").join([*blocks, _summary(reports)])
+    return Text("\n\n").join([*blocks, render_summary(reports)])
 
 
 def render_finding(finding: Finding) -> Text:
@@ -108,14 +108,14 @@ def _callers(stack: Sequence[Location]) -> str:
     return "\n".join(places)
 
 
-def _summary(reports: Sequence[Report]) -> Text:
+def render_summary(reports: Sequence[Report]) -> Text:
     checked = [report for report in reports if report.error is None]
     first = checked[0].assumptions if checked else ()
     shared = [item for item in first if all(item in report.assumptions for report in checked)]
     lines = render_assumptions(shared)
     for report in reports:
         name = f"{printable(report.target)}: " if report.target else ""
-        verdict = _tally([report]) if report.error is None else Text("not checked", _STYLES["error"])
+        verdict = tally([report]) if report.error is None else Text("not checked", _STYLES["error"])
         lines.append(Text.assemble((name, "bold"), verdict))
         lines += render_assumptions((item for item in report.assumptions if item not in shared), "  ")
     if len(reports) > 1 and checked:
@@ -123,11 +123,11 @@ def _summary(reports: Sequence[Report]) -> Text:
         total = Text.assemble((f"{counted(len(reports), 'target')}: ", "bold"))
         if failed:
             total.append(f"{failed} not checked", _STYLES["error"]).append("; in the rest, ")
-        lines += [Text(), total + _tally(checked)]
+        lines += [Text(), total + tally(checked)]
     return _stacked(lines)
 
 
-def _tally(reports: Sequence[Report]) -> Text:
+def tally(reports: Sequence[Report]) -> Text:
     """Such as "1 warning, 2 notes (--strict shows them), 5 risky operations proven safe"."""
     counts = Counter(finding.severity for report in reports for finding in report.findings)
     gaps = sum(len(report.unchecked) for report in reports)
