@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from fxlint.rules import all_rules
+from fxlint.rules._comments import every_rule
 
 PAGE = Path(__file__).with_name("rules.md")
 INTRODUCTION = """\
@@ -19,7 +19,7 @@ and `# fxlint: ignore[RULE]` take.
 
 
 def rules_page() -> str:
-    rules = all_rules().values()
+    rules = every_rule().values()
     rows = [f"| [`{rule.name}`](#{rule.name}) | " + rule.summary.replace("|", r"\|") + " |" for rule in rules]
     sections = [f"## {rule.name}\n\n{rule.summary}\n\n{_demoted(rule.explanation)}" for rule in rules]
     return "\n\n".join(["\n".join([INTRODUCTION, *rows]), *sections]) + "\n"

@@ -95,7 +95,7 @@ def test_findings_without_source_have_one_too(tmp_path):
         None,
         Location("<eval_with_key>.3", 4),
         Location("<eval_with_key>.9", 4),
-        Location("gone.py", 1),
+        Location("a.py", 1),
     ]
     nowhere, first, second, gone = (fingerprint(finding_at(each), tmp_path) for each in places)
     assert first == second

@@ -3,7 +3,7 @@
 import runpy
 from pathlib import Path
 
-from fxlint.rules import all_rules
+from fxlint.rules._comments import every_rule
 
 SCRIPT = runpy.run_path(str(Path(__file__).parents[1] / "docs" / "make_rules.py"))
 
@@ -16,5 +16,5 @@ def test_the_page_is_current():
 
 def test_each_rule_has_one_section_and_a_link_to_it():
     page = SCRIPT["rules_page"]()
-    assert [line[3:] for line in page.splitlines() if line.startswith("## ")] == list(all_rules())
-    assert all(f"](#{name})" in page for name in all_rules())
+    assert [line[3:] for line in page.splitlines() if line.startswith("## ")] == list(every_rule())
+    assert all(f"](#{name})" in page for name in every_rule())

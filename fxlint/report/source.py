@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from contextlib import suppress
@@ -12,11 +13,22 @@ from fxlint.source import is_dependency
 
 # Control characters could drive the terminal, and bidirectional overrides reorder what it shows.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# CI runners obey `::name` at the start of a line and `##[` anywhere, and may skip invisible characters.
+_COMMAND = re.compile(r"^[^!-~]*:(?=[^ -~]*:[^ -~]*[A-Za-z])|#[^ -~]*#(?=[^ -~]*(?:vso)?\[)")
 
 
 def printable(text: str) -> str:
-    """One line of text, with tabs expanded and nothing that a terminal would act on."""
-    return _UNPRINTABLE.sub("\ufffd", text).replace("\t", "    ")
+    """One line of text, with tabs expanded and nothing that a terminal or a CI runner would act on."""
+    return _COMMAND.sub(r"\g<0> ", _UNPRINTABLE.sub("\ufffd", text).replace("\t", "    "))
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.splitlines()))
+
+
+def json_text(document: object) -> str:
+    """JSON that a CI runner finds no command in. The values are unchanged."""
+    return re.sub(r"#(?=#(?:vso)?\[)", r"\\u0023", json.dumps(document, indent=2, allow_nan=False))
 
 
 def display_path(file: str) -> str:
@@ -64,3 +76,7 @@ def portable_path(file: str, root: Path) -> str:
 def is_generated(file: str) -> bool:
     """Whether this is a name such as `<string>`, which Python gives to code that has no file."""
     return file.startswith("<")
+
+
+def portable_position(location: Location, root: Path) -> str:
+    return printable(f"{portable_path(location.file, root)}:{location.line}")
