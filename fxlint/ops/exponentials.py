@@ -89,9 +89,7 @@ def sinh(op: Call, x: Range) -> Range:
 
 @pointwise("cosh")
 def cosh(op: Call, x: Range) -> Range:
-    return image(
-        op, _overflowing_early(op, x), np.cosh, turns=(0,), limits=(1, INF), exact=(1,), explosive=True
-    )
+    return image(op, _overflowing_early(op, x), np.cosh, turns=(0,), limits=(1, INF), explosive=True)
 
 
 @pointwise("asinh")
