@@ -14,10 +14,13 @@ from fxlint.errors import UsageError
 from fxlint.linter import lint
 from fxlint.report.result import Report
 from fxlint.rules import all_rules
+from fxlint.settings import Entry, find_project
+from fxlint.settings.project import merged_inputs, with_used_dims
 from fxlint.targets.inputs import make_program, unpack_exported
 from fxlint.targets.rejections import explaining_rejection
 from fxlint.targets.request import Dialect, make_request
-from fxlint.targets.signatures import Call, as_call, name_of
+from fxlint.targets.signatures import Call, Parameters, as_call, name_of
+from fxlint.targets.specs import SizeSpec, TensorSpec, parse_specs, sizes_in
 
 
 def check(
@@ -41,13 +44,16 @@ def check(
         inputs: Specs such as `"row=int32[E] in 0..N-1"`, which name sizes and declare ranges.
             An argument that is missing or does not fit its spec is made up from the spec.
         **options: `dims` (such as `{"N": (1, 100_000)}`), `dtype`, `autocast`, `eval`, `capture`,
-            `select`, `ignore`, `strict`, `scale`, `max_paths` and `assume_no_overflow`.
+            `select`, `ignore`, `strict`, `severity`, `dependencies`, `scale`, `max_paths` and
+            `assume_no_overflow`. They override `[tool.fxlint]` in the nearest `pyproject.toml`.
 
     Raises:
         FxlintError: If an option is malformed, the inputs do not fit, or the model raises on them.
     """
-    settings = make_options(options, all_rules())
-    request = make_request(_spec_texts(inputs), settings, Dialect.PYTHON)
+    project = find_project(all_rules())
+    entry = project.entry_of(model)
+    settings = make_options(options, all_rules(), entry.options if entry else project.options)
+    specs = _spec_texts(inputs)
     example = _example(args, kwargs)
 
     function: Callable[..., Any]
@@ -62,10 +68,37 @@ def check(
     else:
         raise UsageError(f"the model must be a module or a function, not {type(model).__name__}")
 
+    if entry is not None:
+        specs = merged_inputs(_applicable(entry, Parameters(function).by_name(example)), specs)
+    settings = with_used_dims(settings, specs, keep=options.get("dims") or ())
+    request = make_request(specs, settings, Dialect.PYTHON)
     program = make_program(function, example, request, source="the example")
     with explaining_rejection(program, request):
         report = lint(program, settings)
     return replace(report, target=name_of(model).removesuffix(".forward"), strict=settings.strict)
+
+
+def _applicable(entry: Entry, given: Mapping[str, Any]) -> list[str]:
+    """The configured specs, less those that would put something else in place of a given argument."""
+    specs = parse_specs(entry.inputs, entry.options.dims)
+    tensors = [spec for spec in specs if isinstance(spec, TensorSpec) and _describes(spec, given)]
+    sizes = {name for spec in tensors for name in sizes_in(spec)}
+    return [
+        text
+        for text, spec in zip(entry.inputs, specs, strict=True)
+        if spec.name not in given
+        or spec in tensors
+        or (isinstance(spec, SizeSpec) and sizes.issuperset(sizes_in(spec)))
+    ]
+
+
+def _describes(spec: TensorSpec, given: Mapping[str, Any]) -> bool:
+    value = given.get(spec.name)
+    if not isinstance(value, torch.Tensor):
+        return spec.name not in given
+    if value.dtype != getattr(torch, spec.dtype) or value.dim() != len(spec.shape):
+        return False
+    return all(axis == size for axis, size in zip(spec.shape, value.shape, strict=True) if type(axis) is int)
 
 
 def _example(args: Any, kwargs: Any) -> Call:

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
+from fxlint.analysis.layers import layer_ranges
 from fxlint.analysis.paths import Exploration, explore, explore_example
+from fxlint.analysis.reach import Reach
 from fxlint.analysis.result import Analysis
 from fxlint.analysis.summary import assumptions_of, output_bounds, tensor_ranges
 from fxlint.capture.copies import in_dtype, materialised
@@ -14,34 +17,38 @@ from fxlint.capture.tracer import Tracer
 from fxlint.config import Options
 from fxlint.finding import Finding, Severity
 from fxlint.ops.table import has_model
+from fxlint.policy import Policy
+from fxlint.report.baseline import read_baseline
 from fxlint.report.result import Report
-from fxlint.rules._findings import distinct, findings_from_events, findings_from_searches
+from fxlint.rules._findings import findings_from_events, findings_from_searches
 
 
-def lint(program: Program, options: Options, *, ranges: bool = False) -> Report:
+def lint(program: Program, options: Options, *, ranges: bool = False, layers: bool = False) -> Report:
     """Check a program. Raises `TargetError` if it fails on its own example."""
-    program = materialised(program)
-    if options.dtype is not None:
-        program = in_dtype(program, options.dtype)
-    if options.capture == "dynamo":
-        from fxlint.capture.dynamo.tracer import DynamoTracer  # Importing dynamo takes seconds.
-
-        tracer = DynamoTracer(program, options, has_model)
-        return report_on(explore_example(tracer.record_example(), options, tracer), options, ranges=ranges)
-    return report_on(explore(Tracer(program, options, has_model), options), options, ranges=ranges)
+    found = _explored(program, options)
+    report = replace(report_on(found, options, ranges=ranges), inferred=program.inferred)
+    return replace(report, layers=layer_ranges(found.paths[0])) if layers else report
 
 
 def report_on(found: Exploration, options: Options, *, ranges: bool = False) -> Report:
-    unchecked = tuple(dict.fromkeys(found.unchecked))
-    return Report(
-        findings=tuple(selected([*findings_in(found.paths), *_at_other_batch_sizes(found)], options)),
-        unchecked=unchecked,
+    policy, reach = Policy(options), Reach(found.paths)
+    findings = policy.apply(
+        [*findings_in(found.paths), *_at_other_batch_sizes(found), *policy.invalid_comments(reach.files)]
+    )
+    report = Report(
+        findings=tuple(findings),
+        unchecked=tuple(dict.fromkeys(found.unchecked)),
         outputs=output_bounds(found),
         assumptions=assumptions_of(found, options),
         proven_safe=found.paths[0].proven_safe,
+        suppressed=policy.suppressed,
+        comment_use=policy.comment_use(reach.files, reach.lines_of),
         ranges=tensor_ranges(found.paths[0]) if ranges else (),
         strict=options.strict,
     )
+    if options.baseline is None:
+        return report
+    return read_baseline(options.baseline).subtracted_from(report, options.root or Path.cwd())
 
 
 def findings_in(paths: Sequence[Analysis]) -> Iterator[Finding]:
@@ -51,8 +58,20 @@ def findings_in(paths: Sequence[Analysis]) -> Iterator[Finding]:
 
 
 def selected(findings: Iterable[Finding], options: Options) -> list[Finding]:
-    wanted = (each for each in findings if options.select is None or each.rule in options.select)
-    return distinct(each for each in wanted if each.rule not in options.ignore)
+    """The findings that the settings and the source's comments let through, one for each rule and line."""
+    return Policy(options).apply(findings)
+
+
+def _explored(program: Program, options: Options) -> Exploration:
+    program = materialised(program)
+    if options.dtype is not None:
+        program = in_dtype(program, options.dtype)
+    if options.capture == "dynamo":
+        from fxlint.capture.dynamo.tracer import DynamoTracer  # Importing dynamo takes seconds.
+
+        tracer = DynamoTracer(program, options, has_model)
+        return explore_example(tracer.record_example(), options, tracer)
+    return explore(Tracer(program, options, has_model), options)
 
 
 def _at_other_batch_sizes(found: Exploration) -> Iterator[Finding]:

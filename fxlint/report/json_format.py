@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import numbers
 from collections.abc import Sequence
@@ -10,14 +9,14 @@ from typing import Any
 
 from fxlint.finding import Bounds, Finding, Location, Unchecked
 from fxlint.report.result import Report
-from fxlint.report.source import display_path
+from fxlint.report.source import display_path, json_text
 
 SCHEMA = 1
 
 
 def format_json(reports: Sequence[Report]) -> str:
     document = {"schema": SCHEMA, "targets": [_target(report) for report in reports]}
-    return json.dumps(document, indent=2, allow_nan=False)
+    return json_text(document)
 
 
 def _target(report: Report) -> dict[str, Any]:
@@ -31,6 +30,9 @@ def _target(report: Report) -> dict[str, Any]:
         "findings": [_finding(finding) for finding in report.findings],
         "assumptions": list(report.assumptions),
         "proven_safe": report.proven_safe,
+        "inferred": list(report.inferred),
+        "suppressed": report.suppressed,
+        "baselined": report.baselined,
     }
 
 
@@ -44,6 +46,7 @@ def _finding(finding: Finding) -> dict[str, Any]:
         **_location(finding.location),
         "stack": [{"file": display_path(caller.file), "line": caller.line} for caller in finding.stack],
         "confirmed": finding.confirmed,
+        "advisory": finding.advisory,
         "steps": [
             {"role": step.role, "message": step.message, **_location(step.location)} for step in finding.steps
         ],

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from rich.text import Text
 
+from fxlint.config import COMMENT_RULES
 from fxlint.finding import Finding, Location, Step, Unchecked
 from fxlint.report.result import Report
 from fxlint.report.snippet import FRAME, Label, Snippet, hanging
 from fxlint.report.source import display_path, place, position, printable
+from fxlint.source import own_location
 from fxlint.spelling import counted
 
 _STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
@@ -29,8 +32,12 @@ def render_reports(reports: Sequence[Report], *, with_errors: bool = True) -> Te
     Without `with_errors`, a failed target appears in the summary alone: its error was shown elsewhere.
     """
     blocks = []
+    first_shown: dict[Hashable, Report] = {}
     for report in reports:
-        details = [render_finding(finding) for finding in report.shown]
+        details = []
+        for finding in report.shown:
+            first = first_shown.setdefault((_identity(finding), finding.message), report)
+            details.append(render_finding(finding) if first is report else _repeat(finding, first.target))
         if report.unchecked:
             details.append(render_unchecked(report.unchecked))
         if report.error is not None and with_errors:
@@ -46,12 +53,15 @@ def render_finding(finding: Finding) -> Text:
     causes = [step for step in finding.steps if step.role == "cause"]
     effects = [step for step in finding.steps if step.role == "effect"]
     fault = [Label(finding.location, style=style)] if finding.location else []
-    snippet = Snippet([*_labels(causes), *fault, *_labels(effects)])
+    own = own_location(finding)
+    call = [Label(own, "your code calls it here", "-", FRAME)] if own and own != finding.location else []
+    snippet = Snippet([*_labels(causes), *fault, *_labels(effects), *call])
 
-    context = ", ".join(filter(None, [finding.dtype, f"{finding.phase} pass"]))
     where = place(finding.location) if finding.location else "no source line"
+    if finding.rule not in COMMENT_RULES:
+        where += f" ({', '.join(filter(None, [finding.dtype, f'{finding.phase} pass']))})"
     head = Text.assemble((f"{finding.severity}[{finding.rule}]", style), (": ", "bold"))
-    lines = [*hanging(head, finding.message, "bold"), snippet.pointer(f"{where} ({context})")]
+    lines = [*hanging(head, finding.message, "bold"), snippet.pointer(where)]
     lines += snippet.body(finding.file)
 
     for step in finding.steps:
@@ -64,6 +74,8 @@ def render_finding(finding: Finding) -> Text:
         lines += snippet.footnote("in module", finding.module)
     for note in finding.notes:
         lines += snippet.footnote("note", note)
+    if finding.advisory:
+        lines += snippet.footnote("note", "this is in a dependency, so it does not fail the check")
     if finding.help:
         lines += snippet.footnote("help", finding.help)
     return _stacked(lines)
@@ -96,6 +108,28 @@ def render_assumptions(assumptions: Iterable[str], indent: str = "") -> list[Tex
     return hanging(head, text, "dim") if text else []
 
 
+def _identity(finding: Finding) -> Hashable:
+    """What two targets' findings share if they are the same one."""
+    return finding.rule, finding.severity, finding.location or finding.message, own_location(finding)
+
+
+def _repeat(finding: Finding, first_target: str) -> Text:
+    head = Text.assemble((f"{finding.severity}[{finding.rule}]", _STYLES[finding.severity]))
+    where = f" at {position(finding.location)}" if finding.location else ""
+    return head + Text(f"{where}, as shown for {printable(first_target)}")
+
+
+def _inferred(report: Report) -> list[Text]:
+    """The flags that would repeat the run."""
+    flags = " ".join(f"--input {_quoted(spec)}" for spec in report.inferred)
+    return hanging(Text.assemble(("  inferred: ", "dim")), flags) if flags else []
+
+
+def _quoted(word: str) -> str:
+    # Double quotes also work in Windows' shells.
+    return shlex.quote(word) if set(word) & set('"$`!\\') else f'"{word}"'
+
+
 def _labels(steps: list[Step]) -> list[Label]:
     return [Label(step.location, step.message, "-", FRAME, max_lines=1) for step in steps if step.location]
 
@@ -117,6 +151,7 @@ def render_summary(reports: Sequence[Report]) -> Text:
         name = f"{printable(report.target)}: " if report.target else ""
         verdict = tally([report]) if report.error is None else Text("not checked", _STYLES["error"])
         lines.append(Text.assemble((name, "bold"), verdict))
+        lines += _inferred(report)
         lines += render_assumptions((item for item in report.assumptions if item not in shared), "  ")
     if len(reports) > 1 and checked:
         failed = len(reports) - len(checked)
@@ -129,7 +164,15 @@ def render_summary(reports: Sequence[Report]) -> Text:
 
 def tally(reports: Sequence[Report]) -> Text:
     """Such as "1 warning, 2 notes (--strict shows them), 5 risky operations proven safe"."""
-    counts = Counter(finding.severity for report in reports for finding in report.findings)
+    # A finding that several targets reach counts once.
+    distinct: dict[Hashable, Finding] = {}
+    for report in reports:
+        times: Counter[Hashable] = Counter()
+        for finding in report.findings:
+            times[key := _identity(finding)] += 1
+            distinct[key, times[key]] = finding
+    counts = Counter(finding.severity for finding in distinct.values())
+    baselined = sum(report.baselined for report in reports)
     gaps = sum(len(report.unchecked) for report in reports)
     safe = sum(report.proven_safe for report in reports)
 
@@ -137,12 +180,19 @@ def tally(reports: Sequence[Report]) -> Text:
         Text(counted(counts[kind], kind), _STYLES[kind]) for kind in ("error", "warning") if counts[kind]
     ]
     if not parts:
-        parts.append(Text("no warnings in what was checked") if gaps else Text("no warnings", "bold green"))
+        none = "no new warnings" if baselined else "no warnings"
+        parts.append(Text(f"{none} in what was checked") if gaps else Text(none, "bold green"))
+    elif advisory := sum(each.advisory and each.severity != "note" for each in distinct.values()):
+        parts[-1] += Text(f" ({advisory} in dependencies, not failing)", "not bold default")
     if gaps:
         parts.insert(0, Text(f"partial ({counted(gaps, 'place')} unchecked)", _UNCHECKED))
     if notes := counts["note"]:
         hint = "" if all(report.strict for report in reports) else " (shown with --strict)"
         parts.append(Text(counted(notes, "note") + hint))
+    if suppressed := sum(report.suppressed for report in reports):
+        parts.append(Text(f"{suppressed:,} suppressed"))
+    if baselined:
+        parts.append(Text(f"{baselined:,} in the baseline"))
     if safe:
         parts.append(Text(f"{counted(safe, 'risky operation')} proven safe"))
     return Text(", ").join(parts)
