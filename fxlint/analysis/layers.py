@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from heapq import nlargest
 
 from fxlint.analysis.result import Analysis
 from fxlint.analysis.summary import bounds_of
@@ -15,12 +16,14 @@ from fxlint.domain.ranges import Range, union
 from fxlint.finding import LayerRange
 
 _NOTABLY_WIDER = 4
+_MAX_LINES = 24
 
 
 def layer_ranges(analysis: Analysis) -> tuple[LayerRange, ...]:
     """The values that leave each submodule over all its calls, in the order in which the submodules end.
 
-    The whole model has the name "". A container that computes nothing itself is left out.
+    The whole model has the name "". A container that computes nothing itself is left out. A step on the
+    way is added where it is much wider than the result; without submodules, each line's widest step is.
     """
     computed: dict[str, list[Value]] = defaultdict(list)
     leaving: dict[str, list[Value]] = {}
@@ -41,13 +44,12 @@ def layer_ranges(analysis: Analysis) -> tuple[LayerRange, ...]:
         row
         for module, results in leaving.items()
         if module in computed or not module
-        for row in _rows(module, results, computed.get(module, []))
+        for row in _rows(module, results, computed.get(module, []), by_line=len(leaving) == 1)
     )
 
 
 def _is_charted(value: Value) -> bool:
-    is_tensor = value.results[value.position] is not None and not value.info.has_many_results
-    return is_tensor and value.dtype not in (BOOL, PYTHON_INT, OPAQUE)
+    return value.results[value.position] is not None and value.dtype not in (BOOL, PYTHON_INT, OPAQUE)
 
 
 def _owners(module: str) -> Iterator[str]:
@@ -61,15 +63,39 @@ def _is_inside(module: str, owner: str) -> bool:
     return not owner or module == owner or module.startswith(f"{owner}.")
 
 
-def _rows(module: str, results: Sequence[Value], computed: Sequence[Value]) -> Iterator[LayerRange]:
+def _rows(
+    module: str, results: Sequence[Value], computed: Sequence[Value], *, by_line: bool
+) -> Iterator[LayerRange]:
     # Positions and masks that come out beside the activations say nothing of headroom.
     results = [each for each in results if each.dtype.is_float] or results
-    steps = [each for each in computed if each.dtype.is_float and not each.is_movement and not each.is_weight]
-    widest = max(steps, key=_fullness, default=None)
-    if widest and _fullness(widest) > _NOTABLY_WIDER * max(map(_fullness, results)):
-        yield _row(module, [widest], inner=True)
+    steps = [each for each in computed if not (each.is_movement or each.is_weight or each.fact.is_constant)]
+    if by_line:
+        steps = _widest_by_line([each for each in steps if each not in results])
+    else:
+        notable = _NOTABLY_WIDER * max(map(_fullness, results))
+        steps = nlargest(
+            1, (each for each in steps if each.dtype.is_float and not _is_mask(each)), key=_fullness
+        )
+        steps = [each for each in steps if _fullness(each) > notable]
+    yield from (_row(module, [each], inner=True) for each in steps)
     for dtype in dict.fromkeys(each.dtype for each in results):
         yield _row(module, [each for each in results if each.dtype is dtype])
+
+
+def _is_mask(value: Value) -> bool:
+    """Whether it holds the dtype's lowest value on purpose, as an additive attention mask does."""
+    likely = value.fact.likely
+    return bool(likely.min == value.dtype.min and likely.max < value.dtype.max and not anywhere(likely.inf))
+
+
+def _widest_by_line(steps: Sequence[Value]) -> list[Value]:
+    lines: dict[tuple[str, int], Value] = {}
+    for step in steps:
+        if (location := step.location) is not None:
+            line = (location.file, location.line)
+            lines[line] = max(step, lines.get(line, step), key=_fullness)
+    kept = nlargest(_MAX_LINES, lines.values(), key=_fullness)
+    return [step for step in lines.values() if step in kept]
 
 
 def _fullness(value: Value) -> float:

@@ -80,7 +80,7 @@ def anchor(entry: Entry, root: Path, repository: Path) -> Location | None:
         if location and repository_path(location.file, repository):
             return location
     files = [name for target in entry.targets for name in (target.rpartition(":")[0], target) if name]
-    for file in (*files, *(root / name for name in files), root / "pyproject.toml"):
-        if os.path.isfile(file) and repository_path(str(file), repository):
+    for file in (*files, *(os.path.join(root, name) for name in (*files, "pyproject.toml"))):
+        if os.path.isfile(file) and repository_path(file, repository):
             return Location(os.path.abspath(file), 1)
     return None

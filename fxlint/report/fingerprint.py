@@ -6,6 +6,7 @@ Baselines and code scanning store these values, so a change to what is hashed ne
 from __future__ import annotations
 
 import ast
+import copy
 import hashlib
 import json
 import linecache
@@ -99,8 +100,10 @@ def _normalised(statement: ast.stmt) -> str:
 
 
 def _header(statement: ast.stmt) -> ast.stmt:
-    fields = {name: [] if name in _BLOCKS else value for name, value in ast.iter_fields(statement)}
-    return type(statement)(**fields)
+    header = copy.copy(statement)
+    for name in _BLOCKS.intersection(statement._fields):
+        setattr(header, name, [])
+    return header
 
 
 @lru_cache(maxsize=32)

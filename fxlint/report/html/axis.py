@@ -46,7 +46,8 @@ class Axis:
 
     def ticks(self) -> list[tuple[float, str]]:
         """The position and label of each, in pairs outwards from 0."""
-        decades = list(range(0, self.knee + (self.end > self.knee), math.ceil(self.knee / 3)))
+        step = max(2, math.ceil(self.knee / 3))
+        decades = list(range(0 if step == 2 else step, self.knee, step))
         if self.end > 38:
             decades.append(308 if self.end > 308 else 38)
         ticks = [(50.0, "0")]

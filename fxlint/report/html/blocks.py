@@ -11,7 +11,7 @@ from fxlint.finding import Bounds, LayerRange
 Parts = tuple[str, ...]
 
 # Numbered layers without parts are a Sequential's, and unlike each other. Only a long run of them is folded.
-_MAX_PLAIN_LAYERS = 24
+_MAX_PLAIN_LAYERS = 64
 
 
 @dataclass
@@ -28,14 +28,14 @@ class Row:
 def folded(layers: Sequence[LayerRange]) -> list[Row]:
     """The rows in the order of their first layers, with those of one run of blocks together."""
     labels = _labels({tuple(layer.module.split(".")) for layer in layers})
-    rows: dict[tuple[Parts, str, bool], Row] = {}
+    rows: dict[object, Row] = {}
     for layer in layers:
         parts = tuple(layer.module.split("."))
         depths = [depth for depth in range(1, len(parts) + 1) if parts[:depth] in labels]
         shown = tuple(labels.get(parts[:depth], part) for depth, part in enumerate(parts, 1))
         cut = depths[0] if depths else 0
         row = Row(".".join(shown[:cut]), ".".join(shown[cut:]))
-        rows.setdefault((shown, layer.dtype, layer.inner), row).layers.append(layer)
+        rows.setdefault((shown, layer.dtype, layer.inner and (layer.location,)), row).layers.append(layer)
     together: dict[object, list[Row]] = defaultdict(list)
     for key, row in rows.items():
         together[row.block or key].append(row)
@@ -62,7 +62,7 @@ def _labels(paths: Iterable[Parts]) -> dict[Parts, str]:
     alike: dict[tuple[Parts, frozenset[Parts]], list[Parts]] = defaultdict(list)
     for path, inside in contents.items():
         alike[path[:-1], frozenset(inside)].append(path)
-    labels = {}
+    labels: dict[Parts, str] = {}
     for (_, shape), siblings in alike.items():
         if len(siblings) > (1 if shape else _MAX_PLAIN_LAYERS):
             labels |= dict.fromkeys(siblings, _numbers(sorted(int(path[-1]) for path in siblings)))

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
+from fxlint.config import COMMENT_RULES
 from fxlint.domain.dtypes import DType, dtype_named
 from fxlint.finding import Bounds, Finding, LayerRange
 from fxlint.report.html.axis import Axis
 from fxlint.report.html.blocks import Row, folded, hull
+from fxlint.report.html.code import code_at
 from fxlint.report.html.markup import Content, Html, tag
 from fxlint.report.ranges import format_bounds
 from fxlint.report.source import portable_position
@@ -25,15 +28,16 @@ _KEY = {
     "beyond": "beyond the dtype",
 }
 _EXPLANATION = (
-    "What each layer returns, on the path that the example takes. Proven ranges hold for every finite input "
-    "and all weights, and likely ones under ordinary conditions. The scale is logarithmic on both sides of 0"
+    "What each layer returns, and in italics its widest steps, on the path that the example takes. Proven "
+    "ranges hold under the assumptions above, and likely ones under ordinary conditions. The scale is "
+    "logarithmic on both sides of 0"
 )
 
 
 def draw_chart(layers: Sequence[LayerRange], findings: Mapping[str, Finding], root: Path) -> Html:
     """`findings` holds those that the page shows, by the id of their element."""
     axis = Axis.fitting(layers)
-    chart = _Chart(axis, findings, root)
+    chart = _Chart(axis, layers, findings, root)
     sections = [
         chart.section(block, list(rows)) for block, rows in groupby(folded(layers), lambda r: r.block)
     ]
@@ -48,9 +52,12 @@ def draw_chart(layers: Sequence[LayerRange], findings: Mapping[str, Finding], ro
 
 
 class _Chart:
-    def __init__(self, axis: Axis, findings: Mapping[str, Finding], root: Path) -> None:
+    def __init__(
+        self, axis: Axis, layers: Sequence[LayerRange], findings: Mapping[str, Finding], root: Path
+    ) -> None:
         self._axis = axis
-        self._findings = findings
+        self._steps = {(layer.module, layer.location) for layer in layers if layer.inner}
+        self._findings = {key: each for key, each in findings.items() if each.rule not in COMMENT_RULES}
         self._root = root
 
     def heading(self) -> Html:
@@ -67,7 +74,7 @@ class _Chart:
         return tag("div.block", tag("div.title", tag("code", block), tag("span", hint)), map(self._row, rows))
 
     def _row(self, row: Row) -> Html:
-        name = row.name or ("whole block" if row.block else "whole model")
+        name = row.name or ("" if row.layers[0].inner else "block output" if row.block else "output")
         if len(row.layers) == 1:
             return tag("div.row", self._cells(name, row.layers))
         each = (tag("div.row", self._cells(layer.module, [layer])) for layer in row.layers)
@@ -80,17 +87,20 @@ class _Chart:
             likely=hull([each.likely for each in layers]),
         )
         where = portable_position(layer.location, self._root) if layer.location else None
-        inside = tag("em", " widest step") if layer.inner else None
-        yield tag("span.name", name, inside, self._links(layers), title=where)
+        step = (layer.location and code_at(layer.location)) or "a step on the way" if layer.inner else None
+        label = tag("span.step-name", name and f"{name}: ", tag("em", step)) if step else tag("span", name)
+        yield tag("span.name", label, self._links(layers), title=where)
         yield tag("span.depth", self._by_depth(layers) if len(layers) > 1 else None)
         yield tag("span.dtype", layer.dtype)
         yield self._track(layer)
-        yield tag("span.values", _briefly(layer.likely))
+        yield tag(f"span.values.is-{_kind(layer)}", _briefly(layer.likely))
 
     def _links(self, layers: Sequence[LayerRange]) -> Iterator[Html]:
-        modules = {layer.module for layer in layers if not layer.inner}
+        """A finding is marked at its own step if that has a row, and else at its module's result."""
+        here = {(layer.module, layer.location if layer.inner else None) for layer in layers}
         for element, finding in self._findings.items():
-            if (finding.module or "") in modules:
+            step = (finding.module or "", finding.location)
+            if (step if step in self._steps else (step[0], None)) in here:
                 yield tag(f"a.flag.{finding.severity}", "!", href=f"#{element}", title=finding.rule)
 
     def _track(self, layer: LayerRange) -> Html:
@@ -141,7 +151,7 @@ def _kind(layer: LayerRange) -> str:
 def _briefly(bounds: Bounds) -> Content:
     low, high = (None if end is None else _rounded(end) for end in (bounds.min, bounds.max))
     if low is None or high is None:
-        text = f"≥ {low}" if low else f"≤ {high}" if high else "unbounded"
+        text = f"≥ {low}" if low else f"≤ {high}" if high else "full range"
     else:
         text = low if low == high else f"±{high}" if low == f"-{high}" else f"{low} to {high}"
     specials = [name for name, present in (("inf", bounds.inf), ("NaN", bounds.nan)) if present]
@@ -149,7 +159,9 @@ def _briefly(bounds: Bounds) -> Content:
 
 
 def _rounded(value: float) -> str:
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e6 else f"{value + 0:.3g}".replace("e+", "e")
+    if 100 <= abs(value) < 1e6:
+        return f"{value:,.0f}"
+    return re.sub(r"e\+?(-?)0*", r"e\1", f"{value or 0:.3g}")
 
 
 def _grid(axis: Axis) -> str:

@@ -20,6 +20,7 @@ from fxlint.source import is_dependency, source_lines
 
 _CONTEXT = 2
 _MAX_SPAN = 8
+_MAX_CODE = 70
 _TOKENS = {"COMMENT": "comment", "STRING": "string", "FSTRING_MIDDLE": "string", "NUMBER": "number"}
 
 
@@ -42,6 +43,15 @@ def excerpts(marks: Sequence[Mark], root: Path) -> Iterator[Html]:
         origin = tag("span.badge", "dependency") if is_dependency(file) else None
         lines = tag("div.lines", tag("div", _lines(file, by_file[file])), tabindex=0)
         yield tag("figure.source", tag("figcaption", portable_path(file, root), origin), lines)
+
+
+def code_at(location: Location) -> str:
+    """The source of a span, on one short line."""
+    lines = source_lines(location)
+    if location.end_column and location.end_line in lines:
+        lines[location.end_line] = lines[location.end_line][: location.end_column - 1]
+    text = " ".join("\n".join(lines.values())[(location.column or 1) - 1 :].split())
+    return text if len(text) <= _MAX_CODE else f"{text[: _MAX_CODE - 1]}…"
 
 
 def _lines(file: str, marks: Sequence[Mark]) -> Iterator[Html]:

@@ -12,11 +12,11 @@ from itertools import groupby, pairwise
 from pathlib import Path
 
 from fxlint.finding import Finding, Location
+from fxlint.report.html.code import code_at
 from fxlint.report.html.markup import Html, prose, tag
 from fxlint.report.source import portable_position
-from fxlint.source import own_location, source_lines
+from fxlint.source import own_location
 
-_MAX_CODE = 70
 _COLUMNS = {"call": 0, "cause": 0, "fault": 1, "effect": 2}
 _TITLES = {"call": "your call", "cause": "cause", "fault": "fault", "effect": "effect"}
 
@@ -50,18 +50,11 @@ def _column(nodes: Sequence[tuple[int, Node]], root: Path) -> Html:
 
 def _node(number: int, node: Node, root: Path) -> Html:
     head = tag("div.role", tag(f"span.step.{node.role}", str(number)), _TITLES[node.role])
-    code = _code_at(node.location) if node.location else None
-    where = tag("div.where", portable_position(node.location, root)) if node.location else None
+    code = code_at(node.location) if node.location else None
+    path = portable_position(node.location, root) if node.location else ""
+    where = tag("div.where", path.rpartition("/")[2], title=path) if path else None
     expression = tag("code.expression", code) if code else None
     return tag(f"div.node.{node.role}", head, expression, tag("p", prose(node.message)), where)
-
-
-def _code_at(location: Location) -> str:
-    lines = source_lines(location)
-    if location.end_column and location.end_line in lines:
-        lines[location.end_line] = lines[location.end_line][: location.end_column - 1]
-    text = " ".join("\n".join(lines.values())[(location.column or 1) - 1 :].split())
-    return text if len(text) <= _MAX_CODE else f"{text[: _MAX_CODE - 1]}…"
 
 
 def _edges(sources: Sequence[Node], targets: int) -> Html:

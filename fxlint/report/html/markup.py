@@ -20,7 +20,7 @@ class Html(str):
 Content = str | Iterable["Content"] | None
 
 
-def tag(name: str, *content: Content, **attributes: object) -> Html:
+def tag(name: str, /, *content: Content, **attributes: object) -> Html:
     """An element. `name` may carry classes, as in `span.badge.error`; `_` in an attribute stands for `-`."""
     name, *classes = name.split(".")
     attributes = {"class": " ".join(filter(None, classes)) or None, **attributes}

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from fxlint.spelling import counted
 
 # A second line of defence, and the promise that the page asks for nothing.
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+_MAX_CALLERS = 4
 
 
 def format_html(reports: Sequence[Report], root: Path) -> str:
@@ -99,17 +101,30 @@ def _target(report: Report, element: str, root: Path) -> Html:
     ranked = sorted(report.findings, key=lambda finding: -SEVERITY_RANK[finding.severity])
     findings = {f"{element}-{n}": finding for n, finding in enumerate(ranked, 1)}
     shown = {name: finding for name, finding in findings.items() if finding in report.shown}
-    parts: list[Content] = [title, tag("p.tally", tally([report]).plain), _premises(report)]
+    counts = tally([replace(report, strict=True)]).plain  # The notes are on the page without --strict too.
+    parts: list[Content] = [title, tag("p.tally", counts), _premises(report)]
+    if len(shown) > 2:
+        parts.append(_index(shown, f"{element}-layers" if report.layers else None, root))
     parts += [_finding(finding, name, root) for name, finding in shown.items()]
     if rest := [_finding(finding, name, root) for name, finding in findings.items() if name not in shown]:
         parts.append(tag("details.more", tag("summary", counted(len(rest), "note")), rest))
     if report.unchecked:
         parts.append(_unchecked(report.unchecked, root))
     if report.layers:
-        parts.append(
-            tag("article.layers", tag("h3", "Range by layer"), draw_chart(report.layers, shown, root))
-        )
+        chart = draw_chart(report.layers, shown, root)
+        parts.append(tag("article.layers", tag("h3", "Range by layer"), chart, id=f"{element}-layers"))
     return tag("section", parts, id=element)
+
+
+def _index(findings: Mapping[str, Finding], chart: str | None, root: Path) -> Html:
+    def item(element: str, finding: Finding) -> Html:
+        own = own_location(finding) or finding.location
+        where = tag("div.where", portable_position(own, root)) if own else None
+        rule = tag(f"span.{finding.severity}", finding.rule)
+        return tag("a", rule, tag("div", prose(finding.message)), where, href=f"#{element}")
+
+    last = tag("a", tag("span", "chart"), tag("div", "Range by layer"), href=f"#{chart}") if chart else None
+    return tag("nav.index", (item(*each) for each in findings.items()), last)
 
 
 def _premises(report: Report) -> Html:
@@ -151,7 +166,7 @@ def _finding(finding: Finding, element: str, root: Path) -> Html:
     own = own_location(finding) or finding.location
     facts = [
         ("In module", prose(f"`{finding.module}`" if finding.module else "")),
-        ("Called from", joined(tag("div.where", _place(caller, root)) for caller in finding.stack)),
+        ("Called from", _callers(finding.stack, root)),
         *(("Note", prose(note)) for note in finding.notes),
     ]
     return tag(
@@ -177,6 +192,13 @@ def _context(finding: Finding) -> Iterator[str]:
         yield "confirmed by a run"
     if finding.advisory:
         yield "does not fail the check"
+
+
+def _callers(stack: Sequence[Location], root: Path) -> Html:
+    lines = [tag("div.where", _place(caller, root)) for caller in stack]
+    if len(lines) > _MAX_CALLERS:
+        lines[1:-1] = [tag("details.callers", tag("summary", f"{len(lines) - 2} more"), lines[1:-1])]
+    return joined(lines)
 
 
 def _place(location: Location, root: Path) -> str:
