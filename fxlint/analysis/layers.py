@@ -68,7 +68,7 @@ def _rows(
 ) -> Iterator[LayerRange]:
     # Positions and masks that come out beside the activations say nothing of headroom.
     results = [each for each in results if each.dtype.is_float] or results
-    steps = [each for each in computed if not (each.is_movement or each.is_weight or each.fact.is_constant)]
+    steps = [each for each in computed if _is_step(each)]
     if by_line:
         steps = _widest_by_line([each for each in steps if each not in results])
     else:
@@ -80,6 +80,11 @@ def _rows(
     yield from (_row(module, [each], inner=True) for each in steps)
     for dtype in dict.fromkeys(each.dtype for each in results):
         yield _row(module, [each for each in results if each.dtype is dtype])
+
+
+def _is_step(value: Value) -> bool:
+    """An op's later results are by-products, such as the statistics that a norm keeps for its gradient."""
+    return not (value.position or value.is_movement or value.is_weight or value.fact.is_constant)
 
 
 def _is_mask(value: Value) -> bool:
