@@ -161,7 +161,7 @@ def _inputs(program: Program) -> Mapping[int, tuple[str, Declaration | None]]:
     """The name and the declared range of each tensor among the arguments, by its id."""
     named = [*zip(positional_names(program), program.args, strict=True), *program.kwargs.items()]
     return {
-        id(tensor): (path, program.declared.get(name))
+        id(tensor): (path, program.declared.get(path))
         for name, value in reversed(named)
         for path, tensor in tensors_in(value, name)
     }
