@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from fxlint.analysis import rounding
 from fxlint.analysis.context import Context, Run
+from fxlint.analysis.examples import seen_in
 from fxlint.analysis.matrices import NEED_FULL_RANK, singular_when
 from fxlint.analysis.scenarios import Scenario
 from fxlint.analysis.values import (
@@ -149,7 +150,7 @@ def _example_passes(value: Value, limit: int) -> bool:
     """Whether an integer input is past a limit in the example itself, as a Unix time is."""
     source = unmoved(value).info.source
     example = source.example if source and source.kind == "input" and value.dtype.kind == "int" else None
-    return example is not None and not example.is_floating_point() and bool((example.double() > limit).any())
+    return example is not None and not example.is_floating_point() and bool(seen_in(example).max > limit)
 
 
 def _doubts_against(value: Value, flag: Flag) -> Doubt:

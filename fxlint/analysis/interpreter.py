@@ -29,6 +29,7 @@ from fxlint.domain.ranges import INF, Range
 from fxlint.finding import Unchecked
 from fxlint.ops.call import Result
 from fxlint.ops.table import Family, find_model
+from fxlint.torch_compat.dispatch import plain_torch
 
 _SPLIT_OPS = {"add", "sub", "mul", "maximum", "minimum"}
 _NOT_DETERMINED_BY_ARGUMENTS = (
@@ -57,7 +58,7 @@ class Interpreter:
         self._absent: set[Event] = set()
 
     def run(self) -> Analysis:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), plain_torch():
             for node in self._analysis.recording.graph.nodes:
                 if node.op != "output" and not info_of(node).abandoned:
                     self._visit(node, info_of(node))
@@ -246,13 +247,13 @@ class Interpreter:
 
     def _branch(self, node: fx.Node, condition: Value, outcome: bool, is_check: bool) -> None:
         proven, likely = (outcome_of(r.merged()) for r in (condition.fact.proven, condition.fact.likely))
-        if proven is not None:
+        if proven == outcome:
             self._analysis.decided.add(node)
         is_forced = any(
             branch.node is node
             for branch in self._analysis.recording.branches[: self._analysis.recording.forced]
         )
-        self._is_unlikely |= is_forced and likely is (not outcome)
+        self._is_unlikely |= (is_forced or condition.info.is_made_up) and likely is (not outcome)
         if is_check and node.kwargs.get("by_torch") and condition.origins & ~self._input_origins:
             return  # That a distribution rejects a scale of 0 does not keep the model from producing one.
         tested = self._refiner.learn(condition, truth(condition.dtype, outcome), self._context)

@@ -154,7 +154,7 @@ def _escapes(path: Analysis) -> Iterator[Unchecked]:
             yield Unchecked("branch", f"later steps, on which `{source.name}` has another dtype or shape")
     for escape in path.recording.escapes:
         value = path.by_node.get(escape.node)
-        if value is not None and not value.fact.is_constant:
+        if value is not None and (info_of(escape.node).is_made_up or not value.fact.is_constant):
             yield _unchecked("scalar", escape.detail, escape.site)
 
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 import sympy
-import torch
 
 from fxlint.analysis.causes import special
 from fxlint.analysis.context import Context
+from fxlint.analysis.examples import axes_that_sum_to_one, seen_in
 from fxlint.analysis.hints import Hints, Table
 from fxlint.analysis.scenarios import all_within
 from fxlint.analysis.values import Doubt, Event, Fact, Value
@@ -51,7 +51,9 @@ def source_fact(value: Value, hints: Hints, context: Context) -> Fact:
             else _integer_input(value, source, hints, context)
         )
     elif source.kind == "parameter":
-        fact = Fact(Range.finite(dtype), _near(range_of(source.example, by_position=False)))
+        fact = Fact(Range.finite(dtype), _near(seen_in(source.example)))
+    elif value.info.is_made_up:
+        fact = _sampled(source, seen_in(source.example))
     else:
         by_position = source.kind != "frozen" or source.example.numel() <= _LARGEST_HANDMADE_TABLE
         constant = range_of(source.example, by_position=by_position)
@@ -60,6 +62,13 @@ def source_fact(value: Value, hints: Hints, context: Context) -> Fact:
         value.event = Event(value, Flag(Hazard.UNINITIALIZED, YES, 0), by_range=True)
         fact = Fact(Range.anything(dtype), fact.likely.but(nan=YES), faults=frozenset({value.event}))
     return _shaped(value, fact)
+
+
+def _sampled(source: Source, seen: Range) -> Fact:
+    """A constant of which only a sample is known. That proves nothing."""
+    dtype = seen.dtype
+    proven = Range.finite(dtype) if source.kind == "frozen" and seen.is_finite else Range.anything(dtype)
+    return Fact(proven, seen, doubt=Doubt.SIGN | Doubt.ENDS)
 
 
 def _shaped(value: Value, fact: Fact) -> Fact:
@@ -103,8 +112,8 @@ def _span(size: sizes.Size, context: Context) -> sizes.Span:
 
 def _float_input(value: Value, source: Source, hints: Hints, context: Context) -> Fact:
     assert source.example is not None
-    dtype, seen = value.dtype, range_of(source.example, by_position=False)
-    classes = _axes_that_sum_to_one(source.example)
+    dtype, seen = value.dtype, seen_in(source.example)
+    classes = axes_that_sum_to_one(source.example)
     verb = "hold exactly" if classes else "be all" if value.shape else "be"
     blank = special(value, 0, f"`{source.name}` can {verb} 0", classes)
     if (declared := _declared(source.declared, dtype, context)) is not None:
@@ -141,21 +150,9 @@ def _float_input(value: Value, source: Source, hints: Hints, context: Context) -
     return replace(fact, faults=frozenset({value.event}))
 
 
-def _axes_that_sum_to_one(example: torch.Tensor) -> list[int]:
-    """Probabilities and one-hot rows are never all 0 along their class axis."""
-    if example.layout is not torch.strided or example.is_complex() or example.is_meta or not example.numel():
-        return []
-    wide = example.double()
-    if wide.min() < 0:
-        return []
-    return [
-        axis for axis in range(wide.dim()) if wide.shape[axis] > 1 and (wide.sum(axis) - 1).abs().max() < 1e-2
-    ]
-
-
 def _integer_input(value: Value, source: Source, hints: Hints, context: Context) -> Fact:
     assert source.example is not None
-    dtype, seen = value.dtype, range_of(source.example, by_position=False)
+    dtype, seen = value.dtype, seen_in(source.example)
     tables = [table for table in hints.tables.get(value.node, ()) if _is_known(table, context)]
     is_mask = dtype.kind == "bool" or (not tables and seen.min >= 0 and seen.max == 1)
     words = ("false", "true") if dtype.kind == "bool" else ("0", "1")

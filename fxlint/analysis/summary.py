@@ -50,6 +50,7 @@ def assumptions_of(found: Exploration, options: Options) -> tuple[str, ...]:
         assumptions.append("no overflow in wide sums and products unless it is likely")
     if any(path.assumed for path in found.paths):
         assumptions.append("the ranges given to `fxlint.assume`")
+    assumptions += dict.fromkeys(each for path in found.paths for each in path.recording.assumptions)
     return tuple(assumptions)
 
 

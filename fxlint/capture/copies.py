@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from fxlint.capture.gpu.stand_in import cpu_as_gpu
 from fxlint.capture.isolation import same_randomness
 from fxlint.capture.program import Program
 from fxlint.capture.sites import failure_on_example
@@ -43,7 +44,7 @@ def materialised(program: Program) -> Program:
         (program.args, dict(program.kwargs)),
     )
     try:
-        with same_randomness(), torch.no_grad():
+        with cpu_as_gpu(), same_randomness(), torch.no_grad():
             copied.function(*args, **kwargs)
     except Exception as error:
         raise failure_on_example(error) from error

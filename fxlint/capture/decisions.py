@@ -132,6 +132,8 @@ class Decisions:
         outcome = self._forced[len(branches)] if len(branches) < len(self._forced) else natural
         site = self._builder.context["site"]
         tested_at = self._sites.caller()
+        if info_of(condition).is_made_up and len(branches) >= len(self._forced) and tested_at:
+            outcome ^= raises_unless(tested_at, not outcome)  # A made-up value must not fail a check.
         is_check = tested_at is not None and raises_unless(tested_at, outcome)
         by_torch = tested_at is not None and is_internal(tested_at.file)
         node = self._builder.call(

@@ -14,6 +14,7 @@ from torch import fx
 
 from fxlint.capture.program import Declaration
 from fxlint.capture.sites import Site
+from fxlint.capture.weightless.tensors import is_made_up
 from fxlint.domain.dtypes import DType
 from fxlint.domain.sizes import Shape
 from fxlint.finding import Phase, Unchecked
@@ -61,6 +62,8 @@ class NodeInfo:
     """It copies a value out through Python, as `.item()` does, and so has no slope."""
     varies: bool = True
     """False if it depends on nothing but literals."""
+    is_made_up: bool = False
+    """Its value on the example is not the real one, since it is or comes from a weightless tensor."""
     raised: bool = False
     abandoned: bool = False
     """Part of a decomposition that failed half way."""
@@ -108,6 +111,10 @@ class Recording:
     """How many of the first branches had their outcome dictated."""
     escapes: list[Escape] = field(default_factory=list)
     unchecked: list[Unchecked] = field(default_factory=list)
+    assumptions: list[str] = field(default_factory=list)
+    """What stood in for a GPU, or for tensors that are too large."""
+    is_cut_off: bool = False
+    """It ran past a budget, so it has no outputs and no backward pass."""
     error: BaseException | None = None
     """What the program raised, if it did not finish."""
 
@@ -123,9 +130,12 @@ class GraphBuilder:
 
     def source(self, source: Source, type_: Type) -> fx.Node:
         node = self.graph.create_node("placeholder", self._name("source"))
-        varies = source.kind != "literal"
-        site = source.allocated_at or (Site() if varies else self.context["site"])
-        node.meta["fxlint"] = NodeInfo("source", "", [type_], site, source=source, varies=varies)
+        is_literal = source.kind == "literal"
+        made_up = source.example is not None and is_made_up(source.example)
+        site = source.allocated_at or (self.context["site"] if is_literal else Site())
+        node.meta["fxlint"] = NodeInfo(
+            "source", "", [type_], site, source=source, varies=made_up or not is_literal, is_made_up=made_up
+        )
         return node
 
     def call(
@@ -145,7 +155,14 @@ class GraphBuilder:
             name=self._name(name.rpartition(":")[2]),
         )  # fmt: skip
         types = type_ if isinstance(type_, list) else [type_]
-        more.setdefault("varies", any(info_of(each).varies for each in node.all_input_nodes))
+        inputs = [info_of(each) for each in node.all_input_nodes]
+        if (
+            more.get("is_made_up")
+            or self.context.get("is_made_up")
+            or any(each.is_made_up for each in inputs)
+        ):
+            more["is_made_up"] = more["varies"] = True
+        more.setdefault("varies", any(each.varies for each in inputs))
         node.meta["fxlint"] = NodeInfo(
             name, overload, types, has_many_results=isinstance(type_, list), **(self.context | more)
         )

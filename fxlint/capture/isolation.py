@@ -15,7 +15,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from fxlint.torch_compat.dispatch import restore_version, version_of
+from fxlint.capture.weightless.tensors import has_no_values
+from fxlint.torch_compat.dispatch import restore_version, version_of, without_modes
 
 _CONTAINERS = (dict, list, set, deque)
 
@@ -28,10 +29,13 @@ class Undo:
         self._saved: set[int] = set()
 
     def before_write(self, tensor: torch.Tensor) -> None:
-        if id(tensor) not in self._saved:
-            self._saved.add(id(tensor))
-            self._cleanup.callback(_restore_contents, tensor, tensor.detach(), tensor.detach().clone())
-            self._cleanup.callback(restore_version, tensor, version_of(tensor))
+        if id(tensor) in self._saved:
+            return
+        self._saved.add(id(tensor))
+        if not has_no_values(tensor):
+            with without_modes():  # The copy must be real, however large it is.
+                self._cleanup.callback(_restore_contents, tensor, tensor.detach(), tensor.detach().clone())
+        self._cleanup.callback(restore_version, tensor, version_of(tensor))
 
     def before_rebinding(self, tensor: torch.Tensor) -> None:
         """`tensor.data = ...` is about to run."""
@@ -39,7 +43,7 @@ class Undo:
 
 
 def _restore_contents(tensor: torch.Tensor, memory: torch.Tensor, contents: torch.Tensor) -> None:
-    with torch.inference_mode(tensor.is_inference()):
+    with without_modes(), torch.inference_mode(tensor.is_inference()):
         memory.data.copy_(contents)
 
 

@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 from fxlint.capture.graph import info_of
 from fxlint.capture.recorder import Recorder
 from fxlint.capture.symbols import SYMBOLIC_NUMBERS
+from fxlint.capture.weightless.tensors import with_values
 from fxlint.finding import Unchecked
 from fxlint.torch_compat.dispatch import are_modes_bypassed, leaves_with_paths, without_modes
 
@@ -47,7 +48,8 @@ class PythonCalls(TorchFunctionMode):
             elif name in _EXPORTS:
                 self._watch(args[0], node)
             with without_modes():
-                return func(recorder.symbols.plain(args[0]).detach(), *args[1:], **kwargs)
+                shown = recorder.symbols.plain(args[0]).detach()
+                return func(with_values(shown) if name in _EXPORTS else shown, *args[1:], **kwargs)
         if name == "contiguous" and recorder.symbols.is_symbolic(args[0]) and len(args) + len(kwargs) == 1:
             # A carrier claims to be contiguous, so torch would never make the copy.
             is_contiguous = recorder.symbols.plain(args[0]).is_contiguous()

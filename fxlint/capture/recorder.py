@@ -17,6 +17,8 @@ from fxlint.capture.memory import Memory
 from fxlint.capture.results import Results, listed
 from fxlint.capture.sites import SiteFinder
 from fxlint.capture.symbols import SYMBOLIC_NUMBERS, Symbols
+from fxlint.capture.weightless.mode import still_sparing
+from fxlint.capture.weightless.tensors import is_made_up
 from fxlint.finding import Unchecked
 from fxlint.torch_compat.dispatch import (
     DispatchMode,
@@ -27,6 +29,7 @@ from fxlint.torch_compat.dispatch import (
     next_sequence_number,
     running_autograd_node,
     without_modes,
+    written_by,
 )
 
 MAX_NODES = 200_000
@@ -38,9 +41,6 @@ _QUERIES = {
     "_assert_tensor_metadata", "_linalg_check_errors", "_fused_sdp_choice", "_print",
 }  # fmt: skip
 _ALIASES = {"detach", "alias", "lift_fresh"}
-# Their schemas do not say that they update the running statistics at these positions.
-_BATCH_NORMS = {"native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"}
-_RUNNING_STATISTICS, _TRAINING = (3, 4), 5
 
 _running = threading.local()
 
@@ -110,14 +110,20 @@ class Recorder(DispatchMode):
         return node
 
     def record_whole(
-        self, name: str, args: Sequence[Any], compute: Callable[..., Any], shapes: Sequence[Any]
+        self,
+        name: str,
+        args: Sequence[Any],
+        compute: Callable[..., Any],
+        shapes: Sequence[Any],
+        options: dict[str, Any] | None = None,
     ) -> Any:
         """Record a step as one node, whatever ops `compute` runs. `shapes` are those of its results."""
         self.enter_op()
         self.builder.context["is_derivative"] = name.endswith("_backward")
         with _as_active(None), without_modes(), self.decisions.inside_torch():
             nodes = self._argument(args)
-            result = compute(*self.symbols.plain(args))
+            with still_sparing():
+                result = compute(*self.symbols.plain(args))
             results = result if isinstance(result, list) else [result]
             wrapped = [
                 each if each is None else self.symbols.wrap(each, shape)
@@ -125,8 +131,9 @@ class Recorder(DispatchMode):
             ]
             result = wrapped if isinstance(result, list) else wrapped[0]
             node = self.builder.call(
-                name, nodes, self._results.types(result), gradient_inputs=self._with_gradient(args)
-            )
+                name, nodes, self._results.types(result), options,
+                gradient_inputs=self._with_gradient(args), is_made_up=self._is_made_up(result),
+            )  # fmt: skip
             self._results.bind(result, node)
         self._claim_sequence_numbers(node)
         return result
@@ -192,7 +199,7 @@ class Recorder(DispatchMode):
         operands = {key: value for key, value in kwargs.items() if key not in info.out_names}
         node_args = self._argument(args)
         node_kwargs = {key: self._argument(arg) for key, arg in operands.items()}
-        written = self._written(info, args, kwargs)
+        written = written_by(info, args, kwargs)
         for tensor in written:
             self.node_of(tensor)
             if (owner := self.memory.outside_owner(tensor)) is not None:
@@ -220,6 +227,8 @@ class Recorder(DispatchMode):
                 )
             raise
         outcome = args[0] if info.in_place else result
+        if self._is_made_up(outcome):
+            self.builder.context = self.builder.context | {"is_made_up": True}
 
         if info.name == "copy":
             node = self._results.copied(node_args[1], args[0], more["gradient_inputs"])
@@ -239,6 +248,10 @@ class Recorder(DispatchMode):
         self._results.store(info, args, outcome, written, node)
         self._claim_sequence_numbers(node)
         return result
+
+    def _is_made_up(self, result: Any) -> bool:
+        tensors = (each for each in listed(result) if isinstance(each, torch.Tensor))
+        return any(is_made_up(self.symbols.plain(each)) for each in tensors)
 
     def _is_known(self, info: OpInfo) -> bool:
         return (
@@ -307,15 +320,6 @@ class Recorder(DispatchMode):
             self._decomposing.pop()
             self.builder.context = context
         return None
-
-    def _written(self, info: OpInfo, args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor]:
-        if info.name in _BATCH_NORMS and args[_TRAINING]:
-            values = [args[position] for position in _RUNNING_STATISTICS]
-        else:
-            values = [
-                args[position] if position < len(args) else kwargs.get(name) for position, name in info.writes
-            ]
-        return [each for value in values for each in listed(value) if isinstance(each, torch.Tensor)]
 
     def _with_gradient(self, args: Sequence[Any]) -> tuple[fx.Node, ...]:
         tensors = [each for arg in args for each in listed(arg) if isinstance(each, torch.Tensor)]

@@ -21,7 +21,15 @@ _TORCH = os.path.dirname(torch.__file__) + os.sep
 _FXLINT = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _INTERNAL_PREFIXES = (_TORCH, _FXLINT, contextlib.__file__, "<frozen ", "<eval_with_key>")
 _PLUMBING = (_FXLINT, torch.__file__, _TORCH + "fx", _TORCH + "_", _TORCH + "overrides")
-_RUN_THE_PROGRAM = {"__torch_function__", "_run", "_selected", "_stacked", "materialised", "assume"}
+_RUN_THE_PROGRAM = {
+    "__torch_function__",
+    "_run",
+    "_selected",
+    "_stacked",
+    "materialised",
+    "assume",
+    "import_",
+}
 """The functions of ours that call the program's own, which raise there if they are built in."""
 _MODULE_CALL = "_call_impl"
 
@@ -89,6 +97,10 @@ def innermost_user_frame() -> FrameType | None:
     while frame is not None and is_internal(frame.f_code.co_filename):
         frame = frame.f_back
     return frame
+
+
+def location_of(frame: FrameType) -> Location:
+    return _locate(frame.f_code, frame.f_lasti)
 
 
 def raised_at(traceback: TracebackType | None) -> Location | None:

@@ -12,6 +12,9 @@ import sympy
 import torch
 from torch import fx, nn
 
+from fxlint.capture.environment import gaps_in_building, is_weightless
+from fxlint.capture.gpu import usage
+from fxlint.capture.gpu.stand_in import cpu_as_gpu
 from fxlint.capture.graph import Recording, Source, SourceKind, info_of
 from fxlint.capture.isolation import same_attributes, same_randomness, training_settings, without_compiling
 from fxlint.capture.program import Declaration, Program
@@ -20,6 +23,9 @@ from fxlint.capture.recorder import MAX_NODES, HasModel, OutOfBudget, Recorder
 from fxlint.capture.replay import Replay
 from fxlint.capture.sites import Site, SiteFinder, failure_on_example
 from fxlint.capture.structure import modules_of, owned_tensors, positional_names, tensors_in
+from fxlint.capture.weightless import costs
+from fxlint.capture.weightless.mode import Sparing
+from fxlint.capture.weightless.tensors import has_no_values, sample_of
 from fxlint.capture.whole_ops import keeping_ops_whole
 from fxlint.config import Options
 from fxlint.finding import Unchecked
@@ -27,6 +33,8 @@ from fxlint.torch_compat.autocast import autocast_as_on_gpu
 from fxlint.torch_compat.dispatch import map_leaves, storage_id, without_modes
 
 _MAX_RETRIES_FOR_ESCAPES = 3
+_MAX_RETRIES_FOR_MADE_UP_BRANCHES = 4
+_WEIGHTLESS = "only the shapes and a sample of large tensors"
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,8 @@ class Tracer:
     def __init__(self, program: Program, options: Options, has_model: HasModel) -> None:
         self.program, self._options, self._has_model = program, options, has_model
         self._method = _Method()
+        self._limits = costs.RECORDING
+        self._sparing = Sparing(self._limits)
         self._escaped_from: dict[int, dict[str, Any]] = {}
         self._modules = modules_of(program.function)
         self._owned = owned_tensors(program.function)
@@ -52,9 +62,14 @@ class Tracer:
 
     def record_example(self) -> Recording:
         """The example's own path, by the most exact method that the program runs under."""
+        recording = self._by_best_method()
+        recording.unchecked += gaps_in_building()
+        return recording
+
+    def _by_best_method(self) -> Recording:
         for method in (_Method(), _Method(symbolic=False), _Method(symbolic=False, implicit_gradients=False)):
             self._method = method
-            recording = self.record()
+            recording = self._unforced()
             if recording.error is None:
                 break
         else:
@@ -69,18 +84,52 @@ class Tracer:
             if self._escaped_from.keys() <= method.shadowed.keys():
                 break
             self._method = replace(method, shadowed=method.shadowed | self._escaped_from)
-            closer = self.record()
+            closer = self._unforced()
             if closer.error is not None:
                 self._method = method
                 break
             recording, method = closer, self._method
         return recording
 
+    def _unforced(self) -> Recording:
+        recording = self.record()
+        if self._is_worth_real_values(recording):
+            self._limits = costs.THOROUGH
+            recording = self.record()
+        failed = recording
+        for _ in range(_MAX_RETRIES_FOR_MADE_UP_BRANCHES):
+            # The real example passes, so a made-up value may have led to the side that raises.
+            if recording.error is None or len(recording.branches) <= recording.forced:
+                break
+            *earlier, last = recording.branches
+            if not info_of(last.node).is_made_up:
+                break
+            recording = self.record([*(each.outcome for each in earlier), not last.outcome])
+        recording.forced = 0
+        return recording if recording.error is None else failed
+
+    def _is_worth_real_values(self, recording: Recording) -> bool:
+        """Whether the program looked at a value that was skipped, and that it is cheap enough to compute."""
+        spent, most = self._sparing, costs.THOROUGH
+        if (
+            self._limits is most
+            or not spent.has_skipped
+            or recording.is_cut_off
+            or is_weightless(self.program)
+        ):
+            return False
+        has_looked = spent.was_read or any(info_of(each.node).is_made_up for each in recording.escapes)
+        is_cheap = spent.bytes < most.total_bytes and spent.work < most.total_work
+        return recording.error is not None or (has_looked and is_cheap)
+
     def record(self, forced: Sequence[bool] = (), program: Program | None = None) -> Recording:
         """The path on which the first branches have these outcomes. What the program raises is kept."""
         modules = list(self._modules.values())
+        self._sparing = Sparing(self._limits)
         with ExitStack() as cleanup:
             for context in (
+                cpu_as_gpu(),
+                self._sparing.running(undoing=True),
                 same_randomness(),
                 training_settings(),
                 same_attributes(modules),
@@ -101,9 +150,13 @@ class Tracer:
             except OutOfBudget:
                 detail = f"everything after the first {MAX_NODES:,} operations"
                 recording.unchecked.append(Unchecked("branch", detail))
+                recording.is_cut_off = True
             except Exception as error:  # The caller decides what a failure means on this path.
                 recording.error = error
             self._escaped_from = recorder.decisions.escaped_from
+            recording.assumptions += usage.used() or ()
+        if any(info_of(node).is_made_up for node, _ in recorder.memory.sources() if _is_given(node)):
+            recording.assumptions.append(_WEIGHTLESS)
         gradients = [node for node in recording.gradients.values() if node]
         recording.graph.output((recording.outputs, gradients, list(recording.updates.values())))
         return recording
@@ -251,7 +304,14 @@ def may_carry_gradient(example: torch.Tensor) -> bool:
     """A float input that is not a mask."""
     if not (example.is_floating_point() or example.is_complex()) or example.layout is not torch.strided:
         return False
-    return not (bool(example.eq(1).any()) and bool((example.eq(0) | example.eq(1)).all()))
+    with without_modes():
+        seen = sample_of(example) if has_no_values(example) else example
+        return not (bool(seen.eq(1).any()) and bool((seen.eq(0) | seen.eq(1)).all()))
+
+
+def _is_given(node: fx.Node) -> bool:
+    source = info_of(node).source
+    return source is not None and source.kind != "literal"
 
 
 def _backward(recorder: Recorder, outputs: list[torch.Tensor], leaves: list[torch.Tensor]) -> Sequence[Any]:

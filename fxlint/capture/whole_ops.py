@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,6 +10,7 @@ import torch
 
 from fxlint.capture.recorder import active_recorder
 from fxlint.torch_compat.dispatch import overriding, run_composite
+from fxlint.torch_compat.patches import Shared
 
 _ATTENTION = torch.ops.aten.scaled_dot_product_attention.default
 _ONE_HOT = torch.ops.aten.one_hot.default
@@ -24,14 +23,15 @@ def _run_attention(*args: Any) -> Any:
 
 class _Attention(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, *args: Any) -> Any:
+    def forward(ctx: Any, *given: Any) -> Any:
         recorder = active_recorder()
         assert recorder is not None
+        *args, compute, ctx.more = given
         query, _, value = args[:3]
         ctx.save_for_backward(*args[:4])
         ctx.options, ctx.recorder = args[4:], recorder
         return recorder.record_whole(
-            "fxlint::attention", args, _run_attention, [(*query.shape[:-1], value.shape[-1])]
+            "fxlint::attention", args, compute, [(*query.shape[:-1], value.shape[-1])], ctx.more
         )
 
     @staticmethod
@@ -48,7 +48,7 @@ class _Attention(torch.autograd.Function):
         shapes = [each if each is None else each.shape for each in inputs]
         args = (*gradients, *inputs, *ctx.options)
         results = ctx.recorder.record_whole("fxlint::attention_backward", args, shaped_like_inputs, shapes)
-        return *results, *(None for _ in ctx.options)
+        return *results, *(None for _ in ctx.options), None, None
 
 
 def _attention(
@@ -63,8 +63,15 @@ def _attention(
     enable_gqa: bool = False,
 ) -> Any:
     args = (query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
-    run: Callable[..., Any] = _Attention.apply if active_recorder() else _run_attention
-    return run(*args)
+    return attention_computed_by(_run_attention, args) if active_recorder() else _run_attention(*args)
+
+
+def attention_computed_by(
+    compute: Callable[..., torch.Tensor], args: Sequence[Any], options: dict[str, Any] | None = None
+) -> torch.Tensor:
+    """Record one attention node. `args` are all those of `scaled_dot_product_attention`."""
+    record: Callable[..., torch.Tensor] = _Attention.apply
+    return record(*args, compute, options)
 
 
 def _one_hot(labels: torch.Tensor, num_classes: int = -1) -> Any:
@@ -79,28 +86,6 @@ def _one_hot(labels: torch.Tensor, num_classes: int = -1) -> Any:
     )
 
 
-class _Overrides:
-    """The overrides hold for the whole process, so recordings that overlap share them."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
-        self._installed = ExitStack()
-
-    @contextmanager
-    def __call__(self) -> Iterator[None]:
-        with self._lock:
-            if not self._users:
-                kernels = {"scaled_dot_product_attention": _attention, "one_hot": _one_hot}
-                self._installed.enter_context(overriding(kernels))  # type: ignore[arg-type,unused-ignore]
-            self._users += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if not self._users:
-                    self._installed.close()
-
-
-keeping_ops_whole = _Overrides()
+keeping_ops_whole = Shared(
+    lambda: overriding({"scaled_dot_product_attention": _attention, "one_hot": _one_hot})
+)

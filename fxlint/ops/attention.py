@@ -38,6 +38,8 @@ class Attention:
     dropout: Any
     is_causal: bool
     scale: Any
+    may_have_no_key: bool = False
+    """Set for kernels that pack sequences, one of which can be empty."""
 
     @property
     def keys(self) -> int:
@@ -86,7 +88,7 @@ class Attention:
         """The rows in which the mask can hide every key, and those in which it must."""
         mask, op = self.mask, self.op
         if mask is None:
-            return op.span(self.k.shape[-2])[0] == 0, NO
+            return op.span(self.k.shape[-2])[0] == 0 or (self.may_have_no_key and op.proving), NO
         can_hide, must_hide = mask.has_zero, mask.is_only(0)
         if mask.dtype.is_float:
             # A huge finite bias can turn into -inf once a score is added, or once it is rescaled.
@@ -200,8 +202,9 @@ def attention(
     is_causal: bool = False,
     scale: Any = None,
     enable_gqa: bool = False,
+    may_have_no_key: bool = False,
 ) -> Range:
-    return Attention(op, q, k, v, mask, dropout_p, is_causal, scale).result()
+    return Attention(op, q, k, v, mask, dropout_p, is_causal, scale, may_have_no_key).result()
 
 
 @model("fxlint::attention_backward")

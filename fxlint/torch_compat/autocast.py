@@ -5,13 +5,16 @@ from __future__ import annotations
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import wraps
 from typing import Any
-from unittest import mock
 
 import torch
+from torch.amp import autocast_mode
 
 from fxlint.torch_compat.dispatch import Op, map_leaves
+from fxlint.torch_compat.patches import Shared, replaced
 
 # The lists of `ATen/autocast_mode.h`, less the ops that the CPU's policy treats alike.
 _TO_LOWER = (
@@ -30,6 +33,7 @@ _TO_SINGLE = """
 _TO_WIDEST = "addcdiv addcmul atan2 bilinear cross dot vdot index_put tensordot scatter_add"
 
 _one_at_a_time = threading.RLock()
+_thread = threading.local()
 
 
 def _kernel(op: Op, choose: Callable[[list[torch.dtype]], torch.dtype]) -> Callable[..., Any]:
@@ -51,8 +55,7 @@ def _kernel(op: Op, choose: Callable[[list[torch.dtype]], torch.dtype]) -> Calla
 
 
 @contextmanager
-def autocast_as_on_gpu(dtype: torch.dtype) -> Iterator[None]:
-    """Autocast CPU tensors as CUDA would. The program's own `autocast("cuda", ...)` blocks apply too."""
+def _cuda_policy() -> Iterator[None]:
     policies: dict[str, Callable[[list[torch.dtype]], torch.dtype]] = {
         _TO_LOWER: lambda _: torch.get_autocast_dtype("cpu"),
         _TO_SINGLE: lambda _: torch.float32,
@@ -60,12 +63,6 @@ def autocast_as_on_gpu(dtype: torch.dtype) -> Iterator[None]:
             torch.float32 if torch.float32 in dtypes else torch.get_autocast_dtype("cpu")
         ),
     }
-    initialise, thread = torch.autocast.__init__, threading.get_ident()
-
-    def on_cpu(self: torch.autocast, device_type: str, *args: Any, **kwargs: Any) -> None:
-        is_redirected = device_type == "cuda" and threading.get_ident() == thread
-        initialise(self, "cpu" if is_redirected else device_type, *args, **kwargs)
-
     with _one_at_a_time, torch.library._scoped_library("aten", "IMPL") as library:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Torch warns when a kernel is replaced.
@@ -78,7 +75,97 @@ def autocast_as_on_gpu(dtype: torch.dtype) -> Iterator[None]:
         uses_onednn = torch._C._get_mkldnn_enabled()
         torch._C._set_mkldnn_enabled(False)
         try:
-            with mock.patch.object(torch.autocast, "__init__", on_cpu), torch.autocast("cpu", dtype):
-                yield
+            yield
         finally:
             torch._C._set_mkldnn_enabled(uses_onednn)
+
+
+@dataclass
+class _Redirection:
+    on_use: Callable[[], None]
+    cleanup: ExitStack
+    has_policy: bool = False
+    cuda_before: list[tuple[bool, torch.dtype]] = field(default_factory=list)
+
+    def use(self) -> None:
+        # It stays after the block, since a checkpointed region runs again in the backward pass.
+        if not self.has_policy:
+            self.cleanup.enter_context(_cuda_policy())
+            self.has_policy = True
+        self.on_use()
+
+
+def _redirection() -> _Redirection | None:
+    return getattr(_thread, "redirection", None)
+
+
+@contextmanager
+def _redirecting_blocks() -> Iterator[None]:
+    block = torch.autocast
+    initialise, enter, leave, cast = block.__init__, block.__enter__, block.__exit__, autocast_mode._cast
+
+    @wraps(initialise)
+    def on_cpu(self: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any) -> None:
+        self.is_for_cuda = device_type == "cuda" and _redirection() is not None
+        if self.is_for_cuda:
+            device_type, dtype = "cpu", dtype or torch.get_autocast_dtype("cuda")
+        initialise(self, device_type, dtype, *args, **kwargs)
+
+    @wraps(enter)
+    def enter_both(self: Any) -> Any:
+        """CUDA's own switches follow the CPU's, for the code that asks `torch.is_autocast_enabled()`."""
+        if (redirection := _redirection()) and self.device == "cpu":
+            redirection.cuda_before.append(
+                (torch.is_autocast_enabled("cuda"), torch.get_autocast_dtype("cuda"))
+            )
+            if (is_for_cuda := getattr(self, "is_for_cuda", False)) and self._enabled:
+                redirection.use()
+            if is_for_cuda or torch.is_autocast_enabled("cuda"):
+                _set_cuda(self._enabled, self.fast_dtype)
+        return enter(self)  # type: ignore[no-untyped-call,unused-ignore]
+
+    @wraps(leave)
+    def leave_both(self: Any, *details: Any) -> Any:
+        if (redirection := _redirection()) and self.device == "cpu" and redirection.cuda_before:
+            _set_cuda(*redirection.cuda_before.pop())
+        return leave(self, *details)
+
+    def cast_inputs(value: Any, device_type: str, dtype: torch.dtype) -> Any:
+        return cast(value, "cpu" if device_type == "cuda" and _redirection() else device_type, dtype)
+
+    with replaced(
+        (block, "__init__", on_cpu),
+        (block, "__enter__", enter_both),
+        (block, "__exit__", leave_both),
+        (autocast_mode, "_cast", cast_inputs),
+    ):
+        yield
+
+
+def _set_cuda(is_enabled: bool, dtype: torch.dtype) -> None:
+    torch.set_autocast_enabled("cuda", is_enabled)
+    torch.set_autocast_dtype("cuda", dtype)
+
+
+_redirected_blocks = Shared(_redirecting_blocks)
+
+
+@contextmanager
+def cuda_autocast_on_cpu(on_use: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """This thread's `autocast("cuda")` blocks apply to CPU tensors, with CUDA's cast policy."""
+    if _redirection() is not None:
+        yield
+        return
+    with _redirected_blocks(), ExitStack() as cleanup:
+        _thread.redirection = _Redirection(on_use, cleanup)
+        try:
+            yield
+        finally:
+            _thread.redirection = None
+
+
+@contextmanager
+def autocast_as_on_gpu(dtype: torch.dtype) -> Iterator[None]:
+    """Autocast CPU tensors as CUDA would. The program's own `autocast("cuda", ...)` blocks apply too."""
+    with cuda_autocast_on_cpu(), torch.autocast("cuda", dtype):
+        yield

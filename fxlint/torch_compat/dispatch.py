@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import torch
@@ -15,6 +15,9 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 Op: TypeAlias = torch._ops.OpOverload
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+# Their schemas do not say that they update the running statistics at these positions.
+_BATCH_NORMS = {"native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"}
+_RUNNING_STATISTICS, _TRAINING = (3, 4), 5
 
 
 class DispatchMode(TorchDispatchMode):
@@ -113,6 +116,13 @@ def _aten_implementation(prim: Op) -> Callable[..., Any] | None:
     return implementation
 
 
+@cache
+def is_only_composite(op: Op) -> bool:
+    """Whether the CPU runs an op by calling others. `is_composite` counts Python decompositions too."""
+    has_kernel = partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
+    return describe(op).is_composite and has_kernel(_COMPOSITE) and not has_kernel(torch._C.DispatchKey.CPU)
+
+
 def run_composite(op: Op, *args: Any, **kwargs: Any) -> Any:
     """Run a composite op's own kernel. `op.decompose` prefers a Python version, which checks less."""
     return op._op_dk(_COMPOSITE, *args, **kwargs)
@@ -121,6 +131,13 @@ def run_composite(op: Op, *args: Any, **kwargs: Any) -> Any:
 def without_modes() -> AbstractContextManager[Any]:
     """Run torch ops that no dispatch mode sees."""
     return _disable_current_modes()  # type: ignore[no-any-return,no-untyped-call,unused-ignore]
+
+
+@contextmanager
+def plain_torch() -> Iterator[None]:
+    """Run torch ops that no mode of either kind sees."""
+    with without_modes(), torch._C.DisableTorchFunction():
+        yield
 
 
 def are_modes_bypassed() -> bool:
@@ -143,6 +160,23 @@ def storage_id(tensor: torch.Tensor) -> int:
     if tensor.layout is not torch.strided or not torch._C._has_storage(tensor):
         return id(tensor)
     return int(tensor.untyped_storage()._cdata)
+
+
+def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
+    """The memory behind a dense tensor. It is the same object for every view, and keeps its attributes."""
+    return tensor.untyped_storage() if torch._C._has_storage(tensor) else None
+
+
+def written_by(info: OpInfo, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
+    """The tensors that an op writes to."""
+    if info.name in _BATCH_NORMS and args[_TRAINING]:
+        values = [args[position] for position in _RUNNING_STATISTICS]
+    else:
+        values = [
+            args[position] if position < len(args) else kwargs.get(name) for position, name in info.writes
+        ]
+    lists = (value if isinstance(value, list | tuple) else [value] for value in values)
+    return [each for items in lists for each in items if isinstance(each, torch.Tensor)]
 
 
 def version_of(tensor: torch.Tensor) -> int:

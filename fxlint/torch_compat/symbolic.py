@@ -19,7 +19,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.value_ranges import ValueRanges
 
-from fxlint.torch_compat.dispatch import Op, map_leaves
+from fxlint.torch_compat.dispatch import Op, map_leaves, without_modes
 
 Decide = Callable[[sympy.Basic, Any], Any]
 """Called with an expression and its value on the example when Python needs a plain value for it."""
@@ -147,7 +147,12 @@ class SymbolTable:
             strides = _contiguous_strides(value.shape)
             return torch.empty_strided(value.shape, strides, dtype=value.dtype, device=value.device)
 
-        with self._fake_mode, self._sizes.ignore_fresh_unbacked_symbols(), _without_logging():
+        with (
+            without_modes(),
+            self._fake_mode,
+            self._sizes.ignore_fresh_unbacked_symbols(),
+            _without_logging(),
+        ):
             result = op(*map_leaves(fake, args), **map_leaves(fake, kwargs))
         results = result if isinstance(result, list | tuple) else [result]
         return [tuple(each.shape) if isinstance(each, torch.Tensor) else None for each in results]

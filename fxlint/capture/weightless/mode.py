@@ -1,0 +1,308 @@
+"""The dispatch mode that runs an op for real if that is cheap, and otherwise only works out its shapes."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import torch
+
+from fxlint.capture.weightless.costs import Limits, largest_tensor, work_of
+from fxlint.capture.weightless.samples import after_write, marks_for
+from fxlint.capture.weightless.selections import masks_in, selection_layouts
+from fxlint.capture.weightless.tensors import (
+    MADE_UP,
+    Mark,
+    has_no_values,
+    made_up,
+    mark_of,
+    repeated,
+    sample_of,
+    set_mark,
+    share_of,
+    weightless,
+    with_values,
+)
+from fxlint.torch_compat.dispatch import (
+    DispatchMode,
+    Op,
+    OpInfo,
+    describe,
+    is_only_composite,
+    map_leaves,
+    run_composite,
+    written_by,
+)
+from fxlint.torch_compat.layouts import Layout, Layouts, result_layouts
+
+_WITHOUT_VALUES = {"set", "is_set_to", "is_same_size", "is_pinned", "record_stream", "_fused_sdp_choice"}
+_READS = {"_local_scalar_dense", "equal", "allclose"}
+_CHECKS = {"_assert_async", "_linalg_check_errors"}
+_MOST_TO_MAKE_UP = 1 << 27
+"""The largest operand that is given values, for an op whose shapes torch cannot tell without running it."""
+
+_innermost = threading.local()
+
+
+class Sparing(DispatchMode):
+    def __init__(self, limits: Limits, on_read: Callable[[], None] | None = None) -> None:
+        """`on_read` is called whenever a made-up value becomes a Python value or a size."""
+        super().__init__()
+        self.limits = limits
+        self.bytes = self.work = 0
+        """What it takes to run everything so far for real."""
+        self.has_skipped = self.was_read = False
+        self._real_bytes = self._real_work = 0
+        self._on_read = on_read
+        self._marks_before: list[tuple[torch.Tensor, Mark | None]] | None = None
+
+    @contextmanager
+    def running(self, *, undoing: bool = False) -> Iterator[Sparing]:
+        """Take over from any outer one. `undoing` leaves the tensors that it writes to marked as before."""
+        outer, _innermost.mode = getattr(_innermost, "mode", None), self
+        self._marks_before = [] if undoing else None
+        try:
+            with self:
+                yield self
+        finally:
+            _innermost.mode = outer
+            for tensor, mark in reversed(self._marks_before or ()):
+                set_mark(tensor, mark)
+
+    def note_read(self) -> None:
+        self.was_read = True
+        if self._on_read:
+            self._on_read()
+
+    def __torch_dispatch__(self, func: Op, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self._run(func, args, kwargs or {})
+
+    def _run(self, func: Op, args: Any, kwargs: dict[str, Any]) -> Any:
+        info = describe(func)
+        if getattr(_innermost, "mode", self) is not self:
+            return func(*args, **kwargs)
+        if is_only_composite(func):  # Only seen where autograd is off. Its parts may be views or copies.
+            with self:
+                return run_composite(func, *args, **kwargs)
+        tensors = _tensors_in(args, kwargs)
+        if info.is_view or info.changes_metadata or info.name in _WITHOUT_VALUES:
+            return func(*args, **kwargs)
+        read = () if info.name.startswith("new_") else tensors
+        marks = [mark for each in read if (mark := mark_of(each)) is not None]
+        if marks and (info.name in _READS or info.name in _CHECKS):
+            return self._read(info, args)
+        if marks and info.has_dynamic_shape and (info.name != "index" or masks_in(func, args)):
+            self.note_read()
+        lacks_values = any(mark.sample is not None for mark in marks)
+        if not _is_ordinary(info, tensors, kwargs):
+            return self._on_made_up_values(func, args, kwargs) if marks else func(*args, **kwargs)
+        if lacks_values and self._is_loaded(info, args):
+            self._mark(args[0], None)
+            return func(*args, **kwargs)
+
+        work = work_of(info, args)
+        self.work += work
+        # A backward kernel may trust what its forward kernel left for it, down to raw offsets.
+        must_skip = lacks_values or (bool(marks) and "backward" in info.name) or self._is_heavy(work)
+        size = largest_tensor(info, args, tensors)
+        if must_skip or (not info.in_place and size > self._limit(info, tensors, kwargs)):
+            layouts = _layouts(func, args, kwargs)
+            if layouts is not None and (
+                must_skip or any(self._is_large(info, each) for each in layouts.each)
+            ):
+                return self._skip(func, args, kwargs, layouts)
+            if lacks_values:
+                return self._on_made_up_values(func, args, kwargs)
+        try:
+            result = func(*args, **kwargs)
+        except (RuntimeError, IndexError):
+            # The kernel may have refused a made-up value. Wrong shapes fail again here.
+            if not marks or (layouts := _layouts(func, args, kwargs)) is None:
+                raise
+            return self._skip(func, args, kwargs, layouts)
+        self._real_work += work
+        if size > self.limits.floor and not info.in_place and isinstance(result, torch.Tensor):
+            self._real_bytes += result.nbytes
+            self.bytes += result.nbytes
+        if marks:
+            self._mark_results(func, args, kwargs, result)
+        return result
+
+    # What is too much.
+
+    def _is_heavy(self, work: int) -> bool:
+        limits = self.limits
+        return work > (limits.work if self._real_work < limits.total_work else limits.floor << 6)
+
+    def _limit(self, info: OpInfo, tensors: Sequence[torch.Tensor], kwargs: dict[str, Any]) -> int:
+        dtype = kwargs.get("dtype") or (tensors[0].dtype if tensors else torch.float32)
+        return self._limit_for(info, dtype)
+
+    def _limit_for(self, info: OpInfo, dtype: torch.dtype) -> int:
+        limits = self.limits
+        is_drawn = dtype.is_floating_point and (info.is_random or "empty" in info.name)
+        limit = limits.drawn if is_drawn else limits.elements if dtype.is_floating_point else limits.exact
+        if self._real_bytes < limits.total_bytes:
+            return limit
+        return limits.floor if is_drawn else max(limits.floor, limit >> 4)
+
+    def _is_large(self, info: OpInfo, layout: Layout | None) -> bool:
+        return layout is not None and layout.numel > self._limit_for(info, layout.dtype)
+
+    def _is_loaded(self, info: OpInfo, args: Any) -> bool:
+        """Real values that replace all of a weightless tensor, as from a checkpoint, are kept."""
+        if info.name != "copy" or not info.in_place or self._marks_before is not None:
+            return False
+        target, source = args[:2]
+        is_whole = share_of(target) == 1 and source.untyped_storage().nbytes() >= target.numel()
+        return is_whole and mark_of(source) is None
+
+    # Instead of the op.
+
+    def _read(self, info: OpInfo, args: Any) -> Any:
+        if info.name in _CHECKS:
+            return None
+        self.note_read()
+        if info.name == "_local_scalar_dense":
+            return sample_of(args[0])[0].item()
+        return args[0].shape == args[1].shape and torch.equal(sample_of(args[0]), sample_of(args[1]))
+
+    def _skip(self, func: Op, args: Any, kwargs: dict[str, Any], layouts: Layouts) -> Any:
+        info = describe(func)
+        self.has_skipped = True
+        marks = marks_for(func, args, kwargs, layouts.each) if layouts.each else []
+        targets = [args[0]] if info.in_place else [kwargs[name] for name in info.out_names]
+        for tensor in written_by(info, args, kwargs):
+            if not any(tensor is each for each in targets):
+                self._mark(tensor, mark_of(tensor) or MADE_UP)
+        if info.name == "copy" and info.in_place and _copies_storage(*args[:2]):
+            self._mark(args[0], mark_of(args[1]))
+        elif targets:
+            for target, layout, mark in zip(targets, layouts.each, marks, strict=False):
+                if layout and mark:
+                    self._write(target, layout, mark)
+        else:
+            return layouts.packed(
+                [
+                    layout and mark and self._new(layout, mark)
+                    for layout, mark in zip(layouts.each, marks, strict=True)
+                ]
+            )
+        return layouts.packed(targets) if layouts.each else None
+
+    def _gets_memory(self, layout: Layout) -> bool:
+        most = self.limits.made_up
+        if self._real_bytes >= self.limits.total_bytes:
+            return layout.extent <= min(most, self.limits.floor)
+        return layout.extent <= (most if layout.dtype.is_floating_point else most << 4)
+
+    def _new(self, layout: Layout, mark: Mark) -> torch.Tensor:
+        assert mark.sample is not None
+        size = layout.extent * layout.dtype.itemsize
+        self.bytes += size
+        if not self._gets_memory(layout):
+            return weightless(layout, mark)
+        self._real_bytes += size
+        return made_up(layout, mark.sample)
+
+    def _write(self, target: torch.Tensor, layout: Layout, mark: Mark) -> None:
+        assert mark.sample is not None
+        if target.shape != layout.shape:  # An `out=` tensor is resized.
+            target.set_(self._new(layout, mark).untyped_storage(), 0, layout.shape, layout.strides)
+        elif has_no_values(target) or not self._gets_memory(layout):
+            self._mark(target, after_write(target, mark))
+        else:
+            target.copy_(repeated(mark.sample, target.numel()).view(target.shape))
+            self._mark(target, MADE_UP)
+
+    def _on_made_up_values(self, func: Op, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Run an op on stand-ins that have values, since nothing else tells the shapes of its results."""
+        originals: dict[int, torch.Tensor] = {}
+
+        def stand_in(value: Any) -> Any:
+            if not isinstance(value, torch.Tensor) or not has_no_values(value):
+                return value
+            if value.numel() > _MOST_TO_MAKE_UP:
+                raise NotImplementedError(
+                    f"fxlint cannot tell the shapes of {func} without running it, and a tensor of shape "
+                    f"{list(value.shape)} is too large for that; check the model at smaller sizes"
+                )
+            copy = with_values(value)
+            originals[id(copy)] = value
+            return copy
+
+        given = map_leaves(stand_in, (args, kwargs))
+        result = map_leaves(lambda each: originals.get(id(each), each), func(*given[0], **given[1]))
+        self._mark_results(func, args, kwargs, result)
+        return result
+
+    def _mark_results(self, func: Op, args: Any, kwargs: dict[str, Any], result: Any) -> None:
+        info = describe(func)
+        for tensor in written_by(info, args, kwargs):
+            self._mark(tensor, mark_of(tensor) or MADE_UP)
+        if not info.name.endswith("_like"):
+            for tensor in _tensors_in([result], {}):
+                set_mark(tensor, mark_of(tensor) or MADE_UP)
+
+    def _mark(self, tensor: torch.Tensor, mark: Mark | None) -> None:
+        if self._marks_before is not None:
+            self._marks_before.append((tensor.detach(), mark_of(tensor)))
+        set_mark(tensor, mark)
+
+
+def still_sparing() -> AbstractContextManager[Any]:
+    """The mode that spares this thread's ops, for a block that runs without all other modes."""
+    return getattr(_innermost, "mode", None) or nullcontext()
+
+
+def _tensors_in(args: Sequence[Any], kwargs: dict[str, Any]) -> list[torch.Tensor]:
+    found = []
+    for arg in (*args, *kwargs.values()):
+        if isinstance(arg, torch.Tensor):
+            found.append(arg)
+        elif isinstance(arg, list | tuple):
+            found += [each for each in arg if isinstance(each, torch.Tensor)]
+    return found
+
+
+def _is_ordinary(info: OpInfo, tensors: Sequence[torch.Tensor], kwargs: dict[str, Any]) -> bool:
+    """Whether an op works on plain, dense CPU tensors alone."""
+    device = kwargs.get("device")
+    if (device is not None and device.type != "cpu") or kwargs.get("layout") not in (None, torch.strided):
+        return False
+    if device is not None and info.name == "empty_like":  # This is how a model leaves the meta device.
+        return tensors[0].layout is torch.strided
+    return (
+        not info.name.startswith(("_foreach", "_fused", "quantize", "_to_sparse", "_sparse", "_nested"))
+        and all(
+            type(each) in (torch.Tensor, torch.nn.Parameter) or not _has_own_kernels(each) for each in tensors
+        )
+        and all(
+            each.is_cpu and each.layout is torch.strided and not (each.is_quantized or each.is_nested)
+            for each in tensors
+        )
+    )
+
+
+def _has_own_kernels(tensor: torch.Tensor) -> bool:
+    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def _layouts(func: Op, args: Any, kwargs: dict[str, Any]) -> Layouts | None:
+    """None if torch cannot tell them without running the op."""
+    info = describe(func)
+    try:
+        if info.has_dynamic_shape or masks_in(func, args):
+            return selection_layouts(func, args, kwargs)
+        return result_layouts(func, args, kwargs)
+    except NotImplementedError:
+        return None
+
+
+def _copies_storage(target: torch.Tensor, source: torch.Tensor) -> bool:
+    """A deep copy moves the bytes of a whole storage, whatever their dtype."""
+    is_whole = share_of(target) == share_of(source) == 1 and math.prod(source.shape) == target.numel()
+    return target.dtype is source.dtype is torch.uint8 and is_whole and has_no_values(source)
