@@ -30,6 +30,7 @@ class Block(nn.Module):
 
 
 def layers_of(model, x):
+    """The likely ranges follow the signs in the example, so give one that has both."""
     return lint(Program(model, (x,), {}), Options(), layers=True).layers
 
 
@@ -69,7 +70,7 @@ def test_a_layer_that_is_called_twice_covers_both_calls():
         def forward(self, x):
             return self.act(x.clamp(max=9)) * self.act(x.clamp(max=1))
 
-    assert layers_of(Twice(), torch.randn(3))[0].proven.max == 9
+    assert layers_of(Twice(), torch.tensor([-1.5, 0.3, 2.1]))[0].proven.max == 9
 
 
 def test_a_function_is_charted_line_by_line():
@@ -78,7 +79,7 @@ def test_a_function_is_charted_line_by_line():
         scaled = unit * 8 - 7
         return scaled.abs()
 
-    layers = layers_of(function, torch.randn(3))
+    layers = layers_of(function, torch.tensor([-1.5, 0.3, 2.1]))
     assert [(each.inner, each.proven.max) for each in layers] == [(True, 1), (True, 8), (False, 7)]
 
 
