@@ -72,6 +72,11 @@ class Options:
     root: Path | None = None
     """The directory from which `per_file_ignores` and the baseline name files."""
 
+    def selects(self, rule: str) -> bool:
+        return rule not in self.ignore and (
+            self.select is None or rule in self.select or rule in COMMENT_RULES
+        )
+
 
 _DERIVED = ("dim_examples", "per_file_ignores", "baseline", "root")
 OPTION_NAMES = tuple(option.name for option in fields(Options) if option.name not in _DERIVED)

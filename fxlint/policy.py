@@ -33,10 +33,11 @@ class Policy:
         """How many errors and warnings a comment or the dependency setting hid."""
 
     def apply(self, findings: Iterable[Finding]) -> list[Finding]:
-        kept, hidden = [], []
+        kept: list[Finding] = []
+        hidden: list[Finding] = []
         # Each is judged with its own callers, before those on one line are merged into one.
         for finding in findings:
-            if not self._is_selected(finding.rule):
+            if not self._options.selects(finding.rule):
                 continue
             comments = set(self._comments_on(finding))
             self._used |= comments
@@ -60,19 +61,13 @@ class Policy:
                 comment
                 for comment in self._comments_in(file)
                 if comment.rule in all_rules()
-                and self._is_selected(comment.rule)
+                and self._options.selects(comment.rule)
                 and (comment.is_idle or not lines.isdisjoint(comment.lines))
             }
         return CommentUse(frozenset(commented), frozenset(self._used), frozenset(tried))
 
     def _commented(self, files: Iterable[str]) -> list[str]:
         return sorted(file for file in files if not is_dependency(file) and self._comments_in(file))
-
-    def _is_selected(self, rule: str) -> bool:
-        select = self._options.select
-        return rule not in self._options.ignore and (
-            select is None or rule in select or rule in COMMENT_RULES
-        )
 
     def _comments_on(self, finding: Finding) -> Iterator[Suppression]:
         for frame in _frames(finding):

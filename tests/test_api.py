@@ -95,7 +95,7 @@ def test_model_that_raises():
         ((MaskedMean(),), {"inputs": ARGS}, UsageError, "example tensors go in `args`"),
         ((MaskedMean(), ARGS), {"dim": {}}, UsageError, "did you mean `dims`?"),
         ((MaskedMean(), ARGS), {"dims": {"N": 4}}, UsageError, 'inputs=["x=float32[N,8]"]'),
-        ((MaskedMean(), ARGS[0]), {}, TargetError, "needs `mask`"),
+        ((lambda x, loader: x + loader.peek(), ARGS[0]), {}, TargetError, "`loader`"),
     ],
 )
 def test_mistakes(args, options, error, message):

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -20,6 +21,7 @@ from fxlint.report.text import render_error
 from fxlint.rules import all_rules
 
 SOURCE = "import torch\ndef f(x):\n    return x\ndef get_inputs():\n    return [torch.ones(2)]\n"
+CLEAN = "m.py:f: no warnings\n"
 WARNING = Finding("div-by-zero", "warning", "can be 0", "clamp it", None)
 NOTE = Finding("domain", "note", "not proven", "clamp it", None)
 
@@ -27,8 +29,12 @@ NOTE = Finding("domain", "note", "not proven", "clamp it", None)
 class Linter:
     result = Report()
 
-    def __call__(self, program, options, *, ranges=False):
-        self.options = options
+    @property
+    def options(self):
+        return pickle.loads(self.record.read_bytes())
+
+    def __call__(self, program, options, **_):
+        self.record.write_bytes(pickle.dumps(options))  # This runs in a worker.
         program.function(*program.args, **program.kwargs)
         if isinstance(self.result, Exception):
             raise self.result
@@ -36,11 +42,12 @@ class Linter:
 
 
 @pytest.fixture(autouse=True)
-def linter(tmp_path, monkeypatch):
+def linter(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("FXLINT_DEBUG", raising=False)
     Path("m.py").write_text(SOURCE)
     linter = Linter()
+    linter.record = tmp_path_factory.mktemp("linter") / "options"
     monkeypatch.setattr("fxlint.linter.lint", linter)
     return linter
 
@@ -102,7 +109,14 @@ def test_defaults_are_those_of_options(cli, linter):
         ("", "name a command"),
         ("chek m.py:f", "did you mean `check`?"),
         ("m.py:f", "did you mean `fxlint check m.py:f`?"),
-        ("check", "required: TARGET"),
+        ("check", "name a target"),
+        ("--strict check m.py:f", "the command comes first"),
+        ("check m.py:f --jobs 0", "from 1 up"),
+        ("check m.py:f --timeout nan", "a number of seconds"),
+        ("check m.py:f --output sarf=x", "did you mean `sarif`?"),
+        ("check m.py:f --output json=x --output html=x", "cannot both go to"),
+        ("check m.py:f --output pyproject.toml", "would overwrite the settings"),
+        ("check m.py:f --config gone.toml", "cannot read gone.toml"),
         ("check m.py:f --stict", "did you mean `--strict`?"),
         ("check m.py:f --format xml", "invalid choice"),
         ("check m.py:f --select div-by-0", "did you mean `div-by-zero`?"),
@@ -170,9 +184,40 @@ def test_what_the_model_prints_is_dropped(cli):
 def test_output_replaces_a_report_and_keeps_its_link(cli):
     Path("real.json").write_text("old")
     Path("report.json").symlink_to("real.json")
-    assert cli("check", "m.py:f", "--format", "json", "--output", "report.json") == (0, "", "")
+    assert cli("check", "m.py:f", "--format", "json", "--output", "report.json") == (0, CLEAN, "")
     assert json.loads(Path("real.json").read_text())["targets"][0]["status"] == "complete"
     assert sorted(os.listdir()) == ["m.py", "real.json", "report.json"]
+
+
+def test_one_run_prints_one_format_and_writes_others(cli, linter, monkeypatch):
+    linter.result = Report(findings=(WARNING,))
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", "summary.md")
+    status, out, _ = cli("check", "m.py:f", "--format", "github", "--output", "a.sarif", "--output", "JSON=b")
+    assert status == 1
+    assert out.startswith("::warning")
+    assert json.loads(Path("a.sarif").read_text())["version"] == "2.1.0"
+    assert json.loads(Path("b").read_text())["schema"] == 1
+    assert "can be 0" in Path("summary.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "start"), [("r.json", '{\n  "schema"'), ("r.HTML", "<!"), ("r.log", "m.py:f")]
+)
+def test_suffix_chooses_the_format(cli, name, start):
+    assert cli("check", "m.py:f", "--output", name) == (0, CLEAN, "")
+    assert Path(name).read_text().startswith(start)
+
+
+@pytest.mark.parametrize("name", ["-", "/dev/stdout"])
+def test_report_on_standard_output_is_alone_there(cli, name):
+    assert json.loads(cli("check", "m.py:f", "--format", "json", "--output", name)[1])["schema"] == 1
+
+
+def test_inferred_inputs_are_shown_as_flags(cli, linter):
+    linter.result = Report(inferred=("x=float32[2,3]", "ids=int64[2] in 0..9"))
+    assert 'inferred: --input "x=float32[2,3]" --input "ids=int64[2] in 0..9"' in cli("check", "m.py:f")[1]
+    entry = json.loads(cli("check", "m.py:f", "--format", "json")[1])["targets"][0]
+    assert entry["inferred"] == list(linter.result.inferred)
 
 
 def test_text_output_holds_errors_too(cli):
@@ -234,6 +279,7 @@ def test_explain(cli):
     ("command", "expected"),
     [
         ("--version", fxlint.__version__),
+        ("--help", "explain"),
         ("check --help", "--input SPEC"),
         ("explain div-by-zero", "# div-by-zero"),
     ],

@@ -1,5 +1,6 @@
 import json
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -24,7 +25,8 @@ def test_every_field(tmp_path, monkeypatch):
         dtype="float32",
     )
     gap = Unchecked("op", "mylib.fused", file, 9)
-    report = Report("model.py:Model", (finding,), (gap,), (Bounds(0.0, None, nan=True),), ("B = 5",), 2)
+    report = Report("model.py:Model", (finding,), (gap,), (Bounds(0.0, None, nan=True),), ("B = 5",))
+    report = replace(report, proven_safe=2, inferred=("x=float32[2]",), suppressed=3, baselined=4)
     assert json.loads(format_json([report])) == {
         "schema": 1,
         "targets": [
@@ -35,6 +37,9 @@ def test_every_field(tmp_path, monkeypatch):
                 "outputs": [{"min": 0.0, "max": None, "nan": True, "inf": False}],
                 "assumptions": ["B = 5"],
                 "proven_safe": 2,
+                "inferred": ["x=float32[2]"],
+                "suppressed": 3,
+                "baselined": 4,
                 "findings": [
                     {
                         "rule": "div-by-zero",
@@ -47,6 +52,7 @@ def test_every_field(tmp_path, monkeypatch):
                         "column": 16,
                         "stack": [{"file": "/elsewhere/train.py", "line": 40}],
                         "confirmed": False,
+                        "advisory": False,
                         "steps": [
                             {
                                 "role": "cause",

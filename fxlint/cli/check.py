@@ -1,52 +1,40 @@
-"""`fxlint check` and `fxlint ranges`."""
+"""`fxlint check`."""
 
 from __future__ import annotations
 
 import argparse
-import sys
 
-from fxlint.cli.job import Job
-from fxlint.cli.output import OutputFile
-from fxlint.cli.streams import show
-from fxlint.report.json_format import format_json
-from fxlint.report.ranges import render_ranges
-from fxlint.report.result import Report
-from fxlint.report.text import render_error, render_reports
+from fxlint.cli import flags
+from fxlint.cli.arguments import Parser
 
+_WITHOUT_A_NAME = """\
+With a file alone, each module class in it is checked. With no TARGET, those under
+[[tool.fxlint.targets]] in pyproject.toml are.
 
-def check(arguments: argparse.Namespace) -> int:
-    job = Job.from_arguments(arguments)
-    targets = arguments.targets
-    output = OutputFile(arguments.output, targets) if arguments.output not in (None, "-") else None
-    reports = [_run(job, target, is_alone=len(targets) == 1) for target in targets]
-    failed = any(report.status == "failed" for report in reports)
-
-    if output:
-        output.write(format_json(reports) if arguments.format == "json" else render_reports(reports).plain)
-    elif arguments.format == "json":
-        show(format_json(reports), sys.stdout)
-    elif len(reports) > 1 or not failed:
-        show(render_reports(reports, with_errors=False), sys.stdout)
-
-    if failed:
-        return 2
-    return 0 if arguments.exit_zero or all(report.passed for report in reports) else 1
+"""
 
 
-def ranges(arguments: argparse.Namespace) -> int:
-    report = _run(Job.from_arguments(arguments), arguments.targets[0], is_alone=True)
-    if report.status == "failed":
-        return 2
-    show(render_ranges(report), sys.stdout)
-    return 0
+def add_arguments(parser: Parser) -> None:
+    parser.usage = "%(prog)s [TARGET...] [options]"
+    parser.epilog = _WITHOUT_A_NAME + flags.TARGETS_HELP + flags.EXIT_STATUS_HELP
+    parser.add_argument("targets", nargs="*", default=[], metavar="TARGET", help="what to check")
+    flags.add_input_flags(parser)
+    flags.add_analysis_flags(parser)
+    flags.add_rule_flags(parser)
+    flags.add_report_flags(parser)
+    parser.section(
+        "baseline",
+        {
+            "--baseline": {"metavar": "FILE", "help": "report only the findings that this file lacks"},
+            "--write-baseline": {"metavar": "FILE", "help": "accept the present findings, in this file"},
+            "--no-baseline": {"action": "store_true", "help": "do not use the baseline of the settings"},
+        },
+    )
+    flags.add_settings_flags(parser)
+    flags.add_worker_flags(parser, with_jobs=True)
 
 
-def _run(job: Job, target: str, *, is_alone: bool) -> Report:
-    """A failure goes to standard error at once, so that it is seen wherever the report goes."""
-    report = job.run(target)
-    if report.error is not None:
-        message = render_error(
-            report.error if is_alone else f"{target}: {report.error}", report.error_location
-        )
-        show(message if is_alone else message.append("\n"), sys.stderr)
-    return report
+def run(arguments: argparse.Namespace) -> int:
+    from fxlint.cli.checking import check  # Reading specs takes sympy, which --help should not wait for.
+
+    return check(arguments)

@@ -8,15 +8,21 @@ import sys
 from rich.console import Console
 from rich.text import Text
 
+from fxlint.cli.arguments import Parser
 from fxlint.cli.streams import show, wants_colour
 from fxlint.config import rule_name
-from fxlint.rules import all_rules
+from fxlint.rules._comments import every_rule
 
 _MAX_WIDTH = 100
 
 
-def explain(arguments: argparse.Namespace) -> int:
-    rules = all_rules()
+def add_arguments(parser: Parser) -> None:
+    parser.usage = "%(prog)s [RULE]"
+    parser.add_argument("rule", nargs="?", metavar="RULE", help="a rule's name, such as div-by-zero")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    rules = every_rule()
     if arguments.rule is None:
         width = max(map(len, rules))
         lines = [Text.assemble((name.ljust(width + 2), "bold"), rule.summary) for name, rule in rules.items()]

@@ -1,82 +1,138 @@
-"""Runs the linter on one target, and turns any failure into a failed report."""
+"""What a worker does for one target. Any failure becomes a failed report."""
 
 from __future__ import annotations
 
-import argparse
-import copy
-import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields, replace
+import linecache
+import os
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from fxlint.cli.crash import internal_error, print_traceback_if_debugging
-from fxlint.cli.streams import silenced
-from fxlint.config import Options, make_options
-from fxlint.errors import FxlintError, UsageError
+from fxlint.cli.workers.deaths import OUT_OF_MEMORY_HELP
+from fxlint.config import Options
+from fxlint.errors import FxlintError
+from fxlint.finding import Location
 from fxlint.report.result import Report
-from fxlint.rules import all_rules
-from fxlint.targets.address import Address, locate
-from fxlint.targets.failure import user_location
-from fxlint.targets.request import Dialect, InputRequest, make_request
-from fxlint.targets.specs import assignments, parse_value
+from fxlint.targets.address import Address
+from fxlint.targets.failure import NeedsArguments, user_location
+from fxlint.targets.request import InputRequest
+
+
+@dataclass(frozen=True)
+class Outcome:
+    report: Report
+    needs_arguments: bool = False
+    """Whether it failed only for want of `--init` or `--input`."""
+    parts: frozenset[str] = frozenset()
+    """The classes of the same file that ran inside the model."""
+    generated_sources: Mapping[str, list[str]] = field(default_factory=dict)
+    """The lines of the code that the report points to and that is in no file."""
 
 
 @dataclass(frozen=True)
 class Job:
-    """The validated flags of one call, which apply to each of its targets."""
+    """One target, with the flags and settings that apply to it."""
 
+    label: str
+    """What the report calls it."""
+    key: str
+    """What the baseline calls it, which is the same from any directory."""
+    address: Address
     options: Options
     request: InputRequest
     init: Mapping[str, Any]
+    timeout: float
+    directory: Path | None = None
+    """Where it runs, if not in the working directory."""
+    is_from_file: bool = False
+    """Whether the user asked for its whole file."""
+    is_discovered: bool = False
+    """Whether, besides, the settings do not name it."""
     ranges: bool = False
+    layers: bool = False
 
-    @classmethod
-    def from_arguments(cls, arguments: argparse.Namespace) -> Job:
-        settings = {option.name: getattr(arguments, option.name, None) for option in fields(Options)}
-        del settings["dim_examples"]
-        settings["dims"] = assignments(arguments.dims or (), "size", "N=1..4096")
-        options = make_options(settings, all_rules())
-        request = make_request(arguments.inputs or (), options, Dialect.COMMAND_LINE)
-        init = _init_values(arguments.init or ())
-        return cls(options, request, init, ranges=arguments.command == "ranges")
+    @property
+    def source(self) -> Hashable:
+        return self.address.file or self.address.container
 
-    def run(self, target: str) -> Report:
+    def run(self, on_loaded: Callable[[], None]) -> Outcome:
         try:
-            address = locate(target)
-            with silenced():
-                report = self._lint(address)
-        except (Exception, SystemExit) as error:
-            print_traceback_if_debugging(error)
-            report = _failed(error)
-        return replace(report, target=target, strict=self.options.strict)
+            return self._lint(on_loaded)
+        except BaseException as error:
+            return Outcome(_failed(error), needs_arguments=isinstance(error, NeedsArguments))
 
-    def _lint(self, address: Address) -> Report:
+    def _lint(self, on_loaded: Callable[[], None]) -> Outcome:
         # These import torch, which a mistyped flag or path should not have to wait for.
         from fxlint.linter import lint
-        from fxlint.targets.loader import open_target
+        from fxlint.targets.loader import open_target, watch_parts
         from fxlint.targets.rejections import explaining_rejection
 
-        # A constructor may change a list that it is given, and the next target must not see that.
-        init = copy.deepcopy(self.init)
-        with open_target(address, self.request, init) as program, explaining_rejection(program, self.request):
-            return lint(program, self.options, ranges=self.ranges)
+        os.chdir(self.directory or os.curdir)
+        weightless = self.options.capture != "dynamo"
+        with open_target(
+            self.address, self.request, self.init, weightless=weightless, is_from_file=self.is_discovered
+        ) as program:
+            on_loaded()
+            watching = watch_parts(program) if self.is_from_file else nullcontext(set[str]())
+            with explaining_rejection(program, self.request), watching as parts:
+                report = lint(program, self.options, ranges=self.ranges, layers=self.layers)
+        files = {location.file for location in _locations(report) if not os.path.isfile(location.file)}
+        return Outcome(report, False, frozenset(parts), {file: linecache.getlines(file) for file in files})
 
 
-def _init_values(texts: Iterable[str]) -> dict[str, Any]:
-    values = {}
-    for name, text in assignments(texts, "constructor argument", "width=64", dotted=True).items():
+@dataclass(frozen=True)
+class Listing:
+    """Finds the models in the file of a job that names none."""
+
+    job: Job
+
+    @property
+    def label(self) -> str:
+        return self.job.label
+
+    @property
+    def timeout(self) -> float:
+        return self.job.timeout
+
+    @property
+    def source(self) -> Hashable:
+        return self.job.source
+
+    def run(self, on_loaded: Callable[[], None]) -> list[str] | Report:
+        from fxlint.targets.loader import names_in
+
         try:
-            values[name] = parse_value(text)
-        except UsageError as error:
-            is_call = re.match(r"[\w.]+\(", text)
-            advice = f"\nhelp: set a config's fields one by one, as in --init {name}.FIELD=VALUE"
-            raise UsageError(f"in --init {name}: {error}{advice if is_call else ''}") from None
-    return values
+            os.chdir(self.job.directory or os.curdir)
+            names = names_in(self.job.address)
+        except BaseException as error:
+            return _failed(error)
+        on_loaded()
+        return names
 
 
 def _failed(error: BaseException) -> Report:
+    print_traceback_if_debugging(error)
+    for each in (error, error.__cause__):
+        if isinstance(each, MemoryError) or (
+            isinstance(each, RuntimeError) and "can't allocate memory" in str(each)
+        ):
+            message = f"the target ran out of memory\n{OUT_OF_MEMORY_HELP}"
+            return Report(error=message, error_location=user_location(each))
     if isinstance(error, FxlintError):
         return Report(error=str(error), error_location=error.location)
     if isinstance(error, SystemExit):
         return Report(error=f"the model called sys.exit({error.code!r})", error_location=user_location(error))
+    if not isinstance(error, Exception):
+        return Report(error=f"the model raised {type(error).__name__}", error_location=user_location(error))
     return Report(error=internal_error(error))
+
+
+def _locations(report: Report) -> Iterator[Location]:
+    for finding in report.findings:
+        yield from filter(
+            None, [finding.location, *finding.stack, *(step.location for step in finding.steps)]
+        )
+    yield from filter(None, (row.location for row in report.ranges))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -26,7 +25,9 @@ def run() -> NoReturn:
 def main(argv: Sequence[str]) -> int:
     """Run one command and return its exit status."""
     try:
-        return _dispatch(parse_arguments(argv))
+        arguments = parse_arguments(argv)
+        status: int = arguments.run(arguments)
+        return status
     except FxlintError as error:
         show(render_error(str(error), error.location), sys.stderr)
     except KeyboardInterrupt:
@@ -36,14 +37,3 @@ def main(argv: Sequence[str]) -> int:
         print_traceback_if_debugging(error)
         show(render_error(internal_error(error)), sys.stderr)
     return 2
-
-
-def _dispatch(arguments: argparse.Namespace) -> int:
-    # Each command imports only what it needs, which keeps --help instant.
-    if arguments.command == "explain":
-        from fxlint.cli.explain import explain
-
-        return explain(arguments)
-    from fxlint.cli.check import check, ranges
-
-    return check(arguments) if arguments.command == "check" else ranges(arguments)

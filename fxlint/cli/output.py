@@ -1,4 +1,4 @@
-"""The file that `--output` names."""
+"""A file that a run writes: a report or a baseline."""
 
 from __future__ import annotations
 
@@ -13,53 +13,61 @@ from fxlint.targets.address import SUFFIXES
 
 
 class OutputFile:
-    """Checked before any work is done, and replaced only by a whole report."""
+    """Checked before any work is done, and replaced only by a whole one."""
 
-    def __init__(self, name: str, targets: Iterable[str]) -> None:
-        self._name = name
+    def __init__(
+        self, name: str, targets: Iterable[str], what: str = "report", keep: Iterable[Path | None] = ()
+    ) -> None:
+        self._name, self._what = name, what
         self._given = Path(os.path.abspath(os.path.expanduser(name)))
-        self._path = Path(os.path.realpath(self._given))
+        self.path = Path(os.path.realpath(self._given))
+        self.is_standard_output = self._given.as_posix() in ("/dev/stdout", "/dev/fd/1", "/proc/self/fd/1")
         # Such as /dev/stdout or a named pipe, which must be written and not replaced.
-        self._is_stream = os.path.exists(self._given) and not os.path.isfile(self._given)
+        self._is_stream = self.is_standard_output or (
+            os.path.exists(self._given) and not os.path.isfile(self._given)
+        )
         if os.path.isdir(self._given):
             raise self._refusal("it is a directory")
         if self._is_stream:
             return
         if self._is_source(targets):
             raise self._refusal("that would overwrite a program")
-        if not os.path.isdir(self._path.parent):
+        if self.path.name == "pyproject.toml" or any(each and each.resolve() == self.path for each in keep):
+            raise self._refusal("that would overwrite the settings or the baseline")
+        if not os.path.isdir(self.path.parent):
             raise self._refusal("its directory does not exist")
-        if not os.access(self._path if os.path.exists(self._path) else self._path.parent, os.W_OK):
+        if not os.access(self.path if os.path.exists(self.path) else self.path.parent, os.W_OK):
             raise self._refusal("permission denied")
 
-    def write(self, report: str) -> None:
-        data = f"{report}\n".encode(errors="replace")
+    def write(self, text: str) -> None:
+        data = f"{text}\n".encode(errors="replace")
         try:
             if self._is_stream:
-                self._given.write_bytes(data)
+                with self._given.open("ab") as stream:
+                    stream.write(data)
             else:
                 self._replace(data)
         except OSError as error:
             raise self._refusal(error.strerror or str(error)) from None
 
     def _replace(self, data: bytes) -> None:
-        draft = self._path.with_name(f".fxlint-{os.getpid()}.tmp")
+        draft = self.path.with_name(f".fxlint-{os.getpid()}.tmp")
         try:
             draft.write_bytes(data)
             with suppress(FileNotFoundError):
-                shutil.copymode(self._path, draft)
-            draft.replace(self._path)
+                shutil.copymode(self.path, draft)
+            draft.replace(self.path)
         finally:
             draft.unlink(missing_ok=True)
 
     def _is_source(self, targets: Iterable[str]) -> bool:
-        if not os.path.exists(self._path):
+        if not os.path.exists(self.path):
             return False
         # The suffix also covers module targets and siblings, whose files are unknown until they are imported.
-        if self._given.suffix in SUFFIXES or self._path.suffix in SUFFIXES:
+        if self._given.suffix in SUFFIXES or self.path.suffix in SUFFIXES:
             return True
         files = (file for target in targets for file in (target, target.rpartition(":")[0]))
-        return any(os.path.exists(file) and os.path.samefile(file, self._path) for file in files)
+        return any(os.path.exists(file) and os.path.samefile(file, self.path) for file in files)
 
     def _refusal(self, reason: str) -> UsageError:
-        return UsageError(f"cannot write the report to `{self._name}`: {reason}")
+        return UsageError(f"cannot write the {self._what} to `{self._name}`: {reason}")

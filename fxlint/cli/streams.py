@@ -30,7 +30,7 @@ def show(text: Text | str, stream: TextIO) -> None:
             console.print(text, end="")
         text = captured.get()
     try:
-        print(_encodable(str(text), stream.encoding or "utf-8"), file=stream, flush=True)
+        print(encodable(str(text), stream.encoding or "utf-8"), file=stream, flush=True)
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(_nowhere(), stream.fileno())
 
@@ -66,7 +66,7 @@ def close_standard_output() -> None:
     os.dup2(2 if is_debugging() else _nowhere(), 1)
 
 
-def _encodable(text: str, encoding: str) -> str:
+def encodable(text: str, encoding: str) -> str:
     """A character that the stream lacks becomes as many `?` as it is wide, which keeps carets in place."""
     lacking = set(text) - set(text.encode(encoding, "ignore").decode(encoding))
     return text.translate({ord(character): "?" * cell_len(character) for character in lacking})

@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -38,6 +38,10 @@ class Accepted:
 class Baseline:
     targets: Mapping[str, tuple[Accepted, ...]] = field(default_factory=dict)
 
+    @property
+    def size(self) -> int:
+        return (self._allowance(is_note=False) + self._allowance(is_note=True)).total()
+
     def subtracted_from(self, report: Report, root: Path) -> Report:
         """Leave out what is accepted, under whichever target: a shared line is no news in a second model."""
         warnings, notes = self._allowance(is_note=False), self._allowance(is_note=True)
@@ -68,13 +72,14 @@ class Baseline:
             accepted[each.fingerprint] += each.count if each.rule in rules else 0
         return (accepted - Counter(fingerprint(finding, root) for finding in report.findings)).total()
 
-    def with_target(
-        self, target: str, findings: Iterable[Finding], root: Path, rules: Collection[str]
-    ) -> Baseline:
-        """Replace a target's entries for the `rules` that ran."""
+    def with_target(self, target: str, report: Report, root: Path, rules: Collection[str]) -> Baseline:
+        """Replace a target's entries for the `rules` that ran. Only a strict report adds notes."""
+        notes = {each.fingerprint for each in self.targets.get(target, ()) if each.severity == "note"}
         groups: dict[tuple[str, str], list[Finding]] = {}
-        for finding in findings:
-            groups.setdefault((fingerprint(finding, root), finding.severity), []).append(finding)
+        for finding in report.findings:
+            key = fingerprint(finding, root)
+            if finding.rule in rules and (report.strict or finding.severity != "note" or key in notes):
+                groups.setdefault((key, finding.severity), []).append(finding)
         entries = [_accepted(group, key, root) for (key, _), group in groups.items()]
         entries += [each for each in self.targets.get(target, ()) if each.rule not in rules]
         return Baseline({**self.targets, target: tuple(sorted(entries))})

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +53,15 @@ def default_project() -> Project:
 def shown(file: Path) -> str:
     """A path as the user would type it."""
     return str(file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file)
+
+
+def place_of_text(file: Path, text: str) -> Location | None:
+    """Where a value is written, if it is written only once."""
+    with suppress(OSError, ValueError):
+        lines = enumerate(read_text(file).split("\n"), 1)
+        ((number, column),) = [(number, line.index(text) + 1) for number, line in lines if text in line]
+        return Location(str(file), number, column, number, column + len(text))
+    return None
 
 
 def _read(file: Path, rules: Collection[str], *, is_named: bool = False) -> Project | None:
