@@ -1,4 +1,6 @@
 import re
+from collections import namedtuple
+from dataclasses import dataclass
 
 import pytest
 import torch
@@ -13,6 +15,10 @@ from fxlint.targets.signatures import Call
 
 
 def model(x, y=None, n=None, *, scale=1):
+    return x
+
+
+def named(x, mode: str):
     return x
 
 
@@ -109,16 +115,19 @@ def test_arguments_after_a_gap_go_by_keyword():
 @pytest.mark.parametrize(
     ("specs", "settings", "message"),
     [
-        ((), {}, 'fxlint check m.py:f --input "x=DTYPE[B,...]"'),
-        ((), {}, "int64 for ids and labels"),
+        ((), {"function": named}, 'fxlint check m.py:f --input "x=float32[2,24]" --input "mode=VALUE"'),
         (("x=1", "scal=2"), {}, "has no parameter `scal`; did you mean `scale`?"),
         ((), {"args": (1, 2, 3, 4)}, "gives 4 positional arguments, but `model(x, y, n)` takes 3"),
         ((), {"args": (1,), "kwargs": {"x": 1}}, "both by position and by name"),
-        ((), {"kwargs": {"y": 1}}, "needs `x`, which get_inputs() does not give"),
+        ((), {"function": named, "args": (1,)}, "`mode` for `named`, and get_inputs() does not give it"),
         (("x=float32[N-9]",), {}, "is -4, which is not a size\nhelp: the example used N=5"),
         (("x=uint8[2] in 300..400",), {}, "no uint8 value lies in 300..400"),
         (("x=float32[100000,100000]",), {}, "too large to build"),
-        (("x=1",), {"function": lambda *tensors: None}, "*args have no names"),
+        (("x[1]=1",), {}, "`x[1]` is given, but `x[0]` is not"),
+        (("x[0]=1", "x.a=2"), {}, "mix keys, positions and attributes"),
+        (("x=1", "x.a=2"), {}, "both as a whole and in parts"),
+        (("x['a']=1",), {"args": (torch.ones(2),)}, "`x` is a Tensor, which has no part `a`"),
+        (("x=1",), {"function": lambda *tensors: None}, "are `tensors[0]`, `tensors[1]`"),
         ((), {"function": torch.nn.ModuleList()}, "`ModuleList` has no forward method"),
     ],
 )
@@ -132,3 +141,37 @@ def test_dim_that_no_input_uses():
         UsageError, match=r'(?s)no input uses the size `n`; did you mean `N`.*--input "x=float32\[n'
     ):
         program("x=float32[N]", n="1..9")
+
+
+def test_specs_build_containers():
+    x, y, n = program("x[image]=float32[2,3]", 'x["meta"][0]=7', "y[0]=1", "y[1]=2", "n.width=3").args
+    assert (x["image"].shape, x["meta"], y, n.width) == ((2, 3), [7], [1, 2], 3)
+
+
+def test_specs_fill_star_args():
+    made = program("first=1", "rest[0]=2", "rest[1]=int64[3] in 4..5", function=lambda first, *rest: first)
+    assert made.args[:2] == (1, 2)
+    assert made.declared == {"args[2]": Declaration((3,), 4, 5)}
+
+
+@dataclass(frozen=True)
+class Frozen:
+    a: torch.Tensor
+    b: torch.Tensor
+
+
+@pytest.mark.parametrize(
+    ("kind", "path"), [(dict, "x['b']"), (Frozen, "x.b"), (namedtuple("Pair", "a b"), "x[1]")]
+)
+def test_spec_replaces_one_part_of_a_copy(kind, path):
+    def parts(whole):
+        return list(whole.values()) if kind is dict else [whole.a, whole.b]
+
+    a, b = torch.ones(2), torch.zeros(2)
+    given = kind(a=a, b=b)
+    made = program("x.b=float32[2] in 1..2", args=(given,))
+    assert type(made.args[0]) is kind
+    assert parts(made.args[0])[0] is a
+    assert parts(made.args[0])[1].min() >= 1
+    assert parts(given)[1] is b
+    assert made.declared == {path: Declaration((2,), 1, 2)}

@@ -23,11 +23,20 @@ _NOT_A_FACTORY = "to check the function itself, give its arguments with --input 
 
 
 def build(
-    found: Any, name: str, module: ModuleType, init: Mapping[str, Any], request: InputRequest
+    found: Any,
+    name: str,
+    module: ModuleType,
+    init: Mapping[str, Any],
+    request: InputRequest,
+    *,
+    is_secondary: bool = False,
 ) -> tuple[Callable[..., Any], Call | None]:
-    """The callable, and the example inputs if it came with some."""
+    """The callable, and the example inputs if it came with some.
+
+    `is_secondary` says that `get_init_inputs()` is probably meant for another class.
+    """
     if inspect.isclass(found):
-        return _construct(found, name, module, init), None
+        return _construct(found, name, module, init, is_secondary), None
     is_built = isinstance(found, torch.nn.Module | torch.export.ExportedProgram)
     if not is_built and not callable(found):
         raise TargetError(f"`{name}` is {_kind(found)}; a target is {_KINDS}")
@@ -58,15 +67,23 @@ def from_helper(module: ModuleType, name: str, parameters: Parameters, *, needed
     return call
 
 
-def _construct(cls: type, name: str, module: ModuleType, init: Mapping[str, Any]) -> Callable[..., Any]:
+def _construct(
+    cls: type, name: str, module: ModuleType, init: Mapping[str, Any], is_secondary: bool
+) -> Callable[..., Any]:
     if issubclass(cls, torch.autograd.Function):
         raise TargetError(f"`{name}` is an autograd Function; check a function that calls `{name}.apply`")
     if not any("__call__" in vars(base) for base in cls.__mro__):
         raise TargetError(f"the class `{name}` is not an nn.Module; a target is {_KINDS}")
     parameters = Parameters(cls)
     needed = not {key.partition(".")[0] for key in init} >= set(parameters.required)
-    defaults = from_helper(module, "get_init_inputs", parameters, needed=needed)
-    instance: Callable[..., Any] = _call(cls, f"constructing `{name}`", defaults, init, module)
+    defaults = from_helper(module, "get_init_inputs", parameters, needed=needed and not is_secondary)
+    doing = f"constructing `{name}`"
+    try:
+        instance: Callable[..., Any] = _call(cls, doing, defaults, init, module)
+    except TargetError:
+        if not is_secondary or not (defaults.args or defaults.kwargs):
+            raise
+        instance = _call(cls, doing, Call(), init, module)
     return instance
 
 

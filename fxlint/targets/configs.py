@@ -5,11 +5,9 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import re
-import sys
-import typing
 from collections.abc import Callable, Mapping
 from inspect import Parameter
-from types import ModuleType, UnionType
+from types import ModuleType
 from typing import Any
 
 from fxlint.errors import TargetError
@@ -93,7 +91,7 @@ class Configs:
             )
         if cls := self._class_for(name):
             return self._built(name, cls, fields)
-        if any(issubclass(cls, Mapping) for cls in self._annotated(name)):
+        if any(issubclass(cls, Mapping) for cls in self._parameters.classes_of(name)):
             return dict(fields)
         raise TargetError(
             f"cannot tell which class to build for `{self._prefix}{name}`\n"
@@ -144,31 +142,12 @@ class Configs:
                 and value.__name__.endswith(_SUFFIXES)
             }
         else:
-            classes = set(self._annotated(name))
+            classes = set(self._parameters.classes_of(name))
             if any(issubclass(cls, Mapping) for cls in classes):
                 return None
         plain = ("builtins", "typing", "collections.abc")
         found = [cls for cls in classes if cls.__module__ not in plain]
         return found[0] if len(found) == 1 else None
-
-    def _annotated(self, name: str) -> list[type]:
-        """The classes that a parameter's annotation allows."""
-        hint = self._parameter(name).annotation
-        if hint is Parameter.empty:
-            return []
-        # An inherited constructor's annotations are written in the names of its own module.
-        function = self._maker.__init__ if inspect.isclass(self._maker) else self._maker
-        scope: dict[str, Any] = {}
-        for owner in (self._maker, function):
-            scope |= vars(sys.modules.get(getattr(owner, "__module__", ""), self._module))
-        # One annotation at a time: another may name something imported only for type checkers.
-        holder = type("Holder", (), {"__annotations__": {name: hint}})
-        try:
-            hint = typing.get_type_hints(holder, scope, {})[name]
-        except Exception:
-            return []
-        options = typing.get_args(hint) if typing.get_origin(hint) in (typing.Union, UnionType) else (hint,)
-        return [cls for option in options if inspect.isclass(cls := typing.get_origin(option) or option)]
 
 
 def factory_advice(maker: Callable[..., Any], arguments: str) -> str:

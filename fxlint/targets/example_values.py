@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from fxlint.capture.weightless.mode import Sparing, still_sparing
 from fxlint.errors import UsageError
 from fxlint.targets.expressions import Quantity, evaluate
 from fxlint.targets.specs import SizeSpec, Spec, TensorSpec, ValueSpec
@@ -16,7 +17,9 @@ from fxlint.targets.specs import SizeSpec, Spec, TensorSpec, ValueSpec
 _MAX_ELEMENTS = 2**30
 
 
-def example_value(spec: Spec, sizes: Mapping[str, int], given: Any = None) -> Any:
+def example_value(
+    spec: Spec, sizes: Mapping[str, int], given: Any = None, device: torch.device | None = None
+) -> Any:
     """The argument for a spec: `given` if that is a tensor which fits, or else a made-up one."""
     if isinstance(spec, ValueSpec):
         return spec.value
@@ -25,8 +28,17 @@ def example_value(spec: Spec, sizes: Mapping[str, int], given: Any = None) -> An
     dtype = getattr(torch, spec.dtype)
     shape = tuple(_whole(axis, sizes) for axis in spec.shape)
     low, high = _limits(spec, dtype, sizes)
-    tensor = given if _fits(given, dtype, shape, low, high) else _made_up(spec.name, dtype, shape, low, high)
+    tensor = given
+    if not _fits(given, dtype, shape, low, high):
+        tensor = _made_up(spec.name, dtype, shape, low, high).to(device)
     return tensor.detach().requires_grad_() if spec.grad and not tensor.requires_grad else tensor
+
+
+def device_of(function: Any) -> torch.device | None:
+    """The accelerator that a model is on, if it is on one."""
+    owner = getattr(function, "__self__", function)
+    weight = next(owner.parameters(), None) if isinstance(owner, torch.nn.Module) else None
+    return weight.device if weight is not None and weight.device.type not in ("cpu", "meta") else None
 
 
 def _whole(size: Quantity, sizes: Mapping[str, int]) -> int:
@@ -62,7 +74,7 @@ def _fits(given: Any, dtype: torch.dtype, shape: tuple[int, ...], low: float, hi
 
 
 def _made_up(name: str, dtype: torch.dtype, shape: tuple[int, ...], low: float, high: float) -> torch.Tensor:
-    if math.prod(shape) > _MAX_ELEMENTS:
+    if math.prod(shape) > _MAX_ELEMENTS and not isinstance(still_sparing(), Sparing):
         raise UsageError(
             f"an example of shape {list(shape)} is too large to build; "
             "name the long axis and give it a range that starts low"

@@ -30,6 +30,17 @@ def running_user_code(doing: str) -> Iterator[None]:
     try:
         yield
     except SystemExit as error:
+        if any(
+            frame.f_globals.get("__name__") == "argparse"
+            for frame, _ in traceback.walk_tb(error.__traceback__)
+        ):
+            raise TargetError(
+                f"{doing} parses the command line, and fxlint gives it no arguments\n"
+                'help: move `parse_args()` under `if __name__ == "__main__":`, '
+                "or give each argument a default\n"
+                "help: to check a script as it trains, use `fxlint run SCRIPT ARGS`",
+                user_location(error),
+            ) from error
         raise TargetError(
             f"{doing} called sys.exit({error.code!r})\n"
             'help: keep script code, such as argument parsing, under `if __name__ == "__main__":`',

@@ -11,7 +11,7 @@ import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.machinery import SourceFileLoader
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -22,7 +22,8 @@ from fxlint.errors import TargetError
 from fxlint.spelling import nearest, quoted, suggest
 from fxlint.targets.address import Address
 from fxlint.targets.failure import running_user_code
-from fxlint.targets.isolation import import_scope, reseed
+from fxlint.targets.isolation import MADE_UP_PREFIX, import_scope, reseed
+from fxlint.targets.layout import package_root, project_directories, relative_reach
 
 _HELPERS = ("get_inputs", "get_init_inputs")
 _USUAL_IMPORTS = ("torch", "nn", "F", "np", "math")
@@ -35,7 +36,7 @@ _earlier: dict[Path, dict[str, ModuleType]] = {}
 def search_path(address: Address) -> Iterator[None]:
     """Let the target import its siblings, its package and the working directory's modules."""
     root = _root(address)
-    others = [address.file.parent, Path.cwd()] if address.file else []
+    others = [*(project_directories(address.file) if address.file else ()), Path.cwd(), Path.cwd() / "src"]
     imported: dict[str, ModuleType] = {}
     try:
         with import_scope(root, others, imported):
@@ -112,21 +113,42 @@ def _import(address: Address) -> ModuleType:
 
 
 def _import_file(file: Path) -> ModuleType:
-    root = _package_root(file)
+    root = package_root(file)
     parts = file.relative_to(root).with_suffix("").parts
-    if (
-        len(parts) > 1
-        and file.stem.isidentifier()
-        and _resolves_to(parts[0], root / parts[0] / "__init__.py")
-    ):
+    reach = relative_reach(file)
+    is_in_package = len(parts) > 1 and _resolves_to(parts[0], root / parts[0] / "__init__.py")
+    if is_in_package and "." not in file.stem and reach < len(parts):
         # Under its full name, so that relative imports work.
         return importlib.import_module(".".join(parts).removesuffix(".__init__"))
+    if reach:
+        return _import_in_made_up_package(file, file.parents[min(reach, len(file.parents)) - 1])
 
     # Under its own name if that is free, so that a sibling which imports it back gets the same module.
     is_free = file.stem.isidentifier() and file.stem not in sys.stdlib_module_names
     if is_free and _resolves_to(file.stem, file):
         return importlib.import_module(file.stem)
-    name = f"_fxlint_target_{zlib.crc32(os.fsencode(file)):x}"
+    return _import_as(_made_up_name(file), file)
+
+
+def _import_in_made_up_package(file: Path, top: Path) -> ModuleType:
+    """For relative imports in a directory that has no `__init__.py`, or no name that Python can import."""
+    name = _made_up_name(top)
+    for directory in (top, *(each for each in reversed(file.parents) if top in each.parents)):
+        name += "" if directory == top else f".{directory.name.replace('.', '_')}"
+        if (directory / "__init__.py").is_file():
+            _import_as(name, directory / "__init__.py")
+        elif name not in sys.modules:
+            spec = ModuleSpec(name, None, is_package=True)
+            spec.submodule_search_locations = [str(directory)]
+            sys.modules[name] = importlib.util.module_from_spec(spec)
+    return _import_as(f"{name}.{file.stem.replace('.', '_')}".removesuffix(".__init__"), file)
+
+
+def _made_up_name(path: Path) -> str:
+    return f"{MADE_UP_PREFIX}{zlib.crc32(os.fsencode(path)):x}"
+
+
+def _import_as(name: str, file: Path) -> ModuleType:
     if name in sys.modules:
         return sys.modules[name]
     spec = importlib.util.spec_from_file_location(name, file)
@@ -149,15 +171,7 @@ def _resolves_to(name: str, file: Path) -> bool:
 
 
 def _root(address: Address) -> Path:
-    return _package_root(address.file) if address.file else Path.cwd()
-
-
-def _package_root(file: Path) -> Path:
-    """The directory that holds the file's outermost package, or the file itself if it is in none."""
-    directory = file.parent
-    while directory.name.isidentifier() and (directory / "__init__.py").is_file():
-        directory = directory.parent
-    return directory
+    return package_root(address.file) if address.file else Path.cwd()
 
 
 def _nearest_module(absent: str) -> str:
@@ -165,6 +179,12 @@ def _nearest_module(absent: str) -> str:
     path = getattr(sys.modules.get(parent), "__path__", []) if parent else None
     name = nearest(last, [module.name for module in pkgutil.iter_modules(path)])
     return f"; did you mean `{parent}{dot}{name}`?" if name else ""
+
+
+def main_target(module: ModuleType) -> str:
+    """What a file's `get_inputs()` is most likely meant for."""
+    names = _likely_targets(module)
+    return "Model" if "Model" in names else _main_target(module, names)
 
 
 def _main_target(module: ModuleType, names: list[str]) -> str:

@@ -1,32 +1,33 @@
-"""Joins a callable, its example inputs and the user's specs into a `Program`."""
+"""Joins a callable, its example inputs, the user's specs and the inferred ones into a `Program`."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable
-from inspect import Parameter
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
+import sympy
 import torch
 
 from fxlint.capture.program import Declaration, Program
+from fxlint.capture.structure import positional_names, tensors_in
+from fxlint.domain.sizes import size_symbol
 from fxlint.errors import TargetError, UsageError
-from fxlint.spelling import quoted
+from fxlint.targets.asking import ask_for_inputs
 from fxlint.targets.example_sizes import choose_sizes, size_advice
-from fxlint.targets.example_values import example_value
-from fxlint.targets.failure import NeedsArguments
-from fxlint.targets.request import Dialect, InputRequest
+from fxlint.targets.example_values import device_of, example_value
+from fxlint.targets.inference.search import infer
+from fxlint.targets.nesting import value_at, with_values
+from fxlint.targets.paths import containers_of, root_of
+from fxlint.targets.request import InputRequest
 from fxlint.targets.signatures import Call, Parameters
-from fxlint.targets.specs import SizeSpec, Spec, TensorSpec, sizes_in
-
-_TENSOR_PLACEHOLDER = "DTYPE[B,...]"
-_SCALAR_PLACEHOLDERS = {"int": "1", "float": "1.0", "bool": "True", "str": "TEXT"}
+from fxlint.targets.specs import SizeSpec, Spec, TensorSpec, ValueSpec, sizes_in, spec_text
 
 
 def make_program(
     function: Callable[..., Any], example: Call, request: InputRequest, *, source: str, target: str = ""
 ) -> Program:
-    """A spec wins over the `example` argument of the same name.
+    """A spec wins over the `example` argument of the same name, and what neither gives is inferred.
 
     `source` says where the example came from, and `target` is for a command that asks for missing inputs.
     """
@@ -35,22 +36,30 @@ def make_program(
     parameters = Parameters(function)
     parameters.check(example, source)
     for spec in request.specs:
-        parameters.check_name(spec.name)
+        if root_of(spec.name) != parameters.rest or spec.name == parameters.rest:
+            parameters.check_name(root_of(spec.name))
 
-    given = parameters.by_name(example)
-    sizes = choose_sizes(request, given)
-    values = {spec.name: _value(spec, sizes, given.get(spec.name), request) for spec in request.specs}
-    call = parameters.updated(example, values)
-    if missing := parameters.missing(call):
-        raise NeedsArguments(_ask_for_inputs(parameters, missing, source if given else None, request, target))
+    program = _described(function, parameters, example, request)
+    known = Call(program.args, program.kwargs)
+    partial = {
+        outer
+        for spec in request.specs
+        for outer in containers_of(spec.name)
+        if value_at(parameters, example, outer) is None
+    }
+    if not (partial or _lacks_inputs(parameters, known)):
+        return program
 
-    declared = {}
-    for spec in request.specs:
-        if isinstance(spec, TensorSpec):
-            declared[spec.name] = Declaration(spec.shape, spec.low, spec.high)
-        elif isinstance(spec, SizeSpec):
-            declared[spec.name] = Declaration(None, spec.size, spec.size)
-    return Program(function, call.args, call.kwargs, declared, sizes)
+    found = infer(function, known, partial, eval=request.eval)
+    specs = tuple(_with_size_names(spec, program.example_sizes) for spec in found.specs)
+    if not found.succeeded:
+        if not specs and not parameters.missing(known):
+            return program  # The check will report what the model raises.
+        origin = source if parameters.by_name(example) else None
+        raise ask_for_inputs(parameters, known, replace(found, specs=specs), origin, request, target)
+    # This is the way that the same specs take as flags, so those repeat the check exactly.
+    program = _described(function, parameters, example, replace(request, specs=(*request.specs, *specs)))
+    return replace(program, inferred=tuple(map(spec_text, specs)))
 
 
 def unpack_exported(exported: torch.export.ExportedProgram) -> tuple[torch.nn.Module, Call]:
@@ -59,35 +68,59 @@ def unpack_exported(exported: torch.export.ExportedProgram) -> tuple[torch.nn.Mo
     return exported.module(), Call(tuple(args), dict(kwargs))
 
 
-def _value(spec: Spec, sizes: dict[str, int], given: Any, request: InputRequest) -> Any:
+def _lacks_inputs(parameters: Parameters, known: Call) -> bool:
+    if parameters.missing(known):
+        return True
+    # Some models make every parameter optional, and need the first all the same.
+    first = next(iter(parameters.positional), None)
+    if first is None:
+        return parameters.takes_more_args and not (known.args or known.kwargs)
+    return first not in parameters.by_name(known) and parameters.named[first].default is None
+
+
+def _described(
+    function: Callable[..., Any], parameters: Parameters, example: Call, request: InputRequest
+) -> Program:
+    names = [spec.name for spec in request.specs]
+    given = parameters.by_name(example) | {
+        name: value for name in names if (value := value_at(parameters, example, name)) is not None
+    }
+    sizes, device = choose_sizes(request, given), device_of(function)
+    values = {spec.name: _value(spec, sizes, given.get(spec.name), device, request) for spec in request.specs}
+    call = with_values(parameters, example, values)
+    program = Program(function, call.args, call.kwargs, example_sizes=sizes)
+
+    arguments = [*zip(positional_names(program), call.args, strict=True), *call.kwargs.items()]
+    paths = {id(tensor): path for name, value in arguments for path, tensor in tensors_in(value, name)}
+    declared = {}
+    for spec in request.specs:
+        if isinstance(spec, TensorSpec):
+            path = paths.get(id(values[spec.name]), spec.name) if containers_of(spec.name) else spec.name
+            declared[path] = Declaration(spec.shape, spec.low, spec.high)
+        elif isinstance(spec, SizeSpec):
+            declared[spec.name] = Declaration(None, spec.size, spec.size)
+    return replace(program, declared=declared)
+
+
+def _value(
+    spec: Spec, sizes: dict[str, int], given: Any, device: torch.device | None, request: InputRequest
+) -> Any:
     try:
-        return example_value(spec, sizes, given)
+        return example_value(spec, sizes, given, device)
     except UsageError as error:
         used = {name: sizes[name] for name in sizes_in(spec)}
         advice = f"\n{size_advice(used, request)}" if used else ""
         raise TargetError(f"cannot make the input `{spec.name}`: {error}{advice}") from None
 
 
-def _ask_for_inputs(
-    parameters: Parameters, missing: list[str], source: str | None, request: InputRequest, target: str
-) -> str:
-    problem = f"`{parameters.owner}` needs {quoted(missing)}"
-    if source:
-        problem += f", which {source} does not give"
-    specs = [f"{name}={_placeholder(parameters.named[name])}" for name in missing]
-    flags = request.dialect.inputs(*specs)
-    if any(spec.endswith(_TENSOR_PLACEHOLDER) for spec in specs):
-        flags += "\nnote: DTYPE is such as float32 for features, int64 for ids and labels, or bool for masks"
-    if request.dialect is Dialect.PYTHON:
-        return f"{problem}\nhelp: pass example inputs in `args`, or describe them: {flags}"
-    if not target:
-        return f"{problem}\nhelp: fill in the dtypes and shapes, and add {flags}"
-    return (
-        f"{problem}\nhelp: define get_inputs() in the target's file, or fill in the dtypes and shapes:\n"
-        f"      fxlint check {target} {flags}"
-    )
-
-
-def _placeholder(parameter: Parameter) -> str:
-    annotation = getattr(parameter.annotation, "__name__", parameter.annotation)
-    return _SCALAR_PLACEHOLDERS.get(re.sub(r"['\"]", "", str(annotation)), _TENSOR_PLACEHOLDER)
+def _with_size_names(spec: Spec, sizes: Mapping[str, int]) -> Spec:
+    """An inferred axis that is as long as one of the user's named sizes follows that size."""
+    names: dict[Any, sympy.Expr] = {length: size_symbol(name) for name, length in sizes.items() if length > 4}
+    if isinstance(spec, ValueSpec) and type(spec.value) is int and spec.value in names:
+        return SizeSpec(spec.name, names[spec.value])
+    if not isinstance(spec, TensorSpec):
+        return spec
+    high: float | sympy.Expr | None = spec.high
+    if spec.dtype == "int64" and isinstance(high, int):
+        high = names[high + 1] - 1 if spec.low == 0 and high + 1 in names else names.get(high, high)
+    return replace(spec, shape=tuple(names.get(axis, axis) for axis in spec.shape), high=high)

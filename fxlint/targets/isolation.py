@@ -16,6 +16,9 @@ import torch
 
 from fxlint.targets.failure import is_installed
 
+MADE_UP_PREFIX = "_fxlint_target_"
+"""Starts the name of a module that cannot be imported under its own."""
+
 _SEED = 0
 
 # The top-level names of the installed libraries that targets have imported so far.
@@ -70,7 +73,11 @@ def import_scope(first: Path, others: Sequence[Path], forgotten: dict[str, Modul
         added = [entry for entry in sys.path if entry not in path]
         roots = {Path(os.path.abspath(entry)) for entry in (*searched, *added) if not is_installed(entry)}
         new = _top_level_names() - loaded
-        local = {name for name in new if _comes_from(sys.modules.get(name), roots)}
+        local = {
+            name
+            for name in new
+            if name.startswith(MADE_UP_PREFIX) or _comes_from(sys.modules.get(name), roots)
+        }
         forgotten.update(_take(local))
         _libraries.update(new - local - sys.stdlib_module_names)
         sys.modules.update(hidden)

@@ -33,6 +33,8 @@ class InputRequest:
     dims: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     dim_examples: Mapping[str, int] = field(default_factory=dict)
     dialect: Dialect = Dialect.COMMAND_LINE
+    eval: bool = False
+    """Whether the model will be checked in eval mode, where it may take other inputs."""
 
     @property
     def size_names(self) -> list[str]:
@@ -41,7 +43,9 @@ class InputRequest:
 
 def make_request(specs: Iterable[str], options: Options, dialect: Dialect) -> InputRequest:
     """Parse the specs, and check that they use every size that was given a range."""
-    request = InputRequest(parse_specs(specs, options.dims), options.dims, options.dim_examples, dialect)
+    request = InputRequest(
+        parse_specs(specs, options.dims), options.dims, options.dim_examples, dialect, options.eval
+    )
     for name in options.dims:
         if name not in request.size_names:
             advice = dialect.inputs(f"x=float32[{name},8]")

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
+import typing
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from inspect import Parameter
+from types import UnionType
 from typing import Any
 
 import torch
@@ -52,14 +55,17 @@ class Parameters:
         self.owner = name_of(function)
         every = _signature(function).parameters.values()
         kinds = {parameter.kind for parameter in every}
-        self.takes_more_args = Parameter.VAR_POSITIONAL in kinds
+        self._function = function
+        self.rest = next((p.name for p in every if p.kind is p.VAR_POSITIONAL), "")
+        """The name of `*args`, if there is one."""
+        self.takes_more_args = bool(self.rest)
         self.takes_more_keywords = Parameter.VAR_KEYWORD in kinds
         self.named = {p.name: p for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
         self.required = [name for name, p in self.named.items() if p.default is p.empty]
-        self._positional = [name for name, p in self.named.items() if p.kind is not p.KEYWORD_ONLY]
+        self.positional = [name for name, p in self.named.items() if p.kind is not p.KEYWORD_ONLY]
 
     def by_name(self, call: Call) -> dict[str, Any]:
-        return dict(zip(self._positional, call.args, strict=False)) | dict(call.kwargs)
+        return dict(zip(self.positional, call.args, strict=False)) | dict(call.kwargs)
 
     def missing(self, call: Call) -> list[str]:
         given = self.by_name(call)
@@ -67,13 +73,13 @@ class Parameters:
 
     def check(self, call: Call, source: str) -> None:
         """Raise unless every argument has a parameter. `source` says where the arguments came from."""
-        if len(call.args) > len(self._positional) and not self.takes_more_args:
+        if len(call.args) > len(self.positional) and not self.takes_more_args:
             raise TargetError(
                 f"{source} gives {counted(len(call.args), 'positional argument')}, "
-                f"but `{self.owner}({', '.join(self._positional)})` takes {len(self._positional)}"
+                f"but `{self.owner}({', '.join(self.positional)})` takes {len(self.positional)}"
             )
         for name in call.kwargs:
-            if name in self._positional[: len(call.args)]:
+            if name in self.positional[: len(call.args)]:
                 raise TargetError(f"{source} gives `{name}` both by position and by name")
             self.check_name(name)
 
@@ -81,20 +87,50 @@ class Parameters:
         if name in self.named or self.takes_more_keywords:
             return
         hint = suggest(name, self.named, "it takes")
-        if self.takes_more_args:
-            hint += "\nhelp: the items of *args have no names, so they can only be given as example inputs"
+        if self.rest:
+            hint += f"\nhelp: the items of *{self.rest} are `{self.rest}[0]`, `{self.rest}[1]` and so on"
         raise TargetError(f"`{self.owner}` has no parameter `{name}`{hint}")
+
+    def hint(self, name: str) -> Any:
+        """A parameter's annotation, evaluated. None if it has none that can be."""
+        if name not in self.named or (hint := self.named[name].annotation) is Parameter.empty:
+            return None
+        owner = self._function
+        function = owner.__init__ if inspect.isclass(owner) else getattr(owner, "forward", owner)
+        # An inherited method's annotations are written in the names of its own module.
+        scope: dict[str, Any] = {}
+        for each in (owner, function):
+            scope |= getattr(sys.modules.get(getattr(each, "__module__", "")), "__dict__", {})
+        scope |= getattr(inspect.unwrap(function), "__globals__", {})
+        # One annotation at a time: another may name something imported only for type checkers.
+        holder = type("Holder", (), {"__annotations__": {name: hint}})
+        try:
+            return typing.get_type_hints(holder, scope, {})[name]
+        except Exception:
+            return None
+
+    def alternatives(self, name: str) -> tuple[Any, ...]:
+        """The members of a parameter's annotation, which may be a union."""
+        hint = self.hint(name)
+        if typing.get_origin(hint) in (typing.Union, UnionType):
+            return typing.get_args(hint)
+        return () if hint is None else (hint,)
+
+    def classes_of(self, name: str) -> list[type]:
+        """The classes that a parameter's annotation allows."""
+        options = (typing.get_origin(option) or option for option in self.alternatives(name))
+        return [option for option in options if inspect.isclass(option)]
 
     def updated(self, call: Call, values: Mapping[str, Any]) -> Call:
         """The call with these arguments added or replaced."""
         args, kwargs = list(call.args), dict(call.kwargs)
         for name, value in values.items():
-            if name in self._positional[: len(args)]:
-                args[self._positional.index(name)] = value
+            if name in self.positional[: len(args)]:
+                args[self.positional.index(name)] = value
             else:
                 kwargs[name] = value
         # New arguments go by position where they can: forward hooks see only those.
-        for name in self._positional[len(args) :]:
+        for name in self.positional[len(args) :]:
             if name not in values:
                 break
             args.append(kwargs.pop(name))

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 from fxlint.config import DTYPE_SPELLINGS, FLOAT_DTYPES, INTEGER_DTYPES, dtype_name
 from fxlint.errors import UsageError
 from fxlint.targets.expressions import Quantity, parse_quantity, size_names
+from fxlint.targets.paths import canonical
 
 _TENSOR = re.compile(r"(?P<dtype>[A-Za-z][\w.]*)\s*(?:\[(?P<square>[^\]]*)\]|\((?P<round>.*?)\)(?=\s+\w|$))")
 _GRAD = re.compile(r"(?<!\S)(?:requires_)?grad(?!\S)")
@@ -52,7 +53,7 @@ Spec: TypeAlias = TensorSpec | SizeSpec | ValueSpec
 
 def parse_specs(texts: Iterable[str], dims: Collection[str] = ()) -> tuple[Spec, ...]:
     """Parse the specs of one call. `dims` names the sizes that were given a range."""
-    pairs = assignments(texts, "input", _EXAMPLE)
+    pairs = assignments(texts, "input", _EXAMPLE, nested=True)
     specs: dict[str, Spec] = {}
     sizes = set(dims)
     # Tensors first: whether `n=edges` is a size or a word depends on the shapes.
@@ -66,6 +67,22 @@ def parse_specs(texts: Iterable[str], dims: Collection[str] = ()) -> tuple[Spec,
     return tuple(specs[name] for name in pairs)
 
 
+def spec_text(spec: Spec) -> str:
+    """The text that parses to this spec."""
+    if isinstance(spec, ValueSpec):
+        return f"{spec.name}={spec.value!r}"
+    if isinstance(spec, SizeSpec):
+        return f"{spec.name}={_written(spec.size)}"
+    text = f"{spec.name}={spec.dtype}[{','.join(map(_written, spec.shape))}]"
+    if spec.low is not None or spec.high is not None:
+        text += f" in {_written(spec.low)}..{_written(spec.high)}"
+    return f"{text} grad" if spec.grad else text
+
+
+def _written(quantity: Quantity | None) -> str:
+    return "" if quantity is None else str(quantity).replace(" ", "")
+
+
 def sizes_in(spec: Spec) -> list[str]:
     """The named sizes that a spec uses, in order of appearance."""
     if isinstance(spec, ValueSpec):
@@ -74,17 +91,20 @@ def sizes_in(spec: Spec) -> list[str]:
     return list(dict.fromkeys(name for part in parts for name in size_names(part)))
 
 
-def assignments(texts: Iterable[str], what: str, example: str, *, dotted: bool = False) -> dict[str, str]:
-    """Split each `NAME=VALUE`. With `dotted`, a name may be such as `config.width`."""
+def assignments(
+    texts: Iterable[str], what: str, example: str, *, dotted: bool = False, nested: bool = False
+) -> dict[str, str]:
+    """Split each `NAME=VALUE`. A name may be such as `config.width` if `dotted`, and `xs[0]` if `nested`."""
     pairs = {}
     for text in texts:
         name, _, value = (part.strip() for part in text.partition("="))
         parts = name.split(".") if dotted else [name]
-        if not all(part.isidentifier() for part in parts) or not value:
+        path = canonical(name) if nested else name if all(map(str.isidentifier, parts)) else None
+        if not path or not value:
             raise UsageError(f"cannot read the {what} `{text}`; write NAME=VALUE, as in `{example}`")
-        if name in pairs:
+        if path in pairs:
             raise UsageError(f"the {what} `{name}` is given twice")
-        pairs[name] = value
+        pairs[path] = value
     return pairs
 
 

@@ -1,0 +1,1 @@
+"""Works out the inputs that nobody gave."""

@@ -1,0 +1,153 @@
+"""Reads what a model wanted from an exception: its message, and the statement that raised it."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import re
+import traceback
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from types import FrameType
+from typing import Any
+
+import torch
+
+from fxlint.capture.sites import is_internal
+
+_RANKS = (
+    r"(\d)-?D\b",
+    r"len\(dims\) = (\d)",
+    r"equation \((\d)\)",
+    r"(?:expected|be|have|has|got) (\d)[ -]dim",
+)
+_HARMLESS_CALLS = {"size", "dim", "len", "numel", "ndimension"}
+
+
+class Complaint:
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+        # TorchScript puts its own traceback first, and torch may append every overload of a function.
+        text = str(error)
+        self.text = (text.strip().rpartition("\n")[2] if "TorchScript" in text else text)[:600]
+        self.frames = list(traceback.walk_tb(error.__traceback__))
+
+    @property
+    def site(self) -> tuple[Any, ...]:
+        """The same for two runs that failed in the same way."""
+        return (
+            *((frame.f_code, line) for frame, line in self.frames),
+            re.sub(r"[\d\W]+", "", self.text)[:40],
+        )
+
+    def says(self, pattern: str) -> bool:
+        return re.search(pattern, self.text, re.IGNORECASE) is not None
+
+    @cached_property
+    def source(self) -> str:
+        return ast.unparse(self._statement[1]) if self._statement else ""
+
+    @property
+    def unpacked(self) -> int | None:
+        """How many values the failed assignment has room for."""
+        match = re.search(r"values to unpack \(expected (?:at least )?(\d+)", self.text)
+        return int(match[1]) if match else None
+
+    @property
+    def ranks(self) -> list[int]:
+        """The ranks that it names, of which one may be the wanted one."""
+        ranks = [int(found) for pattern in _RANKS for found in re.findall(pattern, self.text)]
+        if self.unpacked and re.search(r"\.shape|\.size\(", self.source):
+            ranks += [self.unpacked + extra for extra in range(3)]
+        elif re.search(r"\.n?dim\b|len\(.*(shape|size\(\))\)", self.source):
+            ranks += self.numbers
+        return [rank for rank in dict.fromkeys(ranks) if rank <= 5]
+
+    @cached_property
+    def numbers(self) -> list[int]:
+        """The sizes in the message, and the values of the whole numbers in the statement."""
+        text = re.sub(r"(dim(ension)?|entry|number|argument|mat|position) ?#?-?\d+|\d-?D\b", "", self.text)
+        found = [int(number) for number in re.findall(r"(?<![\d.])(?<![a-wyz])\d+(?!\.?\d)", text)]
+        return [number for number in dict.fromkeys([*found, *self._evaluated()]) if number > 0]
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        written = re.findall(r"[\[(](\d+(?:, ?\d+)*),?[\])]", self.text)
+        return list(dict.fromkeys(tuple(map(int, each.split(","))) for each in written))
+
+    def raised_in(self, cls: Any) -> Any:
+        """The innermost running object of this class, if any."""
+        owners = (frame.f_locals.get("self") for frame, _ in reversed(self.frames))
+        return next((owner for owner in owners if isinstance(owner, cls)), None)
+
+    def tensors_at_hand(self) -> list[torch.Tensor]:
+        """The tensors that the statement names."""
+        if self._statement is None:
+            return []
+        frame, statement = self._statement
+        values = (frame.f_locals.get(node.id) for node in ast.walk(statement) if isinstance(node, ast.Name))
+        return [value for value in values if isinstance(value, torch.Tensor)]
+
+    @cached_property
+    def _statement(self) -> tuple[FrameType, ast.AST] | None:
+        """The model's own statement that failed."""
+        own = (place for place in reversed(self.frames) if not is_internal(place[0].f_code.co_filename))
+        place = next(own, None)
+        return place and _statement_in(*place)
+
+    def _evaluated(self) -> Iterator[int]:
+        # Torch's own layers test their inputs too, as `nn.Transformer` does.
+        for frame, statement in filter(None, (self._statement, _statement_in(*self.frames[-1]))):
+            for side in filter(_is_harmless, _compared(statement)):
+                with suppress(Exception):  # The statement may have failed in this very part.
+                    code = compile(ast.Expression(side), "<size>", "eval")
+                    value = eval(code, frame.f_globals, dict(frame.f_locals))
+                    items = value if isinstance(value, tuple | list) else [value]
+                    yield from (item for item in items if type(item) is int)
+
+
+def _compared(statement: ast.AST) -> Iterator[ast.expr]:
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Compare):
+            yield from (node.left, *node.comparators)
+        elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod):
+            yield from (node.left, node.right)
+
+
+def _statement_in(frame: FrameType, line: int) -> tuple[FrameType, ast.AST] | None:
+    """The statement at a line. For a `raise`, the test that led to it."""
+    node = _statement_at("".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals)), line)
+    return None if node is None else (frame, node)
+
+
+def _is_harmless(expression: ast.expr) -> bool:
+    """Whether evaluating it again only reads."""
+    for node in ast.walk(expression):
+        if isinstance(node, ast.NamedExpr):
+            return False
+        if isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] not in _HARMLESS_CALLS:
+            return False
+    return True
+
+
+@lru_cache(maxsize=64)
+def _statement_at(source: str, line: int) -> ast.AST | None:
+    found: ast.AST | None = None
+    test: ast.AST | None = None
+    # Outer statements come first, so the last that spans the line is the innermost.
+    for node in _statements_of(source):
+        if node.lineno <= line <= (node.end_lineno or node.lineno):
+            if isinstance(node, ast.If | ast.While | ast.Assert):
+                found = test = node.test
+            else:
+                found = test if isinstance(node, ast.Raise) else node
+    return found
+
+
+@lru_cache(maxsize=8)
+def _statements_of(source: str) -> list[ast.stmt]:
+    try:
+        return [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.stmt)]
+    except (SyntaxError, ValueError):
+        return []

@@ -1,0 +1,80 @@
+"""What the source of `forward` shows about its parameters."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import textwrap
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from fxlint.targets.inference.guess import FEATURES, SIGNALS, B, C, S, Shape
+from fxlint.targets.paths import Step
+
+_NOT_FIELDS = {*dir(torch.Tensor), *dir(dict), *dir(list)}
+
+
+@dataclass
+class Usage:
+    shapes: dict[str, Shape] = field(default_factory=dict)
+    """From lines such as `B, T, C = x.shape`."""
+    parts: dict[str, dict[Step, str]] = field(default_factory=dict)
+    """The keys, positions and attributes that are read from a parameter, each with the word for it."""
+
+
+def read_usage(function: Callable[..., Any]) -> Usage:
+    usage, rebound = Usage(), set[str]()
+    for statement in _statements(function):
+        for node in sorted(ast.walk(statement), key=_position):
+            for name, step, word in _parts_read(node):
+                if name not in rebound:
+                    usage.parts.setdefault(name, {}).setdefault(step, word)
+        match statement:
+            case ast.Assign(
+                targets=[ast.Tuple(elts=axes), *_],
+                value=ast.Attribute(value=ast.Name(id=name), attr="shape")
+                | ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr="size"), args=[]),
+            ) if name not in rebound and (shape := _shape(axes)):
+                usage.shapes.setdefault(name, shape)
+        rebound |= {n.id for n in ast.walk(statement) if isinstance(n, ast.Name) and type(n.ctx) is ast.Store}
+    return usage
+
+
+def _position(node: ast.AST) -> tuple[int, int]:
+    return getattr(node, "lineno", 0), getattr(node, "col_offset", 0)
+
+
+def _statements(function: Callable[..., Any]) -> list[ast.stmt]:
+    """Those that always run: what a branch reads may never be needed."""
+    try:
+        tree = ast.parse(textwrap.dedent(inspect.getsource(getattr(function, "forward", function))))
+    except (OSError, TypeError, SyntaxError):
+        return []
+    definition = tree.body[0]
+    if not isinstance(definition, ast.FunctionDef):
+        return []
+    return [each for each in definition.body if not isinstance(each, ast.If | ast.Try | ast.FunctionDef)]
+
+
+def _parts_read(node: ast.AST) -> Iterator[tuple[str, Step, str]]:
+    match node:
+        case ast.Subscript(value=ast.Name(id=name), slice=ast.Constant(value=str(key)), ctx=ast.Load()):
+            yield name, Step(key), key
+        case ast.Attribute(value=ast.Name(id=name), attr=key, ctx=ast.Load()) if key not in _NOT_FIELDS:
+            yield name, Step(key, is_attribute=True), key
+        case ast.Assign(targets=[ast.Tuple(elts=items) | ast.List(elts=items)], value=ast.Name(id=name)):
+            for position, item in enumerate(items):
+                yield name, Step(position), item.id if isinstance(item, ast.Name) else name
+
+
+def _shape(axes: list[ast.expr]) -> Shape | None:
+    if not all(isinstance(axis, ast.Name) for axis in axes):
+        return None
+    initials = "".join(ast.unparse(axis)[0].lower() for axis in axes)
+    if initials[1:] == "hwc":
+        return (B, S, S, C)
+    is_signal = initials[1:2] == "c" or initials.endswith("hw") or initials[1:] == "___"
+    return (SIGNALS if is_signal and len(axes) in SIGNALS else FEATURES).get(len(axes))
