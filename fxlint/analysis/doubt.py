@@ -21,6 +21,7 @@ _BOUNDED = {"sin", "cos", "remainder", "_softmax", "_safe_softmax"}
 
 
 _SMALL_ENOUGH_TO_BE_MEANT = 2.0**62
+_ROUNDS_THAT_COMPOUND = 8
 
 
 _ORDERED = {"cumsum", "cumprod", "cummax", "cummin", "logcumsumexp", "sort", "topk"}
@@ -52,6 +53,8 @@ def doubt_from(value: Value, range_of: RangeOf, has_relation: bool) -> Doubt:
         return Doubt.SIGN  # A quadratic form, perhaps, such as `x @ x` or `x * (x @ precision)`.
     if not a.origins & b.origins:
         return Doubt.NONE
+    if value.round >= _ROUNDS_THAT_COMPOUND and value.dtype.is_float:
+        return Doubt.SIZE  # What a product of related factors overstates grows with each round of a loop.
     if name in ("add", "sub"):
         return Doubt.SIGN | Doubt.ENDS if _can_cancel(value, range_of, has_relation) else Doubt.NONE
     divides = name in ("div", "remainder", "floor_divide") or quotient_parts(value, lanes.own_lane(value))

@@ -37,6 +37,7 @@ _NOT_DETERMINED_BY_ARGUMENTS = (
     "fxlint::overwrite_part",
     "fxlint::part_of",
     "as_strided",
+    "_cudnn_rnn",
 )
 
 
@@ -52,6 +53,7 @@ class Interpreter:
         self._analysis = Analysis(recording, options)
         self._known: dict[Any, list[Value | None]] = {}
         self._siblings: dict[fx.Node, list[Value | None]] = {}
+        self._last_products: dict[Any, Value] = {}
         self._origins = 0
         self._input_origins = 0
         self._is_unlikely = False
@@ -141,6 +143,8 @@ class Interpreter:
         value = Value(
             len(self._analysis.values), node, info, name, model, args, kwargs, results, inputs, position
         )
+        if name == "mul" and info.phase == "forward":
+            self._count_round(value)
         _recognise_square(value)
         value.is_weight = any(each.is_weight for each in inputs) and all(
             each.is_weight or not each.origins for each in inputs
@@ -155,6 +159,13 @@ class Interpreter:
             outputs = self._evaluate(value)
         self._known[key] = outputs
         return outputs
+
+    def _count_round(self, product: Value) -> None:
+        place = product.info.site.frames, product.info.site.module
+        last = self._last_products.get(place)
+        if last is not None and all(each.index > last.index for each in product.inputs):
+            product.round = last.round + 1
+        self._last_products[place] = product
 
     def _evaluate(self, value: Value) -> list[Value | None]:
         selected = self._refiner.selected(value) if value.model else {}
@@ -289,6 +300,18 @@ class Interpreter:
                 for fault in filter(self._can_happen, fact.faults):
                     fault.reaches_gradient = True
                     fault.always_shows |= anywhere(~fact.proven.has_finite)
+
+        if recording.is_cut_off and not recording.outputs:
+            self._follow_faults_to_the_cut()
+
+    def _follow_faults_to_the_cut(self) -> None:
+        """What the program does next is unknown, so whatever it has not dropped yet may reach an output."""
+        unread = (each.fact for each in self._analysis.values if not each.users)
+        present = {fault for fact in unread for fault in fact.faults | fact.damage}
+        for event in filter(self._can_happen, self._analysis.events):
+            # One that was masked somewhere may still be read elsewhere, which is worth no more than a note.
+            event.on_unlikely_path |= event.masked_at is not None and event not in present
+            event.reaches_output = True
 
     def _can_happen(self, event: Event) -> bool:
         """False if a later branch shows that its NaN is not there, or that none of its causes applied."""

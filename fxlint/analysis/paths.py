@@ -23,6 +23,7 @@ from fxlint.finding import Unchecked
 from fxlint.torch_compat.dispatch import map_leaves
 
 _MAX_PATHS_FOR_EVERY_COMBINATION = 8
+_MAX_NODES_IN_ALL = 400_000
 _FROM_SIZES = (Hazard.EMPTY, Hazard.ZERO_DIVISOR)
 _DEVIATIONS = {"std", "var", "std_mean", "var_mean"}
 
@@ -70,7 +71,7 @@ def _explore_from(
     found = Exploration([analyse(example, options, carried)])
     seen = set(_sides(found.paths[0].recording))
     pending = list(_turns(found.paths[0]))
-    while pending and len(found.paths) <= options.max_paths:
+    while pending and len(found.paths) <= options.max_paths and _size_of(found) <= _MAX_NODES_IN_ALL:
         turn = next((each for each in pending if each.side not in seen), None)
         if turn is None and len(found.paths) + len(pending) > _MAX_PATHS_FOR_EVERY_COMBINATION:
             break
@@ -84,14 +85,20 @@ def _explore_from(
         if (problem := _why_unfinished(path, turn)) is not None:
             found.is_exhaustive = False
             found.unchecked.append(_unchecked("branch", problem, turn.branch.site))
+    is_large = len(found.paths) <= options.max_paths
+    budget = f"{_MAX_NODES_IN_ALL:,} operations" if is_large else f"{options.max_paths} paths"
     for turn in pending:
         found.is_exhaustive = False
         if turn.side not in seen:
-            detail = f"the side where this is {turn.forced[-1]}, past the budget of {options.max_paths} paths"
+            detail = f"the side where this is {turn.forced[-1]}, past the budget of {budget}"
             found.unchecked.append(_unchecked("branch", detail, turn.branch.site))
     for path in found.paths:
         found.unchecked += [*path.recording.unchecked, *path.unchecked, *_escapes(path)]
     return found
+
+
+def _size_of(found: Exploration) -> int:
+    return sum(len(path.recording.graph.nodes) for path in found.paths)
 
 
 def explore_example(recording: Recording, options: Options, tracer: Tracer | None = None) -> Exploration:

@@ -31,6 +31,7 @@ def bounds_of(r: Range) -> Bounds:
 def output_bounds(found: Exploration) -> tuple[Bounds, ...]:
     """The proven range of each output over all paths. With any path unseen, nothing is proven."""
     finished = [path for path in found.paths if path.recording.error is None]
+    finished = [path for path in finished if not path.recording.is_cut_off] or finished
     rows = [[path.by_node[node].fact.proven.merged() for node in path.recording.outputs] for path in finished]
     dtypes = [[each.dtype.is_float for each in row] for row in rows]
     is_whole = found.is_exhaustive and all(gap.kind == "op" for gap in found.unchecked)

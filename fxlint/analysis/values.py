@@ -86,6 +86,8 @@ class Value:
     """One bit for each input, parameter, random draw or learned layer that it depends on directly."""
     is_weight: bool = False
     """Whether it is made of parameters and constants alone."""
+    round: int = 0
+    """For a product, how many rounds of a loop have made both of its factors anew."""
     event: Event | None = None
     is_proven_safe: bool = False
     """Whether the op is free of every hazard, wrap-around included."""

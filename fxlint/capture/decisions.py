@@ -9,6 +9,7 @@ from typing import Any
 import sympy
 from torch import fx
 
+from fxlint.capture.budget import Loops
 from fxlint.capture.graph import Branch, Escape, GraphBuilder, Recording, SourceKind, info_of, type_of
 from fxlint.capture.sites import SiteFinder, innermost_user_frame, is_internal
 from fxlint.capture.symbols import Symbols
@@ -45,6 +46,7 @@ class Decisions:
         self.escaped_from: dict[int, dict[str, Any]] = {}
         """The globals of each module in which a number escaped."""
         self._recording, self._builder, self._symbols, self._sites = recording, builder, symbols, sites
+        self.loops = Loops()
         self._forced = forced
         self._outcomes: dict[fx.Node, bool] = {}
         self._depth = 0
@@ -116,6 +118,7 @@ class Decisions:
     def escape(self, node: fx.Node, what: str, *, always: bool = False) -> None:
         """Note that the program goes on with the example's value. That is harmless for a constant."""
         site = self._sites.here()
+        self.loops.on_test(site)
         detail = f"{what} is fixed to the example's"
         if always:
             location = site.location
@@ -126,15 +129,18 @@ class Decisions:
             self.escaped_from[id(frame.f_globals)] = frame.f_globals
 
     def _branch(self, condition: fx.Node, natural: bool) -> bool:
+        site = self._builder.context["site"]
         if condition in self._outcomes:
+            self.loops.on_test(site)
             return self._outcomes[condition]
         branches = self._recording.branches
         outcome = self._forced[len(branches)] if len(branches) < len(self._forced) else natural
-        site = self._builder.context["site"]
         tested_at = self._sites.caller()
         if info_of(condition).is_made_up and len(branches) >= len(self._forced) and tested_at:
             outcome ^= raises_unless(tested_at, not outcome)  # A made-up value must not fail a check.
         is_check = tested_at is not None and raises_unless(tested_at, outcome)
+        if not is_check:
+            self.loops.on_test(site)
         by_torch = tested_at is not None and is_internal(tested_at.file)
         node = self._builder.call(
             "fxlint::branch", (condition, outcome, is_check), [], {"by_torch": by_torch}

@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import fx
 
+from fxlint.capture.budget import MAX_NODES as MAX_NODES
+from fxlint.capture.budget import OutOfBudget as OutOfBudget
 from fxlint.capture.decisions import Decisions
 from fxlint.capture.graph import GraphBuilder, Recording, Source, info_of, type_of
 from fxlint.capture.isolation import Undo
@@ -27,12 +29,11 @@ from fxlint.torch_compat.dispatch import (
     decomposition_of,
     describe,
     next_sequence_number,
+    plain_torch,
     running_autograd_node,
-    without_modes,
     written_by,
 )
 
-MAX_NODES = 200_000
 HasModel = Callable[[str, str], bool]
 
 _BOOKKEEPING = ("prim::", "profiler::", "sym_", "is_same_size", "is_pinned", "record_stream", "_has_")
@@ -43,10 +44,6 @@ _QUERIES = {
 _ALIASES = {"detach", "alias", "lift_fresh"}
 
 _running = threading.local()
-
-
-class OutOfBudget(BaseException):
-    """The graph has grown past `MAX_NODES`. Not an `Exception`, so that the program cannot catch it."""
 
 
 class _NeedsValues(Exception):
@@ -120,7 +117,7 @@ class Recorder(DispatchMode):
         """Record a step as one node, whatever ops `compute` runs. `shapes` are those of its results."""
         self.enter_op()
         self.builder.context["is_derivative"] = name.endswith("_backward")
-        with _as_active(None), without_modes(), self.decisions.inside_torch():
+        with _as_active(None), plain_torch(), self.decisions.inside_torch():
             nodes = self._argument(args)
             with still_sparing():
                 result = compute(*self.symbols.plain(args))
@@ -142,6 +139,7 @@ class Recorder(DispatchMode):
         """Note where the next nodes come from."""
         if len(self.recording.graph.nodes) > MAX_NODES:
             raise OutOfBudget
+        self.decisions.loops.on_op()
         running = running_autograd_node()
         if running is None:
             self.builder.context = {"site": self.sites.here(), "called_as": self.decisions.torch_call}

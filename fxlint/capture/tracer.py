@@ -8,29 +8,30 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import sympy
 import torch
 from torch import fx, nn
 
+from fxlint.capture.arguments import Arguments
+from fxlint.capture.arguments import may_carry_gradient as may_carry_gradient
+from fxlint.capture.budget import OutOfBudget
 from fxlint.capture.environment import gaps_in_building, is_weightless
 from fxlint.capture.gpu import usage
 from fxlint.capture.gpu.stand_in import cpu_as_gpu
 from fxlint.capture.graph import Recording, Source, SourceKind, info_of
 from fxlint.capture.isolation import same_attributes, same_randomness, training_settings, without_compiling
-from fxlint.capture.program import Declaration, Program
+from fxlint.capture.program import Program
 from fxlint.capture.python_calls import PythonCalls, symbolic_builtins
-from fxlint.capture.recorder import MAX_NODES, HasModel, OutOfBudget, Recorder
+from fxlint.capture.recorder import HasModel, Recorder
 from fxlint.capture.replay import Replay
 from fxlint.capture.sites import Site, SiteFinder, failure_on_example
-from fxlint.capture.structure import modules_of, owned_tensors, positional_names, tensors_in
+from fxlint.capture.structure import modules_of, owned_tensors, tensors_in
 from fxlint.capture.weightless import costs
 from fxlint.capture.weightless.mode import Sparing
-from fxlint.capture.weightless.tensors import has_no_values, sample_of
 from fxlint.capture.whole_ops import keeping_ops_whole
 from fxlint.config import Options
 from fxlint.finding import Unchecked
 from fxlint.torch_compat.autocast import autocast_as_on_gpu
-from fxlint.torch_compat.dispatch import map_leaves, storage_id, without_modes
+from fxlint.torch_compat.dispatch import storage_id, without_modes
 
 _MAX_RETRIES_FOR_ESCAPES = 3
 _MAX_RETRIES_FOR_MADE_UP_BRANCHES = 4
@@ -144,12 +145,12 @@ class Tracer:
             recorder = Recorder(
                 self._has_model, sites, self._identify, cleanup, forced=forced, symbolic=self._method.symbolic
             )
+            recorder.decisions.loops.is_limited = True
             recording = recorder.recording
             try:
                 self._run(recorder, program or self.program)
-            except OutOfBudget:
-                detail = f"everything after the first {MAX_NODES:,} operations"
-                recording.unchecked.append(Unchecked("branch", detail))
+            except OutOfBudget as stop:
+                recording.unchecked.append(stop.gap)
                 recording.is_cut_off = True
             except Exception as error:  # The caller decides what a failure means on this path.
                 recording.error = error
@@ -163,7 +164,15 @@ class Tracer:
 
     def _run(self, recorder: Recorder, program: Program) -> None:
         recording = recorder.recording
-        args, kwargs, leaves = self._prepare_inputs(recorder, program)
+        method, given = self._method, (*tensors_in([program.args, program.kwargs]), *self._owned.items())
+        arguments = Arguments(
+            recorder,
+            program,
+            named_sizes=set(self._options.dims) if method.symbolic else set(),
+            assumes_gradient=method.implicit_gradients and not any(each.requires_grad for _, each in given),
+        )
+        args, kwargs = arguments.prepared()
+        leaves = arguments.leaves
         function: Any = program.function
         if isinstance(function, fx.GraphModule) and not kwargs:
             function = Replay(function, recorder.sites).run
@@ -207,69 +216,6 @@ class Tracer:
         dtype = getattr(torch, self._options.autocast)
         return autocast_as_on_gpu(dtype) if device == "cpu" else torch.autocast(device, dtype)
 
-    def _prepare_inputs(
-        self, recorder: Recorder, program: Program
-    ) -> tuple[Any, Any, dict[fx.Node, torch.Tensor]]:
-        """Copies of the arguments, each a source of the graph, and the leaves to differentiate by."""
-        names = [*positional_names(program), *program.kwargs]
-        values = [*program.args, *program.kwargs.values()]
-        named_sizes = set(self._options.dims) if self._method.symbolic else set()
-        for name in sorted(named_sizes & program.example_sizes.keys()):
-            recorder.symbols.name_size(name, program.example_sizes[name])
-        marked = any(tensor.requires_grad for _, tensor in (*tensors_in(values), *self._owned.items()))
-        implicit = self._method.implicit_gradients and not marked
-        leaves: dict[fx.Node, torch.Tensor] = {}
-
-        def resolved(expr: Any) -> Any:
-            """An expression over the sizes that vary; the others keep the example's value."""
-            if not isinstance(expr, sympy.Expr):
-                return expr
-            fixed = {s: program.example_sizes[s.name] for s in expr.free_symbols if s.name not in named_sizes}
-            expr = expr.subs(fixed)
-            return expr if expr.free_symbols else int(expr) if expr.is_Integer else float(expr)
-
-        def symbolic(expr: Any, example: int) -> Any:
-            return (
-                recorder.symbols.named(expr, example)
-                if isinstance(expr := resolved(expr), sympy.Expr)
-                else example
-            )
-
-        def prepare(name: str, value: Any) -> Any:
-            declared = program.declared.get(name, Declaration())
-            if type(value) is int and declared.low is not None and declared.low == declared.high:
-                return symbolic(declared.low, value)
-            limits = Declaration(None, resolved(declared.low), resolved(declared.high))
-            paths = {id(tensor): path for path, tensor in tensors_in(value, name)}
-
-            def copied(example: Any) -> Any:
-                if not isinstance(example, torch.Tensor):
-                    return example
-                leaf = example.detach().clone()
-                if declared.shape is not None:
-                    leaf = recorder.symbols.wrap(leaf, list(map(symbolic, declared.shape, example.shape)))
-                is_assumed = implicit and may_carry_gradient(example)
-                source = Source(
-                    "input", paths[id(example)], example.detach(), limits, gradient_is_assumed=is_assumed
-                )
-                node = recorder.add_source(leaf, source)
-                if not (example.requires_grad or is_assumed):
-                    return leaf
-                leaves[node] = leaf.requires_grad_()
-                # The program may write to its argument, which autograd forbids on a leaf.
-                with recorder.running():
-                    return leaf.clone()
-
-            value = map_leaves(copied, value) if paths else value
-            for path, tensor in tensors_in(value, name):
-                if recorder.memory.read(tensor) is None:
-                    recorder.add_source(tensor, Source("input", path, tensor.detach(), limits))
-            return value
-
-        prepared = list(map(prepare, names, values))
-        count = len(program.args)
-        return prepared[:count], dict(zip(program.kwargs, prepared[count:], strict=True)), leaves
-
     def _identify(self, tensor: torch.Tensor) -> Source:
         name = self._names.get(id(tensor))
         if name is None:  # `weight.data` is a new tensor on the weight's memory.
@@ -298,15 +244,6 @@ class Tracer:
         return {
             node: new for node, new in updates.items() if kinds[node] in ("parameter", "frozen", "buffer")
         }
-
-
-def may_carry_gradient(example: torch.Tensor) -> bool:
-    """A float input that is not a mask."""
-    if not (example.is_floating_point() or example.is_complex()) or example.layout is not torch.strided:
-        return False
-    with without_modes():
-        seen = sample_of(example) if has_no_values(example) else example
-        return not (bool(seen.eq(1).any()) and bool((seen.eq(0) | seen.eq(1)).all()))
 
 
 def _is_given(node: fx.Node) -> bool:

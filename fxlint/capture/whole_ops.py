@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from fxlint.capture.recorder import active_recorder
+from fxlint.capture.recurrences import recurrent_kernels
 from fxlint.torch_compat.dispatch import overriding, run_composite
 from fxlint.torch_compat.patches import Shared
 
@@ -86,6 +87,5 @@ def _one_hot(labels: torch.Tensor, num_classes: int = -1) -> Any:
     )
 
 
-keeping_ops_whole = Shared(
-    lambda: overriding({"scaled_dot_product_attention": _attention, "one_hot": _one_hot})
-)
+_KERNELS = {"scaled_dot_product_attention": _attention, "one_hot": _one_hot, **recurrent_kernels()}
+keeping_ops_whole = Shared(partial(overriding, _KERNELS))

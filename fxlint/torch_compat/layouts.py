@@ -42,6 +42,10 @@ class Layouts:
         return self.container(results) if self.container else results[0] if results else None
 
 
+def contiguous(shape: Sequence[int], dtype: torch.dtype) -> Layout:
+    return Layout(tuple(shape), tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))), dtype)
+
+
 _remembered: dict[Any, Layouts] = {}
 
 

@@ -16,6 +16,7 @@ from fxlint.capture.weightless.selections import masks_in, selection_layouts
 from fxlint.capture.weightless.tensors import (
     MADE_UP,
     Mark,
+    any_sample,
     has_no_values,
     made_up,
     mark_of,
@@ -34,9 +35,10 @@ from fxlint.torch_compat.dispatch import (
     is_only_composite,
     map_leaves,
     run_composite,
+    without_modes,
     written_by,
 )
-from fxlint.torch_compat.layouts import Layout, Layouts, result_layouts
+from fxlint.torch_compat.layouts import Layout, Layouts, contiguous, result_layouts
 
 _WITHOUT_VALUES = {"set", "is_set_to", "is_same_size", "is_pinned", "record_stream", "_fused_sdp_choice"}
 _READS = {"_local_scalar_dense", "equal", "allclose"}
@@ -162,6 +164,19 @@ class Sparing(DispatchMode):
 
     # Instead of the op.
 
+    def instead_of(
+        self, work: int, operands: Sequence[torch.Tensor], shapes: Sequence[Sequence[int]]
+    ) -> list[torch.Tensor] | None:
+        self.work += work
+        if not (self._is_heavy(work) or any(map(mark_of, operands))):
+            self._real_work += work
+            return None
+        self.has_skipped = True
+        dtype = operands[0].dtype
+        with without_modes():
+            mark = Mark(any_sample(dtype, signed=True))
+            return [self._new(contiguous(shape, dtype), mark) for shape in shapes]
+
     def _read(self, info: OpInfo, args: Any) -> Any:
         if info.name in _CHECKS:
             return None
@@ -256,6 +271,14 @@ class Sparing(DispatchMode):
 def still_sparing() -> AbstractContextManager[Any]:
     """The mode that spares this thread's ops, for a block that runs without all other modes."""
     return getattr(_innermost, "mode", None) or nullcontext()
+
+
+def results_if_skipped(
+    work: int, operands: Sequence[torch.Tensor], shapes: Sequence[Sequence[int]]
+) -> list[torch.Tensor] | None:
+    """Stand-ins for the results of a step of many ops, unless it should run for real."""
+    mode: Sparing | None = getattr(_innermost, "mode", None)
+    return mode and mode.instead_of(work, operands, shapes)
 
 
 def _tensors_in(args: Sequence[Any], kwargs: dict[str, Any]) -> list[torch.Tensor]:

@@ -10,7 +10,7 @@ import torch
 from fxlint.capture.weightless.samples import selected_by
 from fxlint.capture.weightless.tensors import has_no_values
 from fxlint.torch_compat.dispatch import Op, describe
-from fxlint.torch_compat.layouts import Layouts, result_layouts
+from fxlint.torch_compat.layouts import Layouts, contiguous, result_layouts
 
 _MASKS = (torch.bool, torch.uint8)
 
@@ -41,7 +41,7 @@ def _count(mask: torch.Tensor) -> int:
 
 
 def _of_shape(shape: list[int], dtype: torch.dtype) -> Layouts:
-    return result_layouts(torch.ops.aten.empty.memory_format, [shape], {"dtype": dtype})
+    return Layouts((contiguous(shape, dtype),), None)
 
 
 def _as_positions(index: torch.Tensor | None) -> list[torch.Tensor | None]:
