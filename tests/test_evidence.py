@@ -187,3 +187,12 @@ def test_a_mask_whose_example_is_all_zero_can_be_set():
 
 def test_an_empty_axis_can_be_unbound():
     assert fxlint.check(lambda x: x[:0].unbind(0) or x, (X,)).status == "complete"
+
+
+def test_the_target_of_kl_div_has_a_singular_slope_only_if_it_is_trained():
+    def loss(scores, target):
+        return torch.nn.functional.kl_div(scores.log_softmax(-1), target, reduction="batchmean")
+
+    scores, target = torch.randn(4, 8), torch.rand(4, 8).softmax(-1)
+    assert warnings_in(loss, scores, target) == []
+    assert warnings_in(loss, scores, target.requires_grad_()) == ["singular-gradient"]

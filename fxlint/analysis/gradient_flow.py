@@ -139,6 +139,11 @@ class GradientFlow:
             value.fact.proven.whole and (value.is_cast or value.is_movement)
         )
 
+    @property
+    def is_assumed(self) -> bool:
+        """Whether nothing is marked as trainable, so that every float input was taken to be."""
+        return not self._declared
+
     @cached_property
     def _declared(self) -> list[fx.Node]:
         """What the program itself says is trainable."""

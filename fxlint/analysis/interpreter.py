@@ -163,7 +163,7 @@ class Interpreter:
     def _count_round(self, product: Value) -> None:
         place = product.info.site.frames, product.info.site.module
         last = self._last_products.get(place)
-        if last is not None and all(each.index > last.index for each in product.inputs):
+        if last is not None and all(each.index >= last.index for each in product.inputs):
             product.round = last.round + 1
         self._last_products[place] = product
 
@@ -264,7 +264,8 @@ class Interpreter:
             branch.node is node
             for branch in self._analysis.recording.branches[: self._analysis.recording.forced]
         )
-        self._is_unlikely |= (is_forced or condition.info.is_made_up) and likely is (not outcome)
+        is_guessed = condition.info.is_made_up and not is_check
+        self._is_unlikely |= (is_forced or is_guessed) and likely is (not outcome)
         if is_check and node.kwargs.get("by_torch") and condition.origins & ~self._input_origins:
             return  # That a distribution rejects a scale of 0 does not keep the model from producing one.
         tested = self._refiner.learn(condition, truth(condition.dtype, outcome), self._context)

@@ -64,7 +64,9 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
         help += ", add the epsilon inside the root, or use `torch.linalg.vector_norm`"
     function = "the power" if name == "power" else name
     message = f"{who} {can(event)} {point}, where {function} is finite but its slope is not"
-    return Diagnosis(message, help, at=forward)
+    # The slope of `kl_div` fails for its target alone, which nobody trains without saying so.
+    is_target = forward.info.called_as == "kl_div" and analysis.gradient_flow.is_assumed
+    return Diagnosis(message, help, at=forward, severity="note" if is_target else None)
 
 
 def search(analysis: Analysis) -> Iterator[Diagnosis]:

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import ast
+import inspect
+import sys
+import textwrap
 import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import wraps
+from types import FrameType
 from typing import Any
 
 import torch
@@ -31,6 +36,9 @@ _TO_SINGLE = """
     linalg_matrix_norm linalg_matrix_norm.str_ord sum sum.dim_IntList norm.Scalar norm.ScalarOpt_dim
 """
 _TO_WIDEST = "addcdiv addcmul atan2 bilinear cross dot vdot index_put tensordot scatter_add"
+
+_POLICY = "CUDA's autocast policy on the CPU"
+_LEFT_OFF = 'that an `autocast("cuda")` from before the check is off'
 
 _one_at_a_time = threading.RLock()
 _thread = threading.local()
@@ -82,9 +90,10 @@ def _cuda_policy() -> Iterator[None]:
 
 @dataclass
 class _Redirection:
-    on_use: Callable[[], None]
+    note: Callable[[str], None]
     cleanup: ExitStack
     has_policy: bool = False
+    remade: list[torch.autocast] = field(default_factory=list)
     cuda_before: list[tuple[bool, torch.dtype]] = field(default_factory=list)
 
     def use(self) -> None:
@@ -92,7 +101,7 @@ class _Redirection:
         if not self.has_policy:
             self.cleanup.enter_context(_cuda_policy())
             self.has_policy = True
-        self.on_use()
+        self.note(_POLICY)
 
 
 def _redirection() -> _Redirection | None:
@@ -114,7 +123,13 @@ def _redirecting_blocks() -> Iterator[None]:
     @wraps(enter)
     def enter_both(self: Any) -> Any:
         """CUDA's own switches follow the CPU's, for the code that asks `torch.is_autocast_enabled()`."""
-        if (redirection := _redirection()) and self.device == "cpu":
+        if (redirection := _redirection()) and self.device == "cuda" and not torch.cuda.is_available():
+            # It was made earlier, and torch turned it off then. Only its source says what was meant.
+            is_enabled = _is_written_enabled(sys._getframe(1))
+            redirection.note(_POLICY if is_enabled is not None else _LEFT_OFF)
+            redirection.remade.append(block("cuda", self.fast_dtype, bool(is_enabled)))
+            return enter_both(redirection.remade[-1])
+        if redirection and self.device == "cpu":
             redirection.cuda_before.append(
                 (torch.is_autocast_enabled("cuda"), torch.get_autocast_dtype("cuda"))
             )
@@ -126,7 +141,9 @@ def _redirecting_blocks() -> Iterator[None]:
 
     @wraps(leave)
     def leave_both(self: Any, *details: Any) -> Any:
-        if (redirection := _redirection()) and self.device == "cpu" and redirection.cuda_before:
+        if (redirection := _redirection()) and self.device == "cuda" and redirection.remade:
+            return leave_both(redirection.remade.pop(), *details)
+        if redirection and self.device == "cpu" and redirection.cuda_before:
             _set_cuda(*redirection.cuda_before.pop())
         return leave(self, *details)
 
@@ -142,6 +159,22 @@ def _redirecting_blocks() -> Iterator[None]:
         yield
 
 
+def _is_written_enabled(entering: FrameType) -> bool | None:
+    """What the `@autocast(...)` that this frame applies says, if its source has it as a literal."""
+    try:
+        definition = ast.parse(textwrap.dedent(inspect.getsource(entering.f_locals["func"]))).body[0]
+    except (KeyError, OSError, TypeError, SyntaxError):
+        return None
+    for call in getattr(definition, "decorator_list", ()):
+        if isinstance(call, ast.Call) and ast.unparse(call.func).endswith("autocast"):
+            # `torch.cuda.amp.autocast` takes it first, and `torch.autocast` third.
+            names_device = isinstance(getattr(next(iter(call.args), None), "value", None), str)
+            given = [each.value for each in call.keywords if each.arg in ("enabled", None)]
+            flag = next(iter(given + (call.args[2:] if names_device else call.args)), ast.Constant(True))
+            return bool(flag.value) if isinstance(flag, ast.Constant) else None
+    return None
+
+
 def _set_cuda(is_enabled: bool, dtype: torch.dtype) -> None:
     torch.set_autocast_enabled("cuda", is_enabled)
     torch.set_autocast_dtype("cuda", dtype)
@@ -151,13 +184,16 @@ _redirected_blocks = Shared(_redirecting_blocks)
 
 
 @contextmanager
-def cuda_autocast_on_cpu(on_use: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """This thread's `autocast("cuda")` blocks apply to CPU tensors, with CUDA's cast policy."""
+def cuda_autocast_on_cpu(note: Callable[[str], None] = lambda _: None) -> Iterator[None]:
+    """This thread's `autocast("cuda")` blocks apply to CPU tensors, with CUDA's cast policy.
+
+    `note` is told what a report should list as assumed.
+    """
     if _redirection() is not None:
         yield
         return
     with _redirected_blocks(), ExitStack() as cleanup:
-        _thread.redirection = _Redirection(on_use, cleanup)
+        _thread.redirection = _Redirection(note, cleanup)
         try:
             yield
         finally:

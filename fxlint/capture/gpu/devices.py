@@ -121,6 +121,12 @@ def _made_by(original: type, make: Callable[..., Any]) -> type:
         def __instancecheck__(cls, value: Any) -> bool:
             return isinstance(value, original)
 
+        def __eq__(cls, other: object) -> bool:
+            return other is cls or other is original
+
+        def __hash__(cls) -> int:
+            return hash(original)
+
         def __getattr__(cls, name: str) -> Any:
             return getattr(original, name)
 
@@ -130,7 +136,7 @@ def _made_by(original: type, make: Callable[..., Any]) -> type:
 
 @contextmanager
 def _cuda_functions() -> Iterator[None]:
-    cuda, is_available, load = torch.cuda, torch.cuda.is_available, torch.load
+    cuda, is_available, load, generator = torch.cuda, torch.cuda.is_available, torch.load, torch.Generator
 
     @wraps(is_available)
     def is_available_if_demanded() -> bool:
@@ -155,6 +161,7 @@ def _cuda_functions() -> Iterator[None]:
         *((kind, "__new__", staticmethod(_idle_or(kind.__new__))) for kind in (cuda.Stream, cuda.Event)),
         (cuda.device, "__init__", _no_device_or(cuda.device.__init__)),
         (cuda, "is_available", is_available_if_demanded),
+        (torch, "Generator", _made_by(generator, lambda device="cpu": generator(on_cpu(device)))),
         (torch, "load", load_on_cpu),
         default_device_through(on_cpu),
     ):  # fmt: skip

@@ -23,7 +23,7 @@ def cpu_as_gpu() -> Iterator[None]:
         usage.noting(),
         cuda_functions(),
         importing_stand_ins(),
-        cuda_autocast_on_cpu(lambda: usage.note("CUDA's autocast policy on the CPU")),
+        cuda_autocast_on_cpu(usage.note),
         OnCpu(),
     ):
         yield
