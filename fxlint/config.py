@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from fxlint.errors import UsageError
 from fxlint.finding import SEVERITY_RANK, Severity
-from fxlint.spelling import suggest
+from fxlint.spelling import described, suggest
 
 FLOAT_DTYPES = ("float16", "bfloat16", "float32", "float64")
 INTEGER_DTYPES = ("uint8", "int8", "int16", "int32", "int64")
@@ -145,14 +145,14 @@ def _validated(name: str, value: Any, rules: Collection[str]) -> Any:
         return _choice(f"`{name}`", value, _CHOICES[name])
     if name == "scale":
         if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
-            raise UsageError(f"the scale must be a positive, finite number, not {value!r}")
+            raise UsageError(f"the scale must be a positive, finite number, not {described(value)}")
         return float(value)
     if name == "max_paths":
         if not _is_count(value):
-            raise UsageError(f"the number of paths must be a whole number from 0 up, not {value!r}")
+            raise UsageError(f"the number of paths must be a whole number from 0 up, not {described(value)}")
         return int(value)
     if not isinstance(value, bool):
-        raise UsageError(f"`{name}` must be True or False, not {value!r}")
+        raise UsageError(f"`{name}` must be true or false, not {described(value)}")
     return value
 
 

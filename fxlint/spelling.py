@@ -33,6 +33,11 @@ def quoted(names: Iterable[str], limit: int = 8) -> str:
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
+def described(value: object) -> str:
+    """A value of the wrong kind. `'100'` alone would look like a fine number."""
+    return f"the string {value!r}" if isinstance(value, str) else repr(value)
+
+
 def counted(number: int, noun: str) -> str:
     """Such as "1 warning" or "2 warnings"."""
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"

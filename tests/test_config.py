@@ -38,7 +38,7 @@ def test_spellings(settings, expected):
         ({"capture": "dinamo"}, "did you mean `dynamo`?"),
         ({"scale": float("nan")}, "positive, finite"),
         ({"max_paths": -1}, "from 0 up"),
-        ({"strict": "no"}, "True or False"),
+        ({"strict": "no"}, "true or false, not the string 'no'"),
         ({"dims": ["N"]}, "maps each name"),
         ({"dims": {"N": "1-9"}}, "write N=1..4096"),
         ({"dims": {"N": (9, 1)}}, "is empty"),

@@ -221,6 +221,7 @@ def test_file_alone_checks_its_models_and_owns_up_to_the_rest(project):
     assert [finding["line"] for finding in net["findings"]] == [11]
     assert (spare["target"], spare["status"]) == ("nets.py:Spare", "partial")
     assert "needs `options`" in spare["unchecked"][0]["detail"]
+    assert "nets.py:Spare: not checked, as it needs arguments" in project.check(*argv)[1]
     argv += ("--ignore", "div-by-zero")
     assert (project.check(*argv)[0], project.check(*argv, "--strict")[0]) == (0, 1)
 

@@ -71,7 +71,7 @@ class BaselineUse:
                 baseline, targets={key: baseline.targets[key] for key in keys & {*baseline.targets}}
             )
         for each in checked:
-            if each.job and not each.is_skipped:
+            if each.job and not each.report.skipped:
                 rules = _rules_run(each.job) - (set() if judged_comments else {UNUSED.name})
                 baseline = baseline.with_target(each.job.key, each.report, self._root, rules)
         return baseline

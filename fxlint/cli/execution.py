@@ -23,8 +23,6 @@ class Checked:
     job: Job | None
     """None if the target failed before it had one."""
     report: Report
-    is_skipped: bool = False
-    """Whether it is a class of a file that could not be run without arguments."""
 
 
 def with_names(plan: Sequence[Planned], planner: Planner, pool: Pool) -> list[Planned]:
@@ -86,8 +84,7 @@ def _settled(done: Sequence[tuple[Job, Outcome]], flags_describe_inputs: bool) -
             if job.address.name in parts and (outcome.needs_arguments or flags_describe_inputs):
                 continue
             if outcome.needs_arguments and has_result:
-                yield Checked(job, _skipped(job, report), is_skipped=True)
-                continue
+                report = _skipped(job, report)
         yield Checked(job, report)
 
 
@@ -95,7 +92,7 @@ def _skipped(job: Job, report: Report) -> Report:
     reason = (report.error or "").partition("\n")[0]
     detail = f"all of `{job.address.name}`: {reason}\n`fxlint check {job.address}` says what to give it"
     gap = Unchecked("branch", detail, str(job.address.file) if job.address.file else None)
-    return replace(report, error=None, error_location=None, unchecked=(gap,))
+    return replace(report, error=None, error_location=None, unchecked=(gap,), skipped=True)
 
 
 def _outcome(job: Job, result: Outcome | Death) -> Outcome:

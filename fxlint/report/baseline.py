@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from fxlint.errors import UsageError
-from fxlint.finding import Finding
+from fxlint.finding import SEVERITY_RANK, Finding
 from fxlint.report.fingerprint import fingerprint
 from fxlint.report.result import Report
 from fxlint.report.source import display_path, portable_path
@@ -157,6 +157,8 @@ def _entry(values: Any, target: str) -> Accepted:
     for key, kind in kinds.items():
         if not isinstance(values, dict) or type(values.get(key)) is not kind:
             raise ValueError(f"a finding of `{target}` has no valid `{key}`")
+    if values["severity"] not in SEVERITY_RANK:
+        raise ValueError(f"a finding of `{target}` has no valid `severity`")
     if values["count"] < 1:
         raise ValueError(f"a finding of `{target}` has a `count` of {values['count']}")
     if not re.fullmatch("[0-9a-f]{32}", values["fingerprint"]):

@@ -33,6 +33,8 @@ class Report:
     error: str | None = None
     """Why the target could not be checked."""
     error_location: Location | None = None
+    skipped: bool = False
+    """Whether it is a class, found in a file, that needs arguments. All of it is then `unchecked`."""
     strict: bool = False
     """Whether notes are shown, and whether they and unchecked parts fail the check."""
 

@@ -78,6 +78,9 @@ def render_finding(finding: Finding) -> Text:
         lines += snippet.footnote("note", "this is in a dependency, so it does not fail the check")
     if finding.help:
         lines += snippet.footnote("help", finding.help)
+    if call:
+        advice = f"if your call cannot lead there, mark it with `# fxlint: ignore[{finding.rule}] reason`"
+        lines += snippet.footnote("help", advice)
     return _stacked(lines)
 
 
@@ -144,12 +147,14 @@ def _callers(stack: Sequence[Location]) -> str:
 
 def render_summary(reports: Sequence[Report]) -> Text:
     checked = [report for report in reports if report.error is None]
-    first = checked[0].assumptions if checked else ()
-    shared = [item for item in first if all(item in report.assumptions for report in checked)]
+    assumed = [report.assumptions for report in checked if not report.skipped]
+    shared = [item for item in (assumed or [()])[0] if all(item in each for each in assumed)]
     lines = render_assumptions(shared)
     for report in reports:
         name = f"{printable(report.target)}: " if report.target else ""
         verdict = tally([report]) if report.error is None else Text("not checked", _STYLES["error"])
+        if report.skipped:
+            verdict = Text("not checked, as it needs arguments", _UNCHECKED)
         lines.append(Text.assemble((name, "bold"), verdict))
         lines += _inferred(report)
         lines += render_assumptions((item for item in report.assumptions if item not in shared), "  ")

@@ -88,6 +88,8 @@ def _unreadable(file: Path, text: str, error: ValueError) -> UsageError:
     line = text.split("\n")[int(at[1]) - 1] if at else ""
     if re.search("[“”‘’]", line):
         message += '\nhelp: use straight quotes, as in "this"'
+    elif "\xa0" in line:
+        message += "\nhelp: the line holds a no-break space; type a plain one"
     elif "\\" in line:
         message += "\nhelp: write paths with /"
     elif "[tool.fxlint.targets]" in line:

@@ -13,7 +13,7 @@ from typing import Any
 from fxlint.config import OPTION_NAMES, Options, make_options, rule_names
 from fxlint.errors import UsageError
 from fxlint.settings.project import DEFAULT_TIMEOUT, Entry, Project, with_used_dims
-from fxlint.spelling import suggest
+from fxlint.spelling import described, suggest
 
 _OPTION_KEYS = tuple(name.replace("_", "-") for name in OPTION_NAMES)
 _PROJECT_KEYS = (*_OPTION_KEYS, "targets", "per-file-ignores", "baseline", "timeout", "jobs")
@@ -30,13 +30,13 @@ class Mistake(Exception):
 
 def seconds(value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
-        raise UsageError(f"the timeout is a number of seconds, or 0 for no limit, not {value!r}")
+        raise UsageError(f"the timeout is a number of seconds, or 0 for no limit, not {described(value)}")
     return float(value)
 
 
 def job_count(value: Any) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or value < 1:
-        raise UsageError(f"the number of jobs is a whole number from 1 up, not {value!r}")
+        raise UsageError(f"the number of jobs is a whole number from 1 up, not {described(value)}")
     return value
 
 
