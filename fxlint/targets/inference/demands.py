@@ -18,7 +18,7 @@ _INDEX_AT = {
         "index_fill", "index_reduce",
     )},
 }  # fmt: skip
-_PRODUCTS = {"matmul", "__matmul__", "mm", "bmm", "spmm", "_sparse_mm"}
+_PRODUCTS = {"matmul", "__matmul__", "mm", "addmm", "bmm", "spmm", "_sparse_mm"}
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def _demands(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator
             weight = kwargs.get(f"{key}_proj_weight")
             yield Demand(operand, "float", 3, {-1: args[3] if weight is None else weight.shape[1]})
     elif name in _PRODUCTS:
-        left, right = args[:2]
+        left, right = args[1:3] if name == "addmm" else args[:2]
         rank, inner = {"mm": 2, "bmm": 3}.get(name), -min(right.dim(), 2)
         yield Demand(left, "float", rank, {-1: right.shape[inner]}, is_fixed=right.dim() == 2)
         yield Demand(right, "float", rank, {inner: left.shape[-1]}, is_fixed=False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import sympy
 
@@ -25,9 +25,14 @@ SIGNALS = {3: (B, C, T), 4: (B, C, S, S), 5: (B, C, V, V, V)}
 FEATURES = {0: (), 1: (B,), 2: (B, D), 3: (B, T, D), 4: (B, H, T, D), 5: (B, T, C, S, S)}
 
 
+@cache
 def stem(axis: Quantity) -> str:
     """The shared size from which an input's own size, such as `D@context[2]`, was parted."""
     return str(axis).partition("@")[0]
+
+
+def _is_own(axis: Quantity) -> bool:
+    return isinstance(axis, sympy.Symbol) and "@" in axis.name
 
 
 @dataclass(frozen=True)
@@ -75,7 +80,7 @@ class Guess:
 
     def reshaped(self, spec: TensorSpec, shape: Shape) -> Guess:
         """An input that has a size of its own in place of a shared one keeps it."""
-        own = {size_symbol(stem(axis)): axis for axis in spec.shape if "@" in str(axis)}
+        own = {size_symbol(stem(axis)): axis for axis in spec.shape if _is_own(axis)}
         return self.with_specs(replace(spec, shape=tuple(own.get(axis, axis) for axis in shape)))
 
     def resized(self, symbol: sympy.Symbol, length: int, *, settle: bool = False) -> Guess:
@@ -109,7 +114,7 @@ class Guess:
         for spec in tensors:
             if spec != first.specs.get(spec.name):
                 stems = list(map(stem, spec.shape))
-                signs += stems.count("B") > 1 or not {"B", "N", "E"} & set(stems)
+                signs += stems.count("B") > 1 or (len(stems) < 3 and not {"B", "N", "E"} & set(stems))
         return signs
 
     def _in_numbers(self, spec: Spec) -> Spec:

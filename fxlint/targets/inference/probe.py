@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import io
+import itertools
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, redirect_stdout
@@ -79,6 +80,8 @@ class Outcome:
     as_indices: set[str] = field(default_factory=set)
     compared: set[str] = field(default_factory=set)
     """The inputs that were tested for equality."""
+    confirmed: set[tuple[str, int]] = field(default_factory=set)
+    """An input and a length, where the first weight that it met has that length."""
     out_of_domain: set[str] = field(default_factory=set)
     """The inputs whose values made a function such as `log` give NaN."""
     tolerated: list[Demand] = field(default_factory=list)
@@ -150,7 +153,10 @@ class _Following(TorchFunctionMode):
         self._ceilings: Any = WeakIdKeyDictionary()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        outcome, step = self._outcome, Step(getattr(func, "__name__", ""), args, kwargs or {})
+        outcome, step = (
+            self._outcome,
+            Step(getattr(func, "__name__", "").partition(".")[0], args, kwargs or {}),
+        )
         outcome.calls += 1
         if outcome.calls > _MAX_CALLS:
             raise _RanLong
@@ -191,6 +197,10 @@ class _Following(TorchFunctionMode):
         for demand in step.demands:
             if demand.kind == "integer":
                 outcome.as_indices |= outcome.origin(demand.operand).unmixed
+            if demand.is_fixed and not demand.has_wrong_rank:
+                source = outcome.origin(demand.operand)
+                if len(source.inputs) == 1:
+                    outcome.confirmed |= set(itertools.product(source.unmixed, demand.lengths.values()))
             has_wrong_shape = demand.shape is not None and demand.operand.shape != demand.shape
             if (
                 demand.has_wrong_rank

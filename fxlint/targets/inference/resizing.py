@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import sympy
 
-from fxlint.targets.inference.guess import B, Guess
+from fxlint.targets.inference.guess import B, Guess, S, T, V
 from fxlint.targets.specs import TensorSpec
 
 Move = tuple[float, Guess]
@@ -56,6 +56,9 @@ def toward(
 
 def rescaled(guess: Guess, specs: Sequence[TensorSpec], *, grow: bool) -> Iterator[Move]:
     """Blind revisions of each size. `grow` says that something was too small."""
+    for spec in specs:
+        if grow and spec.shape[2:] == (V, V, V):  # A video is wider than it is long.
+            yield 0.5, guess.reshaped(spec, (*spec.shape[:2], T, S, S)).resized(S, 224)
     for axis in dict.fromkeys(axis for spec in specs for axis in reversed(spec.shape)):
         if not isinstance(axis, sympy.Symbol):
             continue

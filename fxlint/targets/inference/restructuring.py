@@ -71,14 +71,13 @@ def _recurrent_state(guess: Guess, complaint: Complaint) -> Iterator[Move]:
     stack = (layer.num_layers * (1 + layer.bidirectional),) if isinstance(layer, nn.RNNBase) else ()
     batches = [shape[-2] for shape in complaint.shapes if len(shape) == 3][:1]
     shape = (*stack, *(guess.in_symbols(batches) or [B]), layer.hidden_size)
-    for spec in guess.tensors()[:0:-1]:
-        if "float" in spec.dtype:
-            root = root_of(spec.name)
-            state = TensorSpec(root, spec.dtype, shape)
-            yield (
-                0,
-                guess.split(root, _copies(state, 2) if isinstance(layer, nn.LSTM | nn.LSTMCell) else [state]),
-            )
+    states = [spec for spec in guess.tensors()[1:] if "float" in spec.dtype]
+    if len(states) > 1:
+        yield 0, guess.with_specs(*(replace(spec, shape=shape) for spec in states[-2:]))
+    is_pair = isinstance(layer, nn.LSTM | nn.LSTMCell)
+    for spec in reversed(states):
+        state = TensorSpec(root_of(spec.name), spec.dtype, shape)
+        yield 0.1, guess.split(state.name, _copies(state, 2) if is_pair else [state])
 
 
 def _with_optional(subject: Subject, guess: Guess, complaint: Complaint) -> Iterator[Move]:

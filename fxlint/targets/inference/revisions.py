@@ -57,7 +57,21 @@ class Reviser:
             ):
                 yield 0, guess.with_specs(as_integer(spec, word))  # Nothing bounds the number of nodes.
 
-    def after_failure(self, complaint: Complaint) -> Iterator[Move]:
+    def after_failure(self, complaint: Complaint, *, blindly: bool) -> Iterator[Move]:
+        """`blindly` adds the revisions for which the failure gives no reason."""
+        guess = self._guess
+        confirmed = [
+            (spec.name, length)
+            for name, length in self._outcome.confirmed
+            for spec in guess.tensors([name])
+            if length in guess.shape_of(spec)
+        ]
+        for cost, revised in self._suggested(complaint, blindly):
+            specs = ((spec, length) for name, length in confirmed for spec in revised.tensors([name]))
+            undoes_progress = any(length not in revised.shape_of(spec) for spec, length in specs)
+            yield cost + 5 * undoes_progress, revised
+
+    def _suggested(self, complaint: Complaint, blindly: bool) -> Iterator[Move]:
         outcome = self._outcome
         step = outcome.failed
         at_hand = step.operands if step else complaint.tensors_at_hand()
@@ -68,9 +82,14 @@ class Reviser:
         yield from _dearer(0.5, self._from_message(complaint, blamed))
         if step:
             yield from _dearer(0.5, self._fitting_together(step))
+        if not blindly:
+            return
         yield from _dearer(1.5, self._like_the_others(blamed, at_hand, complaint))
         yield from rescaled(self._guess, blamed, grow=complaint.says(_TOO_SMALL))
         yield from _dearer(2.5, self._other_forms(blamed))
+        free = [spec for spec in self._guess.tensors() if spec.name not in self._guess.annotated]
+        without_time = (replace(spec, shape=tuple(each for each in spec.shape if each != T)) for spec in free)
+        yield 2.5, self._guess.with_specs(*without_time)
 
     def _inputs_of(self, tensors: Iterable[torch.Tensor]) -> list[TensorSpec]:
         """The guessed inputs behind some tensors. The one that has passed the fewest calls comes first."""
@@ -178,8 +197,6 @@ class Reviser:
             if complaint.unpacked and spec.shape and not complaint.ranks:
                 for position in (-1, 0, 1)[: len(spec.shape) + 1]:
                     yield from set_axes(guess, spec, [position], complaint.unpacked)
-        if product := re.search(r"multiplied \(\d+x(\d+) and (\d+)x", complaint.text):  # As from TorchScript.
-            yield from toward(guess, blamed, int(product[1]), int(product[2]))
         numbers = complaint.numbers[:6]
         lengths = {length for spec in blamed for length in guess.shape_of(spec)}
         is_an_index = complaint.says(r"index \d+ is out of")

@@ -30,7 +30,8 @@ _RUNS_IF_IN_DOUBT = 10
 _RUNS_IF_ODD = 40
 _COST_OF_ODDNESS = 2
 _URGENT = 10
-_MAX_ELEMENTS = 2**24
+_BLIND_TRIES = 20
+_MAX_ELEMENTS = 2**23
 
 
 @dataclass(frozen=True)
@@ -102,13 +103,13 @@ class _Search:
             else:
                 complaint = Complaint(outcome.error)
                 moves = [*restructured(self._subject, guess, outcome, complaint, values)]
-                moves += reviser.after_failure(complaint)
+                site = (complaint.site, progress)
+                known = self._obstacles.get(site)
+                moves += reviser.after_failure(complaint, blindly=known is None or known.tries < _BLIND_TRIES)
                 rejected.append(
                     (progress - guess.oddness(self._first), Inference(guess.concrete, outcome.error))
                 )
-                site = (complaint.site, progress)
                 # To come back to a known obstacle is to go down a path that has not paid yet.
-                known = self._obstacles.get(site)
                 spent = 0 if known is None else 0.5 + (cost if known is source else 1)
                 self._add(site, progress, ((spent + extra, revised) for extra, revised in moves))
                 traceback.clear_frames(outcome.error.__traceback__)  # They hold the run's tensors.
