@@ -68,7 +68,8 @@ def _sampled(source: Source, seen: Range) -> Fact:
     """A constant of which only a sample is known. That proves nothing."""
     dtype = seen.dtype
     proven = Range.finite(dtype) if source.kind == "frozen" and seen.is_finite else Range.anything(dtype)
-    return Fact(proven, seen, doubt=Doubt.SIGN | Doubt.ENDS)
+    # A sample of a mask easily misses the few positions that differ.
+    return Fact(proven, proven if dtype.kind == "bool" else seen, doubt=Doubt.SIGN | Doubt.ENDS)
 
 
 def _shaped(value: Value, fact: Fact) -> Fact:

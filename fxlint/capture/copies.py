@@ -63,6 +63,8 @@ def _on_a_copy(program: Program, change: Callable[[nn.Module], object]) -> Progr
     originals = owned_tensors(module)
     # A computed attribute, such as the weight under `weight_norm`, cannot be deep-copied.
     computed = {id(tensor): tensor.detach().clone() for tensor in originals.values() if not tensor.is_leaf}
+    lazy = (each for each in module.buffers() if isinstance(each, nn.UninitializedBuffer))
+    computed |= {id(each): nn.UninitializedBuffer(device=each.device, dtype=each.dtype) for each in lazy}
     try:
         copied = copy.deepcopy(module, computed)
     except (TypeError, RuntimeError) as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -70,7 +71,7 @@ class _Whole(torch.autograd.Function):
         args += (layer.is_batch_first, dropout if is_training else 0.0)
         results = recorder.record_whole("_cudnn_rnn", args, compute, shapes)
         ctx.save_for_backward(x, *rest)
-        ctx.recorder, ctx.state_count = recorder, layer.state_count
+        ctx.recorder, ctx.state_count = weakref.proxy(recorder), layer.state_count
         return tuple(results)
 
     @staticmethod

@@ -76,6 +76,8 @@ def owned_tensors(function: Any) -> dict[str, torch.Tensor]:
 def positional_names(program: Program) -> list[str]:
     """The name of the parameter that receives each positional argument."""
     function = program.function
+    if isinstance(function, nn.parallel.DistributedDataParallel):
+        function = function.module
     try:
         parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
     except (TypeError, ValueError):  # Built-in functions have no signature.

@@ -14,7 +14,7 @@ from torch import fx, nn
 from fxlint.capture.arguments import Arguments
 from fxlint.capture.arguments import may_carry_gradient as may_carry_gradient
 from fxlint.capture.budget import OutOfBudget
-from fxlint.capture.environment import gaps_in_building, is_weightless
+from fxlint.capture.environment import gaps_in_building
 from fxlint.capture.gpu import usage
 from fxlint.capture.gpu.stand_in import cpu_as_gpu
 from fxlint.capture.graph import Recording, Source, SourceKind, info_of
@@ -112,12 +112,7 @@ class Tracer:
     def _is_worth_real_values(self, recording: Recording) -> bool:
         """Whether the program looked at a value that was skipped, and that it is cheap enough to compute."""
         spent, most = self._sparing, costs.THOROUGH
-        if (
-            self._limits is most
-            or not spent.has_skipped
-            or recording.is_cut_off
-            or is_weightless(self.program)
-        ):
+        if self._limits is most or not spent.has_skipped or recording.is_cut_off:
             return False
         has_looked = spent.was_read or any(info_of(each.node).is_made_up for each in recording.escapes)
         is_cheap = spent.bytes < most.total_bytes and spent.work < most.total_work

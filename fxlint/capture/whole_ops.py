@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -30,7 +31,8 @@ class _Attention(torch.autograd.Function):
         *args, compute, ctx.more = given
         query, _, value = args[:3]
         ctx.save_for_backward(*args[:4])
-        ctx.options, ctx.recorder = args[4:], recorder
+        # A strong reference would close a cycle through autograd, which Python cannot collect.
+        ctx.options, ctx.recorder = args[4:], weakref.proxy(recorder)
         return recorder.record_whole(
             "fxlint::attention", args, compute, [(*query.shape[:-1], value.shape[-1])], ctx.more
         )

@@ -74,6 +74,8 @@ def _ask(op: Op, args: Sequence[Any], kwargs: dict[str, Any]) -> Layouts:
         kwargs["device"] = torch.device("meta")
     if describe(op).in_place and describe(op).is_random:  # Their meta kernels are slow, and check no shape.
         return Layouts((_layout_of(args[0]),), None)
+    if describe(op).name == "_grouped_mm" and args[0].dtype is args[1].dtype is not torch.bfloat16:
+        return Layouts((_grouped_product(*args),), None)
     try:
         with torch._C.DisableTorchFunction():
             result = op(*_on_meta(args), **kwargs)
@@ -86,6 +88,15 @@ def _ask(op: Op, args: Sequence[Any], kwargs: dict[str, Any]) -> Layouts:
         raise NotImplementedError(f"{op} does not return tensors")
     container = list if isinstance(result, list) else tuple if isinstance(result, tuple) else None
     return Layouts(tuple(None if each is None else _layout_of(each) for each in results), container)
+
+
+def _grouped_product(a: torch.Tensor, b: torch.Tensor, ends: torch.Tensor | None = None, *_: Any) -> Layout:
+    """The meta kernel takes bfloat16 alone, where the CPU's takes any float."""
+    if a.dim() == b.dim() == 2:
+        assert ends is not None
+        return contiguous((len(ends), a.shape[0], b.shape[1]), a.dtype)
+    groups = a.shape[:1] if a.dim() == b.dim() else ()
+    return contiguous((*groups, a.shape[-2], b.shape[-1]), a.dtype)
 
 
 def _layout_of(tensor: torch.Tensor) -> Layout:

@@ -36,7 +36,7 @@ THOROUGH = Limits(1 << 26, 1 << 26, 1 << 26, work=1 << 35, total_bytes=1 << 30, 
 """For a program that looks at its values, where that is enough to compute them all."""
 
 _SLOWNESS_OF_16_BITS = 16
-_MATRIX_PRODUCTS = {"mm": 0, "bmm": 0, "addmm": 1, "baddbmm": 1, "addbmm": 1}
+_MATRIX_PRODUCTS = {"mm": 0, "bmm": 0, "addmm": 1, "baddbmm": 1, "addbmm": 1, "_grouped_mm": 0}
 _LOOKUPS = {"embedding", "index_select", "index"}
 _SIZED = (
     "empty", "zeros", "ones", "full", "rand", "new_", "normal", "repeat", "upsample", "_upsample", "col2im",

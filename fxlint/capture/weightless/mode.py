@@ -45,6 +45,7 @@ _READS = {"_local_scalar_dense", "equal", "allclose"}
 _CHECKS = {"_assert_async", "_linalg_check_errors"}
 _MOST_TO_MAKE_UP = 1 << 27
 """The largest operand that is given values, for an op whose shapes torch cannot tell without running it."""
+_MOST_TO_CONFIRM = 1 << 20
 
 _innermost = threading.local()
 
@@ -323,6 +324,11 @@ def _layouts(func: Op, args: Any, kwargs: dict[str, Any]) -> Layouts | None:
         return result_layouts(func, args, kwargs)
     except NotImplementedError:
         return None
+    except Exception:
+        # Some meta kernels insist on what only a GPU needs, so the real one has the last word if it can.
+        if all(each.numel() <= _MOST_TO_CONFIRM for each in _tensors_in(args, kwargs)):
+            return None
+        raise
 
 
 def _copies_storage(target: torch.Tensor, source: torch.Tensor) -> bool:
