@@ -6,25 +6,30 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from fxlint._version import __version__
-from fxlint.errors import FxlintError
+from fxlint.errors import FxlintError, NumericalError
 from fxlint.finding import Bounds, Finding, HazardWarning
 
 if TYPE_CHECKING:
     from fxlint.api import check
+    from fxlint.backend import guard
     from fxlint.capture.assumption import assume
     from fxlint.ops.custom import register_op
     from fxlint.report.result import Report
+    from fxlint.runtime.transfers import verify_transfers
 
 __all__ = [
     "Bounds",
     "Finding",
     "FxlintError",
     "HazardWarning",
+    "NumericalError",
     "Report",
     "__version__",
     "assume",
     "check",
+    "guard",
     "register_op",
+    "verify_transfers",
 ]
 
 # Imported on first use, so that `import fxlint` and `fxlint --help` do not wait for torch.
@@ -32,7 +37,9 @@ _LAZY = {
     "Report": "fxlint.report.result",
     "assume": "fxlint.capture.assumption",
     "check": "fxlint.api",
+    "guard": "fxlint.backend",
     "register_op": "fxlint.ops.custom",
+    "verify_transfers": "fxlint.runtime.transfers",
 }
 
 if not TYPE_CHECKING:  # A visible __getattr__ would hide misspelt names from type checkers.

@@ -1,8 +1,10 @@
-"""The errors that fxlint raises for bad input."""
+"""The errors that fxlint raises."""
 
 from __future__ import annotations
 
-from fxlint.finding import Location
+from pathlib import Path
+
+from fxlint.finding import Finding, Location
 
 
 class FxlintError(Exception):
@@ -19,3 +21,27 @@ class UsageError(FxlintError, ValueError):
 
 class TargetError(FxlintError):
     """A target could not be loaded, built or run."""
+
+
+class NumericalError(ArithmeticError):
+    """A guard has caught a fault, or a copy between devices differs from its source."""
+
+    def __init__(
+        self,
+        message: str,
+        finding: Finding,
+        step: int | None = None,
+        rank: int = 0,
+        saved: Path | None = None,
+    ) -> None:
+        super().__init__(message, finding)  # With these, it can be pickled.
+        self.finding = finding
+        """The first place that went wrong: its rule, line, module and pass, and why it can."""
+        self.step = step
+        """Which call of the guarded model it was, counting from 1."""
+        self.rank = rank
+        self.saved = saved
+        """The file that holds the failing batch, if the guard was told to save it."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])

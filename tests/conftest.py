@@ -11,6 +11,6 @@ def backend(monkeypatch):
     from fxlint import backend
 
     torch.compiler.reset()
-    monkeypatch.setattr(backend, "_said", set())
+    monkeypatch.setattr(backend.notices, "_said", set())
     monkeypatch.setattr(backend.dynamo, "inductor", lambda mode, options: lambda module, _: module.forward)
     return backend

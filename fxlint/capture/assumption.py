@@ -17,17 +17,17 @@ _LIBRARY.define("assume(Tensor(a) x, Scalar? low, Scalar? high) -> Tensor(a)")
 
 
 Listener = Callable[[torch.Tensor, float | None, float | None], None]
-_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_listeners: ContextVar[tuple[Listener, ...]] = ContextVar("listeners", default=())
 
 
 @contextmanager
 def telling(listener: Listener) -> Iterator[None]:
     """Pass on the calls of `assume` that run between dynamo's graphs, where no op shows them."""
-    token = _listener.set(listener)
+    token = _listeners.set((*_listeners.get(), listener))
     try:
         yield
     finally:
-        _listener.reset(token)
+        _listeners.reset(token)
 
 
 def _assume(x: torch.Tensor, low: float | None, high: float | None) -> torch.Tensor:
@@ -44,7 +44,7 @@ _LIBRARY.impl("assume", _assume, "CompositeImplicitAutograd")
 def assume(x: torch.Tensor, min: float | None = None, max: float | None = None) -> torch.Tensor:
     """Declare that every element of `x` is finite and lies between `min` and `max`, and return `x`.
 
-    The analysis takes this on trust. Outside a check, it does nothing.
+    The analysis takes this on trust. A guard checks it, and otherwise it does nothing.
     """
     if not isinstance(x, torch.Tensor):
         raise TypeError(f"fxlint.assume takes a tensor, not {type(x).__name__}")
@@ -55,6 +55,6 @@ def assume(x: torch.Tensor, min: float | None = None, max: float | None = None) 
     if torch.compiler.is_dynamo_compiling():
         result: torch.Tensor = torch.ops.fxlint.assume(x, min, max)
         return result
-    if listener := _listener.get():
+    for listener in _listeners.get():
         listener(x, min, max)
     return _assume(x, min, max)

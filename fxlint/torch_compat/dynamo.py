@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import logging
+import sys
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any, TypeVar
@@ -14,15 +16,20 @@ from typing import Any, TypeVar
 import torch
 from torch import fx
 from torch._C._dynamo.eval_frame import reset_code
-from torch._dynamo import convert_frame, eval_frame, pgo
+from torch._dynamo import convert_frame, eval_frame, external_utils, pgo
+from torch._dynamo.backends.distributed import DDPOptimizer
+from torch._dynamo.exc import RestartAnalysis, SkipFrame
 from torch._dynamo.symbolic_convert import InstructionTranslator
-from torch._guards import CompileContext
+from torch._guards import CompileContext, TracingContext
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 
 Function = Callable[..., Any]
 _F = TypeVar("_F", bound=Function)
 
 RESUME_PREFIX = "torch_dynamo_resume_in_"
+_INLINE_WRAPPER = external_utils.wrap_inline(print).__code__
+_SOURCE = "_dynamo_source"
 
 
 def wrap_compiled_functions(
@@ -44,13 +51,31 @@ def wrap_compiled_functions(
             compiled, torch.nn.Module | type
         ):
             return compiled
-        wrapper: Any = wrapper_for(compiled, original, getattr(chosen, "kwargs", {}))
-        eval_frame.skip_code(wrapper.__code__)
+        wrapper: Any = wrapper_for(compiled, _as_given(original), getattr(chosen, "kwargs", {}))
         functools.update_wrapper(wrapper, compiled)
         wrapper._torchdynamo_wrapper_id = id(wrapper)
         return wrapper
 
     eval_frame.OptimizeContext.__call__ = decorate_and_wrap  # type: ignore[method-assign,assignment,unused-ignore]
+
+
+def _as_given(function: Any) -> Any:
+    """The module for one of the functions through which torch calls it."""
+    if getattr(function, "__code__", None) is _INLINE_WRAPPER:
+        function = inspect.getclosurevars(function).nonlocals["fn"]
+    owner = getattr(function, "__self__", None)
+    is_call = getattr(function, "__name__", "") in ("__call__", "_wrapped_call_impl", "_call_impl")
+    return owner if is_call and isinstance(owner, torch.nn.Module) else function
+
+
+def kept_apart(compiled: Function) -> Any:
+    """A compiled function that an outer `torch.compile` calls, and does not trace with its own backend."""
+
+    @functools.wraps(compiled, updated=())
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return compiled(*args, **kwargs)
+
+    return untraced(call)
 
 
 def untraced(function: _F) -> _F:
@@ -59,9 +84,20 @@ def untraced(function: _F) -> _F:
     return hidden
 
 
+def passed_over(function: _F) -> _F:
+    """Keep dynamo out of a function, but not out of what it calls."""
+    eval_frame.skip_code(function.__code__)
+    return function
+
+
 def is_tracing() -> bool:
     """Whether the running code is the compiler's, and not the program's."""
     return CompileContext.try_get() is not None
+
+
+def compilation_id() -> object:
+    """The same for all graphs of one attempt to compile one frame."""
+    return CompileContext.current_trace_id()
 
 
 def inductor(mode: str | None, options: Mapping[str, Any]) -> Function:
@@ -69,6 +105,60 @@ def inductor(mode: str | None, options: Mapping[str, Any]) -> Function:
     is_dynamic = not torch._dynamo.config.assume_static_by_default
     compiler: Function = torch._TorchCompileInductorWrapper(mode, dict(options), is_dynamic or None)
     return compiler
+
+
+def options_of_mode(mode: str, dynamic: bool | None) -> dict[str, Any]:
+    return dict(torch._inductor.list_mode_options(mode, dynamic))
+
+
+def uncompiled() -> Function:
+    """A backend that makes the forward and the backward graph as Inductor does, and runs them op by op."""
+    backend: Function = torch._dynamo.lookup_backend("aot_eager")
+    return backend
+
+
+def is_control_flow(error: Exception) -> bool:
+    """Whether a compiler has raised this to tell dynamo something, such as to trace the frame again."""
+    return isinstance(error, RestartAnalysis | SkipFrame)
+
+
+def copied_graph(graph: fx.Graph) -> fx.Graph:
+    """A copy that AOTAutograd takes for one of dynamo's."""
+    copy = fx.Graph()
+    copies: dict[fx.Node, fx.Node] = {}
+    for node in graph.nodes:
+        copies[node] = copy.node_copy(node, copies.__getitem__)
+        if hasattr(node, _SOURCE):
+            setattr(copies[node], _SOURCE, getattr(node, _SOURCE))
+    return copy
+
+
+def add_input(graph: fx.Graph, name: str) -> fx.Node:
+    """A last argument, which comes from no variable of the program's."""
+    placeholders = graph.find_nodes(op="placeholder")
+    with graph.inserting_after(placeholders[-1]) if placeholders else graph.inserting_before():
+        node = graph.placeholder(name)
+    setattr(node, _SOURCE, None)
+    return node
+
+
+def as_example_input(tensor: torch.Tensor) -> torch.Tensor:
+    """A stand-in of fixed size, so that compiling adds no guard on a tensor that dynamo does not know."""
+    mode = TracingContext.get().fake_mode
+    assert mode is not None
+    fake: torch.Tensor = mode.from_tensor(tensor, static_shapes=True)
+    return fake
+
+
+def graph_before_splitting() -> tuple[fx.GraphModule, Sequence[Any]] | None:
+    """Under DDP, a backend gets a graph in pieces, with fake inputs. This is the whole, with real ones."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if frame.f_code is DDPOptimizer.compile_fn.__code__:
+            is_split = "split_gm" in frame.f_locals
+            return (frame.f_locals["gm"], frame.f_locals["example_inputs"]) if is_split else None
+        frame = frame.f_back
+    return None
 
 
 def inductor_option_names() -> list[str]:
@@ -113,6 +203,16 @@ def is_wrapped_number(placeholder: fx.Node) -> bool:
 
 def example_of(node: fx.Node) -> Any:
     return node.meta.get("example_value")
+
+
+def share_example(node: fx.Node, other: fx.Node) -> None:
+    """`other` gives a tensor like that of `node`."""
+    other.meta["example_value"] = example_of(node)
+
+
+def is_plain_example(tensor: torch.Tensor) -> bool:
+    """Whether one of dynamo's examples stands for a dense tensor, and not a subclass such as `DTensor`."""
+    return isinstance(tensor, FakeTensor) and tensor.layout is torch.strided and not tensor.is_nested
 
 
 def example_size(size: Any) -> Any:

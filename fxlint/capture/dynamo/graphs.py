@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx, nn
@@ -16,7 +16,17 @@ from fxlint.finding import Location
 from fxlint.torch_compat import dynamo
 from fxlint.torch_compat.dispatch import map_leaves
 
+CHECKPOINT = "tag_activation_checkpoint"
+
 _AUTOCAST_DEVICES = ("cpu", "cuda")
+
+
+class Origin(NamedTuple):
+    """A call in the program. It is the same in every graph that dynamo makes of that code."""
+
+    site: Site
+    name: str
+    dtype: torch.dtype | None
 
 
 @dataclass(frozen=True)
@@ -89,21 +99,34 @@ class CompiledGraph:
         self.has_run = False
 
 
-def _copied(module: fx.GraphModule) -> fx.Graph:
-    graph, sites = fx.Graph(), NodeSites()
+def _copied(module: fx.GraphModule, around: Origin | None = None) -> fx.Graph:
+    """`around` is the higher-order op that has this graph for a body, unless checks can go inside it."""
+    graph, finder = fx.Graph(), NodeSites()
+    sites: dict[fx.Node, Site] = {}
+    for node in module.graph.nodes:
+        if node.op.startswith("call"):
+            site, dtype = finder.site_of(node), getattr(dynamo.example_of(node), "dtype", None)
+            sites[node] = replace(site, origin=around or Origin(site, name_of(node), dtype))
     copies: dict[fx.Node, fx.Node] = {}
     for node in module.graph.nodes:
         attribute = None
         if node.op in ("get_attr", "call_module"):
             attribute = attrgetter(str(node.target))(module)
         if node.op == "get_attr" and isinstance(attribute, fx.GraphModule):
-            attribute = _copied(attribute)
-        site = sites.site_of(node) if node.op.startswith("call") else Site()
+            user = next(iter(node.users), None)
+            outer: Any = around if user not in sites or name_of(user) == CHECKPOINT else sites[user].origin
+            attribute = _copied(attribute, outer)
         result = map_leaves(_blank, dynamo.example_of(node))
         copies[node] = graph.node_copy(node, copies.__getitem__)
         # The original's fake tensors and arguments would keep much of the compiler's state alive.
-        copies[node].meta = {"note": Note(site, result, attribute)}
+        copies[node].meta = {"note": Note(sites.get(node, Site()), result, attribute)}
     return graph
+
+
+def name_of(node: fx.Node) -> str:
+    """The function or method that a node calls, such as `truediv` or `softmax`."""
+    name = node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")
+    return name.partition(".")[0]
 
 
 def _blank(example: Any) -> Any:

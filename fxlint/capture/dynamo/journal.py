@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -49,6 +49,13 @@ class GraphCall:
     condition: torch.Tensor | None = None
     """The result that `graph.test` names."""
     is_compiled: bool = True
+
+    @staticmethod
+    def of(graph: CompiledGraph, args: Sequence[Any]) -> GraphCall:
+        step = GraphCall(graph, list(args))
+        for position in graph.passing:
+            step.args[position] = Seen(args[position])
+        return step
 
 
 @dataclass
@@ -108,13 +115,15 @@ class Journal:
         return results
 
     def note_call(self, graph: CompiledGraph, args: Sequence[Any]) -> GraphCall:
-        step = GraphCall(graph, list(args))
-        for position in graph.passing:
-            step.args[position] = Seen(args[position])
+        step = GraphCall.of(graph, args)
         self.steps.append(step)
         if not graph.has_run:
             graph.has_run = self.has_new_graph = True
         return step
+
+    def followed_by(self, graph: CompiledGraph, args: Sequence[Any]) -> Journal:
+        """The run so far, and then a graph that has yet to run."""
+        return replace(self, steps=[*self.steps, GraphCall.of(graph, args)])
 
     def outline(self) -> tuple[Hashable, ...]:
         """Equal for two runs that took the same way through the same graphs."""

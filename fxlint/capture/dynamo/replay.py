@@ -11,7 +11,7 @@ import torch
 from torch import fx
 
 from fxlint.capture.dynamo.conditions import Conditions
-from fxlint.capture.dynamo.graphs import Blank, note_of
+from fxlint.capture.dynamo.graphs import CHECKPOINT, Blank, note_of
 from fxlint.capture.dynamo.journal import Seen
 from fxlint.capture.dynamo.stand_ins import StandIns
 from fxlint.capture.graph import info_of
@@ -24,7 +24,7 @@ from fxlint.torch_compat.dynamo import is_higher_order
 
 _ASSERTIONS = {"_assert_async", "_assert_scalar", "_assert", "_check"}
 _ARITHMETIC = {"add", "sub", "rsub", "mul", "div", "truediv", "floordiv", "floor_divide", "mod", "remainder"}
-_FIRST_OPERAND = {"tag_activation_checkpoint": 1, "wrap": 1, "invoke_subgraph": 2}
+_FIRST_OPERAND = {CHECKPOINT: 1, "wrap": 1, "invoke_subgraph": 2}
 """The higher-order ops that only call their first argument, and where the arguments for it start."""
 
 
@@ -146,9 +146,9 @@ class Replay:
     def _at(self, site: Site) -> Iterator[None]:
         sites = self._recorder.sites
         outer = sites.fixed
-        sites.fixed = (
-            site if site.frames or outer is None else replace(outer, module=site.module or outer.module)
-        )
+        if not site.frames and outer is not None:
+            site = replace(outer, module=site.module or outer.module, origin=site.origin)
+        sites.fixed = site
         try:
             yield
         finally:
@@ -157,7 +157,7 @@ class Replay:
 
 def _within(site: Site, caller: Site) -> Site:
     module = ".".join(filter(None, (caller.module, site.module))) or None
-    return Site((*site.frames, *caller.frames), module, caller.in_custom_function)
+    return Site((*site.frames, *caller.frames), module, caller.in_custom_function, site.origin)
 
 
 def _as_module(function: Callable[..., Any], arity: int) -> fx.GraphModule:

@@ -10,7 +10,7 @@ from typing import Any
 from fxlint.capture.dynamo.graphs import CompiledGraph
 from fxlint.capture.dynamo.journal import GraphCall, Journal
 from fxlint.capture.dynamo.watcher import Watcher
-from fxlint.torch_compat.dynamo import is_tracing, untraced
+from fxlint.torch_compat.dynamo import is_tracing, passed_over, untraced
 
 Function = Callable[..., Any]
 OnRun = Callable[[Journal, BaseException | None], None]
@@ -43,7 +43,7 @@ def journalled(compiled: Function, original: Function, on_run: OnRun) -> Functio
         finish(journal, None)
         return journal.result
 
-    return run
+    return passed_over(run)
 
 
 def entry_point(graph: CompiledGraph, compiled: Function, on_run: OnRun) -> Function:
@@ -54,7 +54,9 @@ def entry_point(graph: CompiledGraph, compiled: Function, on_run: OnRun) -> Func
         if (run is None and graph.has_run) or is_tracing():
             return compiled(*args)
         if run is None:
-            on_run(_alone(graph, args), None)
+            journal = _alone(graph, args)
+            journal.note_call(graph, args)
+            on_run(journal, None)
             return compiled(*args)
         return run.call(graph, compiled, args)
 
@@ -67,12 +69,16 @@ def note_uncompiled(graph: CompiledGraph, args: Sequence[Any]) -> None:
         run.note_call(graph, args).is_compiled = False
 
 
+def run_up_to(graph: CompiledGraph, args: Sequence[Any]) -> Journal:
+    """The current run as it will be once it has called a graph that is being compiled."""
+    run = _current.run or _alone(graph, args)
+    return run.followed_by(graph, args)
+
+
 def _alone(graph: CompiledGraph, args: Sequence[Any]) -> Journal:
     """What a graph after a break is given was computed somewhere else, so it has no inputs."""
     inputs = {} if graph.is_resumed else {graph.names[position]: args[position] for position in graph.passing}
-    journal = Journal(None, (), inputs)
-    journal.note_call(graph, args)
-    return journal
+    return Journal(None, (), inputs)
 
 
 class _Runs:

@@ -10,6 +10,7 @@ import dis
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -19,11 +20,13 @@ from fxlint.capture.assumption import telling
 from fxlint.capture.dynamo.graphs import CompiledGraph
 from fxlint.capture.dynamo.journal import Assumption, Backward, GraphCall, Journal, OpCall, Seen, seen
 from fxlint.capture.sites import SiteFinder, innermost_user_frame
-from fxlint.capture.structure import modules_of, owned_tensors
+from fxlint.capture.structure import modules_of, owned_tensors, tensors_in
 from fxlint.torch_compat.dispatch import leaves_with_paths, map_leaves, running_autograd_node, without_modes
 from fxlint.torch_compat.dynamo import BystanderMode, has_plain_values, is_seeding_backward, is_tracing
+from fxlint.torch_compat.training import is_data_parallelism
 
 _LARGEST_COPY = 1 << 16
+_HANDING_ON = (torch.ops.aten.view.default, torch.ops.aten.alias.default, torch.ops.aten._to_copy.default)
 _TRUTH_TESTS = ("JUMP", "TO_BOOL", "UNARY_NOT")
 
 
@@ -40,7 +43,8 @@ class Watcher(BystanderMode):
         self._sites = SiteFinder(paths, outermost)
         self._watching = ExitStack()
         self._met = journal.met
-        self._in_graph = False
+        self._inputs = [each for _, each in tensors_in([journal.args, journal.kwargs])]
+        self._in_graph = self._is_parallel = False
 
     def start(self) -> None:
         self._watching.enter_context(telling(self._assumed))
@@ -52,6 +56,10 @@ class Watcher(BystanderMode):
     def note_call(self, graph: CompiledGraph, args: Sequence[Any]) -> GraphCall:
         self._keep_examples(args)
         return self._journal.note_call(graph, args)
+
+    def followed_by(self, graph: CompiledGraph, args: Sequence[Any]) -> Journal:
+        self._keep_examples(args)
+        return self._journal.followed_by(graph, args)
 
     def call(self, graph: CompiledGraph, compiled: Callable[..., Any], args: Sequence[Any]) -> Any:
         position = len(self._journal.steps)
@@ -75,8 +83,18 @@ class Watcher(BystanderMode):
         if func is torch.ops.aten.ones_like.default and is_seeding_backward(sys._getframe()):
             self._journal.steps.append(Backward(Seen(args[0])))
             return func(*args, **kwargs)
+        site, grad_enabled = self._sites.here(), torch.is_grad_enabled()
+        if is_data_parallelism(sys._getframe()):
+            self._is_parallel = True
+            if not self._hands_on_data(func, args):
+                return func(*args, **kwargs)
+            # FSDP passes the arguments through an `autograd.Function` that does nothing to them.
+            site, grad_enabled = (
+                replace(site, in_custom_function=False),
+                grad_enabled or site.in_custom_function,
+            )
         seen_args, seen_kwargs = map_leaves(seen, (args, kwargs))
-        step = OpCall(func, seen_args, seen_kwargs, self._sites.here(), torch.is_grad_enabled())
+        step = OpCall(func, seen_args, seen_kwargs, site, grad_enabled)
         self._journal.steps.append(step)
         self._keep_examples([leaf for _, leaf in leaves_with_paths((args, kwargs))])
         result = func(*args, **kwargs)
@@ -89,6 +107,12 @@ class Watcher(BystanderMode):
         )
         return result
 
+    def _hands_on_data(self, func: Any, args: Sequence[Any]) -> bool:
+        """Whether DDP or FSDP is moving or casting the program's own data, and not parameters."""
+        if func not in _HANDING_ON or isinstance(args[0], nn.Parameter):
+            return False
+        return Seen(args[0]).key in self._met or any(args[0] is each for each in self._inputs)
+
     def _assumed(self, tensor: torch.Tensor, low: float | None, high: float | None) -> None:
         if not (self._in_graph or is_tracing()):
             (sighting,) = self._keep_examples([tensor])
@@ -100,11 +124,19 @@ class Watcher(BystanderMode):
         for value, sighting in zip(values, sightings, strict=True):
             if isinstance(sighting, Seen) and sighting.key not in self._met:
                 self._met[sighting.key] = sighting
-                is_small = has_plain_values(value) and value.numel() <= _LARGEST_COPY
-                is_copied = is_small and not isinstance(value, nn.Parameter)
                 with without_modes():
-                    self._journal.examples[sighting.key] = value.detach().clone() if is_copied else value
+                    self._journal.examples[sighting.key] = self._example_of(value)
         return sightings
+
+    def _example_of(self, tensor: torch.Tensor) -> torch.Tensor:
+        is_parameter = isinstance(tensor, nn.Parameter)
+        # FSDP frees a parameter as soon as its layer has run.
+        if not has_plain_values(tensor) or (is_parameter and not self._is_parallel):
+            return tensor
+        if tensor.numel() <= _LARGEST_COPY:
+            return tensor.detach().clone()
+        is_trained = is_parameter and tensor.requires_grad and tensor.is_floating_point()
+        return torch.stack(torch.aminmax(tensor.detach())) if is_trained else tensor
 
 
 def _is_truth_test() -> bool:

@@ -1,0 +1,1 @@
+"""The guard: checks in the compiled graphs, and what is done when one fails."""
