@@ -338,3 +338,13 @@ def test_a_fault_of_the_model_is_reported_as_one():
     with pytest.raises(fxlint.FxlintError, match="the model raised NameError") as caught:
         fxlint.check(lambda x: undefined(x))  # noqa: F821
     assert not isinstance(caught.value, NeedsArguments)
+
+
+def test_an_object_with_methods_is_not_made_up():
+    def forward(self, x, tokenizer):
+        return self.layer(x) + tokenizer.encode("a")
+
+    with pytest.raises(
+        NeedsArguments, match=r'(?s)cannot infer `tokenizer` .*"x=float32.2,6." .*"tokenizer=VALUE"'
+    ):
+        inferred(module(forward, layer=nn.Linear(6, 5)))

@@ -178,3 +178,12 @@ def test_helpers_of_a_file_serve_the_classes_that_they_fit():
         assert program.inferred == ("x=float32[2,9]",)
     with pytest.raises(NeedsArguments, match=r"needs .*scale"), opened("m.py:Block", is_from_file=True):
         pass
+
+
+def test_training_step_stands_in_for_a_missing_forward():
+    source = MODEL.format(imports="WIDTH = 7").replace(
+        "forward(self, x)", "training_step(self, x, batch_idx)"
+    )
+    write("m.py", source)
+    assert names_in(locate("m.py")) == ["Model"]
+    assert check("m.py:Model") == (("x=float32[2,7]", "batch_idx=0"), FOUND[1])

@@ -36,7 +36,7 @@ def build(
     `is_secondary` says that `get_init_inputs()` is probably meant for another class.
     """
     if inspect.isclass(found):
-        return _construct(found, name, module, init, is_secondary), None
+        return _entry_point(_construct(found, name, module, init, is_secondary)), None
     is_built = isinstance(found, torch.nn.Module | torch.export.ExportedProgram)
     if not is_built and not callable(found):
         raise TargetError(f"`{name}` is {_kind(found)}; a target is {_KINDS}")
@@ -46,7 +46,7 @@ def build(
         return unpack_exported(found)
     if not is_built and (init or _is_factory(Parameters(found), request)):
         return _from_factory(name, _call(found, f"calling `{name}()`", Call(), init, module), init)
-    return found, None
+    return _entry_point(found), None
 
 
 def from_helper(module: ModuleType, name: str, parameters: Parameters, *, needed: bool) -> Call:
@@ -65,6 +65,13 @@ def from_helper(module: ModuleType, name: str, parameters: Parameters, *, needed
             raise
         return Call()  # It was written for another model in the same file.
     return call
+
+
+def _entry_point(model: Callable[..., Any]) -> Callable[..., Any]:
+    """A Lightning module need not have a `forward` of its own; then its training step is what runs."""
+    owner = str(getattr(getattr(model, "forward", None), "__module__", ""))
+    has_no_forward = owner.startswith(("lightning.", "pytorch_lightning.", "torch.nn.modules.module"))
+    return getattr(model, "training_step", model) if has_no_forward else model
 
 
 def _construct(
@@ -125,7 +132,7 @@ def _from_factory(name: str, result: Any, init: Mapping[str, Any]) -> tuple[Call
     if not callable(model) or inspect.isclass(model):
         problem = f"`{name}()` returned {_kind(result)}; it must return a module or (module, inputs)"
         raise TargetError(f"{problem}\nhelp: {_NOT_A_FACTORY}" if init else problem)
-    return model, _arguments(result[1], f"`{name}()`") if is_pair else call
+    return _entry_point(model), _arguments(result[1], f"`{name}()`") if is_pair else call
 
 
 def _arguments(inputs: Any, source: str) -> Call:

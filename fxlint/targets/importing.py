@@ -97,7 +97,9 @@ def own_classes(module: ModuleType, address: Address) -> list[str]:
 
 
 def _is_runnable(cls: type[torch.nn.Module]) -> bool:
-    return cls.forward is not torch.nn.Module.forward and not inspect.isabstract(cls)
+    return (
+        cls.forward is not torch.nn.Module.forward or hasattr(cls, "training_step")
+    ) and not inspect.isabstract(cls)
 
 
 def _import(address: Address) -> ModuleType:

@@ -57,7 +57,7 @@ def names_in(address: Address) -> list[str]:
 @contextmanager
 def watch_parts(program: Program) -> Iterator[set[str]]:
     """Collect the names of the classes from the model's own file that run as its parts in the block."""
-    model, names = program.function, set[str]()
+    model, names = getattr(program.function, "__self__", program.function), set[str]()
 
     def note(part: torch.nn.Module, _: object) -> None:
         names.update(cls.__name__ for cls in type(part).__mro__ if _runs_as(part, cls))

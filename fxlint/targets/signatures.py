@@ -43,6 +43,8 @@ def name_of(function: Any) -> str:
     """What messages call a function, a class, or a module's `forward`."""
     if isinstance(function, torch.nn.Module):
         return f"{type(function).__name__}.forward"
+    if inspect.ismethod(function) and isinstance(function.__self__, torch.nn.Module):
+        return f"{type(function.__self__).__name__}.{function.__name__}"
     if isinstance(function, functools.partial):
         return name_of(function.func)
     return str(getattr(function, "__name__", type(function).__name__))

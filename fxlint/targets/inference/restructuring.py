@@ -39,6 +39,8 @@ def restructured(
             if isinstance(key := failed.args[1], str) and name in guess.specs:
                 yield 0, guess.split(name, part(name, Step(key)))
         elif isinstance(error, AttributeError) and error.obj is value and error.name:
+            if f".{error.name}(" in complaint.source:
+                continue  # No spec describes a method.
             specs = part(name, Step(error.name, is_attribute=True))
             if isinstance(value, SimpleNamespace):
                 yield 0, guess.with_specs(*specs)

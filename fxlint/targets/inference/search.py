@@ -19,9 +19,9 @@ from fxlint.targets.inference.restructuring import restructured
 from fxlint.targets.inference.revisions import Reviser
 from fxlint.targets.inference.subject import Subject
 from fxlint.targets.nesting import value_at, with_values
-from fxlint.targets.paths import containers_of
+from fxlint.targets.paths import containers_of, root_of
 from fxlint.targets.signatures import Call
-from fxlint.targets.specs import Spec
+from fxlint.targets.specs import Spec, ValueSpec
 
 # The budget counts work, not time, so that every machine comes to the same guess.
 MAX_RUNS = 300
@@ -64,9 +64,16 @@ def infer(
     """Specs for the arguments that `known` lacks. `partial` names its containers that may lack parts."""
     subject = Subject(function, known, partial)
     guess = subject.first_guess()
-    if unknown := [name for name in subject.unfilled(guess) if name in subject.parameters.required]:
-        return Inference(guess.concrete, unknown=tuple(unknown))
-    return _Search(subject, guess, eval).run()
+    unknown = [name for name in subject.unfilled(guess) if name in subject.parameters.required]
+    if not unknown:
+        return _Search(subject, guess, eval).run(MAX_RUNS)
+    # The model may get far enough without them to show what the others are.
+    found = _Search(subject, guess.with_specs(*(ValueSpec(name, None) for name in unknown)), eval).run(
+        _RUNS_IF_ODD
+    )
+    return Inference(
+        tuple(spec for spec in found.specs if root_of(spec.name) not in unknown), None, tuple(unknown)
+    )
 
 
 class _Search:
@@ -77,10 +84,9 @@ class _Search:
         self._order = itertools.count()
         self._runs = self._calls = 0
 
-    def run(self) -> Inference:
+    def run(self, limit: int) -> Inference:
         accepted: list[tuple[int, Guess]] = []
         rejected: list[tuple[int, Inference]] = []
-        limit = MAX_RUNS
         self._add(None, 0, [(0, self._first)])
         while self._runs < limit and self._calls < _MAX_CALLS and (chosen := self._next()):
             source, cost, guess = chosen

@@ -61,6 +61,8 @@ class Subject:
 
     def first_specs(self, name: str) -> list[Spec]:
         """The likeliest form of a parameter, or of each of its parts."""
+        if name in self._usage.objects:
+            return []
         hints = self.parameters.alternatives(name)
         is_tensor = any(hint is torch.Tensor or hasattr(hint, "dim_str") for hint in hints)
         parts: dict[Step, tuple[Any, ...]] = {}
@@ -81,7 +83,7 @@ class Subject:
     def first_guess(self) -> Guess:
         parameters = self.parameters
         guess = conventions.with_stated_sizes(Guess(), self._model)
-        declared = conventions.declared_inputs(self._model, parameters, self.float_dtype)
+        declared = conventions.declared_inputs(self.function, parameters, self.float_dtype)
         guess = guess.with_specs(*(spec for spec in declared if root_of(spec.name) not in self.given))
         shapes = [(tuple(tensor.shape), tensor.is_floating_point()) for tensor in self.given_tensors]
         shapes += [(guess.shape_of(spec), "float" in spec.dtype) for spec in guess.tensors()]

@@ -23,12 +23,16 @@ class Usage:
     """From lines such as `B, T, C = x.shape`."""
     parts: dict[str, dict[Step, str]] = field(default_factory=dict)
     """The keys, positions and attributes that are read from a parameter, each with the word for it."""
+    objects: set[str] = field(default_factory=set)
+    """The parameters that are called, or have a method called that no tensor or container has."""
 
 
 def read_usage(function: Callable[..., Any]) -> Usage:
     usage, rebound = Usage(), set[str]()
     for statement in _statements(function):
         for node in sorted(ast.walk(statement), key=_position):
+            if (name := _called(node)) and name not in rebound:
+                usage.objects.add(name)
             for name, step, word in _parts_read(node):
                 if name not in rebound:
                     usage.parts.setdefault(name, {}).setdefault(step, word)
@@ -57,6 +61,15 @@ def _statements(function: Callable[..., Any]) -> list[ast.stmt]:
     if not isinstance(definition, ast.FunctionDef):
         return []
     return [each for each in definition.body if not isinstance(each, ast.If | ast.Try | ast.FunctionDef)]
+
+
+def _called(node: ast.AST) -> str | None:
+    match node:
+        case ast.Call(func=ast.Name(id=name)):
+            return name
+        case ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr=method)) if method not in _NOT_FIELDS:
+            return name
+    return None
 
 
 def _parts_read(node: ast.AST) -> Iterator[tuple[str, Step, str]]:
