@@ -34,6 +34,7 @@ def with_streams_and_events(x):
         stream.wait_stream(torch.cuda.current_stream())
     torch.cuda.synchronize()
     torch.cuda.empty_cache()
+    torch.cuda.nvtx.range_push(torch.cuda.get_device_properties(0).name)
     return x.to(torch.cuda.current_device())
 
 
@@ -41,7 +42,10 @@ def demanding_a_gpu(x):
     assert torch.cuda.is_available()
     if not x.is_cuda:
         raise ValueError
-    return x
+    assert x.device.type == "cuda"
+    if x.device.type != "cuda":
+        raise ValueError
+    return x.to(x.device)
 
 
 @pytest.mark.parametrize(
@@ -81,10 +85,16 @@ def test_code_with_a_fallback_takes_it_and_assumes_nothing():
     assert not [each for each in report.assumptions if "CUDA" in each]
 
 
+def test_a_table_that_a_library_fills_meanwhile_still_knows_the_originals():
+    with cpu_as_gpu():
+        table = {torch.cuda.is_available, torch.cuda.synchronize, torch.Generator}
+    assert table == {torch.cuda.is_available, torch.cuda.synchronize, torch.Generator}
+
+
 def test_everything_is_undone():
     def state():
         patched = (builtins.__import__, torch.save, torch.load, torch.autocast.__init__, torch.Generator)
-        return (*patched, *vars(torch.cuda).values(), torch.is_autocast_enabled("cuda"))
+        return [*map(id, (*patched, *vars(torch.cuda).values())), torch.is_autocast_enabled("cuda")]
 
     before = state()
     with environment(), torch.autocast("cuda"):

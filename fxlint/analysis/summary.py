@@ -8,6 +8,7 @@ from typing import Any
 from fxlint.analysis.paths import Exploration
 from fxlint.analysis.result import Analysis
 from fxlint.analysis.values import Value
+from fxlint.capture.gpu import usage
 from fxlint.config import Options
 from fxlint.domain.arrays import anywhere
 from fxlint.domain.ranges import Range, union
@@ -51,8 +52,11 @@ def assumptions_of(found: Exploration, options: Options) -> tuple[str, ...]:
         assumptions.append("no overflow in wide sums and products unless it is likely")
     if any(path.assumed for path in found.paths):
         assumptions.append("the ranges given to `fxlint.assume`")
-    assumptions += dict.fromkeys(each for path in found.paths for each in path.recording.assumptions)
-    return tuple(assumptions)
+    assumptions += [
+        *(usage.used() or ()),
+        *(each for path in found.paths for each in path.recording.assumptions),
+    ]
+    return tuple(dict.fromkeys(assumptions))
 
 
 def _span_of_size(name: str, declared: tuple[int, int], found: Exploration) -> str:

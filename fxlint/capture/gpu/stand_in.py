@@ -8,7 +8,8 @@ from contextlib import contextmanager
 import torch
 
 from fxlint.capture.gpu import usage
-from fxlint.capture.gpu.devices import OnCpu, cuda_functions
+from fxlint.capture.gpu.cuda_module import harmless_answers
+from fxlint.capture.gpu.devices import OnCpu
 from fxlint.capture.gpu.imports import importing_stand_ins
 from fxlint.torch_compat.autocast import cuda_autocast_on_cpu
 
@@ -21,7 +22,7 @@ def cpu_as_gpu() -> Iterator[None]:
         return
     with (
         usage.noting(),
-        cuda_functions(),
+        harmless_answers(),
         importing_stand_ins(),
         cuda_autocast_on_cpu(usage.note),
         OnCpu(),
