@@ -26,7 +26,8 @@ from fxlint.rules._findings import findings_from_events, findings_from_searches
 def lint(program: Program, options: Options, *, ranges: bool = False, layers: bool = False) -> Report:
     """Check a program. Raises `TargetError` if it fails on its own example."""
     found = _explored(program, options)
-    report = replace(report_on(found, options, ranges=ranges), inferred=program.inferred)
+    report = report_on(found, options, ranges=ranges)
+    report = replace(report, inferred=program.inferred, assumptions=(*report.assumptions, *program.assumed))
     return replace(report, layers=layer_ranges(found.paths[0])) if layers else report
 
 

@@ -19,14 +19,14 @@ from fxlint.settings.tables import job_count
 
 def check(arguments: argparse.Namespace) -> int:
     project = project_of(arguments)
+    pool = Pool(project.jobs if arguments.jobs is None else job_count(arguments.jobs))
     planner = Planner(arguments, project)
-    jobs = project.jobs if arguments.jobs is None else job_count(arguments.jobs)
     baseline = BaselineUse(arguments, project)
     delivery = Delivery(arguments, project.root, keep=[project.file, baseline.file, project.options.baseline])
     plan = [each for target in arguments.targets for each in planner.named(target)] or planner.configured()
     covers_project = planner.covers_project(each for each in plan if isinstance(each, Job))
 
-    with Pool(jobs) as pool:
+    with pool:
         plan = with_names(plan, planner, pool)
         if delivery.uses("html"):
             plan = [replace(each, layers=True) if isinstance(each, Job) else each for each in plan]

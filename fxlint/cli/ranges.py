@@ -28,9 +28,9 @@ def run(arguments: argparse.Namespace) -> int:
     from fxlint.cli.workers.pool import Pool
     from fxlint.report.ranges import render_ranges
 
-    planner = Planner(arguments, flags.project_of(arguments))
-    first = planner.named(arguments.targets[0])[0]
     with Pool() as pool:
+        planner = Planner(arguments, flags.project_of(arguments))
+        first = planner.named(arguments.targets[0])[0]
         (checked,) = execute(
             [replace(first, ranges=True) if isinstance(first, Job) else first], planner, pool
         )

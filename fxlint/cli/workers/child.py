@@ -6,6 +6,7 @@ import faulthandler
 import importlib
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
 from collections.abc import Callable, Hashable, Sequence
@@ -18,6 +19,7 @@ from typing import Any, NoReturn, Protocol, TypeVar
 from fxlint.cli.crash import print_traceback_if_debugging
 from fxlint.cli.streams import silenced
 from fxlint.cli.workers.libraries import Libraries, imported_since
+from fxlint.errors import UsageError
 
 _Result_co = TypeVar("_Result_co", covariant=True)
 
@@ -72,6 +74,12 @@ def can_fork() -> bool:
 
 def preload() -> None:
     """Import what every check needs."""
+    try:
+        importlib.import_module("torch")
+    except (ImportError, OSError) as error:
+        raise UsageError(
+            f"cannot import torch: {error}\nhelp: run fxlint in the model's environment"
+        ) from error
     for name in _ALWAYS_NEEDED:
         importlib.import_module(name)
     from fxlint.ops.table import has_model
@@ -95,7 +103,8 @@ def serve(
                 sys.modules["torch"].set_num_threads(1)
             if libraries is not None:
                 libraries.load()
-            while libraries is not None and _has_one_thread() and can_fork() and (pid := os.fork()):
+            is_host = libraries is not None and can_fork() and _has_one_thread()
+            while is_host and (pid := os.fork()):
                 parent.send(Exited(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))
             _run_task(parent, trace)
     except BaseException as error:
@@ -118,6 +127,10 @@ def _detach(let_go: Sequence[Callable[[], None]]) -> None:
 
 
 def _has_one_thread() -> bool:
+    """Leaving out those that a fork puts to rest, as it does OpenBLAS's."""
+    if (pid := os.fork()) == 0:
+        os._exit(0)
+    os.waitpid(pid, 0)
     try:
         return len(os.listdir("/proc/self/task")) == 1
     except OSError:
@@ -140,4 +153,5 @@ def _run_task(parent: Connection, trace: Connection) -> None:
         if is_scout:
             parent.send(imported_since(earlier))
 
-    parent.send(Done(task.run(on_loaded)))
+    # Plain pickle: `send` would leave a tensor in shared memory, which ends with this process.
+    parent.send_bytes(pickle.dumps(Done(task.run(on_loaded))))

@@ -29,7 +29,7 @@ def default_jobs() -> int:
 
 
 class Pool:
-    """No process outlives the `with` block.
+    """No process outlives the `with` block. Make the pool before anything imports torch, or it cannot fork.
 
     What a task finds already imported depends only on the list of tasks, and never on their timing:
     a file's first task is its scout, and the others start with the libraries that the scout needed.
