@@ -15,6 +15,7 @@ from fxlint.spelling import suggest
 COMMANDS = {
     "check": "report numerical hazards",
     "ranges": "show what is known about each tensor, line by line",
+    "compare": "tell whether two implementations differ by more than rounding",
     "explain": "describe a rule, or list them all",
 }
 """Each is a module of this package with `add_arguments(parser)` and `run(arguments) -> exit status`.

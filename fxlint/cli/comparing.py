@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 
 from fxlint.cli import flags
-from fxlint.cli.job import Job, _failed
+from fxlint.cli.job import Job, failed_report
 from fxlint.cli.plan import Planner
 from fxlint.cli.streams import show
 from fxlint.cli.workers.deaths import Death
@@ -58,7 +58,7 @@ class _Task:
                 on_loaded()
                 return compare_programs(*programs, request)
         except BaseException as error:
-            return _failed(error)
+            return failed_report(error)
 
     def _names(self) -> tuple[str, str]:
         """The shortest that tell the two apart."""

@@ -62,7 +62,7 @@ class Job:
         try:
             return self._lint(on_loaded)
         except BaseException as error:
-            return Outcome(_failed(error), needs_arguments=isinstance(error, NeedsArguments))
+            return Outcome(failed_report(error), needs_arguments=isinstance(error, NeedsArguments))
 
     def _lint(self, on_loaded: Callable[[], None]) -> Outcome:
         # These import torch, which a mistyped flag or path should not have to wait for.
@@ -108,12 +108,12 @@ class Listing:
             os.chdir(self.job.directory or os.curdir)
             names = names_in(self.job.address)
         except BaseException as error:
-            return _failed(error)
+            return failed_report(error)
         on_loaded()
         return names
 
 
-def _failed(error: BaseException) -> Report:
+def failed_report(error: BaseException) -> Report:
     print_traceback_if_debugging(error)
     for each in (error, error.__cause__):
         if isinstance(each, MemoryError) or (
