@@ -40,3 +40,8 @@ def unfused_kernels(devices: set[str]) -> Iterator[None]:
 def without_function_modes() -> AbstractContextManager[Any]:
     """Run torch calls that no `__torch_function__` sees."""
     return torch._C.DisableTorchFunction()  # type: ignore[no-any-return,unused-ignore]
+
+
+def is_zero_tensor(tensor: torch.Tensor) -> bool:
+    """Whether this is autograd's tensor of zeros that has no memory."""
+    return bool(tensor._is_zerotensor())

@@ -1,0 +1,1 @@
+"""Whether two programs are the same function, and how far rounding takes them apart."""

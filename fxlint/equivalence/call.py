@@ -1,0 +1,100 @@
+"""`fxlint.compare`, for tests and notebooks."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from fxlint.capture.program import Program
+from fxlint.config import make_options
+from fxlint.equivalence.comparison import Request, compare_programs
+from fxlint.equivalence.result import Comparison
+from fxlint.errors import UsageError
+from fxlint.targets.inputs import make_program, unpack_exported
+from fxlint.targets.request import Dialect, make_request
+from fxlint.targets.signatures import Call, as_call, name_of
+
+_Model = Callable[..., Any] | torch.export.ExportedProgram
+
+
+def compare(
+    f: _Model,
+    g: _Model,
+    args: Sequence[Any] | Mapping[str, Any] | torch.Tensor | None = None,
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    inputs: str | Iterable[str] = (),
+    dtype: str | torch.dtype | None = None,
+    autocast: str | torch.dtype | None = None,
+    eval: bool = False,
+    share_weights: bool = True,
+    edges: bool = True,
+    strict: bool = False,
+) -> Comparison:
+    """Find out whether `f(*args, **kwargs)` and `g(*args, **kwargs)` differ by more than rounding.
+
+    The verdict comes from running both in float64. The models, the arguments and the random state are
+    left as they were.
+
+    Args:
+        f: A module, a function of tensors or an `ExportedProgram`.
+        g: Another, which takes the same arguments.
+        args: A tuple or list of example arguments, a lone tensor, or a dict of keyword arguments.
+        kwargs: Example keyword arguments.
+        inputs: Specs such as `"p=float32[8,10] in 0..1"`, as for `fxlint.check`.
+        dtype: Compare copies of the modules, and the float inputs, in this dtype.
+        autocast: Run both under autocast to this dtype.
+        eval: Compare modules in eval mode.
+        share_weights: Give a copy of `g` the weights of `f`, if both are modules.
+        edges: Try inputs such as a mask that is all false.
+        strict: Count warnings as differences.
+
+    Raises:
+        FxlintError: If either raises on the example, or their weights or random draws do not match.
+    """
+    options = make_options({"dtype": dtype, "autocast": autocast, "eval": eval, "strict": strict}, ())
+    (first, exported_on), (second, _) = _unpacked(f), _unpacked(g)
+    example = exported_on if args is None and kwargs is None else _example(args, kwargs)
+    specs = [inputs] if isinstance(inputs, str | torch.Tensor) else list(inputs)
+    if not all(isinstance(each, str) for each in specs):
+        raise UsageError('`inputs` takes specs such as "x=float32[4,8]"; example tensors go in `args`')
+    program = make_program(
+        first, example, make_request(map(str, specs), options, Dialect.PYTHON), source="the example"
+    )
+    names = _name(f), _name(g)
+    if names[0] == names[1] or "<lambda>" in names:
+        names = "f", "g"
+    return compare_programs(
+        program, Program(second), Request(names, options, Dialect.PYTHON, share_weights, edges)
+    )
+
+
+def _unpacked(model: Any) -> tuple[Callable[..., Any], Call]:
+    if isinstance(model, torch.export.ExportedProgram):
+        return unpack_exported(model)
+    if inspect.isclass(model):
+        raise UsageError(f"`{model.__name__}` is a class; pass an instance of it")
+    if not callable(model):
+        raise UsageError(
+            f"compare takes two modules or functions, and then their arguments; got {type(model).__name__}"
+        )
+    return model, Call()
+
+
+def _example(args: Any, kwargs: Any) -> Call:
+    call = Call() if args is None else as_call(args)
+    if call is None:
+        raise UsageError(f"`args` must be a tuple, a list, a dict or a tensor, not {type(args).__name__}")
+    if kwargs is not None and not isinstance(kwargs, Mapping):
+        raise UsageError(
+            f"`kwargs` must be a dict, not {type(kwargs).__name__}; "
+            "positional arguments go in one tuple, as in compare(f, g, (x, y))"
+        )
+    return Call(call.args, {**call.kwargs, **(kwargs or {})})
+
+
+def _name(model: Any) -> str:
+    return name_of(model).removesuffix(".forward")

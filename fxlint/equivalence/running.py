@@ -1,0 +1,283 @@
+"""Runs one of the two programs on one input: as written, or as its reference. Nothing stays changed."""
+
+from __future__ import annotations
+
+import copy
+import sys
+import zlib
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fxlint.capture.isolation import (
+    Undo,
+    same_attributes,
+    same_randomness,
+    training_settings,
+    without_compiling,
+)
+from fxlint.capture.program import Program
+from fxlint.capture.sites import SiteFinder
+from fxlint.capture.structure import modules_of, owned_tensors, positional_names, tensors_in
+from fxlint.equivalence.lifting import Lifting, Line, Trace
+from fxlint.equivalence.noise import Noise, is_whole
+from fxlint.equivalence.outputs import dense, leaves_of
+from fxlint.equivalence.python_values import PythonValues
+from fxlint.equivalence.shadows import has_twin, widened
+from fxlint.torch_compat.autocast import autocast_as_on_gpu
+from fxlint.torch_compat.dispatch import plain_torch, version_of
+from fxlint.torch_compat.kernels import unfused_kernels
+
+Nudge = tuple[int, float]
+"""A seed and a relative size, for a change to the inputs that only float64 can hold."""
+
+
+@dataclass(frozen=True)
+class Case:
+    """One input for both programs."""
+
+    program: Program
+    """The first program, with that input."""
+    when: str = "on the example"
+    seed: int = 0
+    """For the programs' own random numbers."""
+    weights: Mapping[str, Tensor] = field(default_factory=dict)
+    """Other values for some of the shared weights."""
+    loose: Collection[str] = ()
+    """The inputs that a nudge moves even where they are 0 or whole."""
+
+
+@dataclass
+class Run:
+    outputs: dict[str, Tensor] = field(default_factory=dict)
+    dtypes: dict[str, torch.dtype] = field(default_factory=dict)
+    """What each output really has, though a reference's are wide."""
+    gradients: dict[str, Tensor] = field(default_factory=dict)
+    state: dict[str, Tensor] = field(default_factory=dict)
+    """The shared running statistics, afterwards."""
+    written: dict[str, Tensor] = field(default_factory=dict)
+    """The inputs that it wrote to."""
+    trace: Trace = field(default_factory=Trace)
+    error: Exception | None = None
+    backward_error: Exception | None = None
+
+
+def named_inputs(program: Program) -> dict[str, Tensor]:
+    """Each input tensor once, under the first path that reaches it."""
+    arguments = [*zip(positional_names(program), program.args, strict=True), *program.kwargs.items()]
+    found: dict[int, tuple[str, Tensor]] = {}
+    for name, value in arguments:
+        for path, tensor in tensors_in(value, name):
+            found.setdefault(id(tensor), (path, tensor))
+    return dict(found.values())
+
+
+def with_inputs(program: Program, values: Mapping[str, Tensor]) -> Program:
+    """The program on copies of its arguments, with these tensors in them."""
+    memo: dict[int, Any] = {id(old): values.get(path, old) for path, old in named_inputs(program).items()}
+
+    def copied(value: Any) -> Any:
+        if callable(value) and not any(tensors_in(value)):
+            return value
+        try:
+            return copy.deepcopy(value, memo)
+        except (TypeError, RuntimeError):
+            if any(tensors_in(value)):
+                raise
+            return value  # Such as a file or a lock.
+
+    kwargs = {name: copied(value) for name, value in program.kwargs.items()}
+    return replace(program, args=tuple(map(copied, program.args)), kwargs=kwargs)
+
+
+@dataclass
+class Side:
+    """One of the two programs."""
+
+    name: str
+    function: Callable[..., Any]
+    weights: dict[str, Tensor] = field(default_factory=dict)
+    """The parameters and running statistics that both have, under the first program's names."""
+    originals: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+    """Each of its own constants that `dtype` has narrowed, with what it was."""
+    keywords: Mapping[str, str] = field(default_factory=dict)
+    """Its names for the first program's keyword arguments."""
+    order: tuple[str, ...] = ()
+    """The paths of its outputs in the first program's order, which a dict need not keep."""
+    eval: bool = False
+    autocast: str | None = None
+    _outside: dict[int, Tensor] = field(default_factory=dict)
+    _generators: dict[int, torch.Generator] = field(default_factory=dict)
+
+    def as_written(self, case: Case, *, gradients: bool = False) -> Run:
+        """No mode watches this run. It puts back what the reference runs have seen the program change."""
+        with self._isolated(case) as undo:
+            for tensor in self._outside.values():
+                undo.before_write(tensor)
+            return self._run(case, self._copies(case), gradients, nullcontext, Tensor.detach)
+
+    def reference(
+        self,
+        case: Case,
+        *,
+        gradients: bool = False,
+        nudges: Collection[Nudge] = (),
+        noise: Noise | None = None,
+        rounding: Collection[Line] | None = (),
+    ) -> Run:
+        inputs = self._copies(case)
+        devices = {each.device.type for each in (*inputs.values(), *owned_tensors(self.function).values())}
+        with (
+            self._isolated(case) as undo,
+            without_compiling(),
+            unfused_kernels(devices),
+            ExitStack() as after,
+        ):
+
+            def before_write(tensor: Tensor) -> None:
+                undo.before_write(tensor)
+                if id(tensor) not in own:
+                    self._outside.setdefault(tensor.untyped_storage().data_ptr(), tensor)
+
+            def before_draw(generator: torch.Generator) -> None:
+                self._generators.setdefault(id(generator), generator)
+                after.callback(generator.set_state, generator.get_state())
+
+            own = {id(each) for each in inputs.values()}
+            sites = SiteFinder({}, sys._getframe())
+            lifting = Lifting(sites, before_write, before_draw, noise=noise, rounding=rounding)
+            with torch.no_grad():
+                for name, tensor in (*inputs.items(), *self.weights.items()):
+                    if has_twin(tensor):
+                        wide = _nudged(name, widened(tensor), nudges, is_loose=name in case.loose)
+                        lifting.shadows.write(tensor, wide, keep=True)
+                for tensor, original in self.originals:
+                    lifting.hold_table(tensor, original)
+
+            @contextmanager
+            def lifted() -> Iterator[None]:
+                with lifting, PythonValues(lifting):
+                    yield
+
+            run = self._run(case, inputs, gradients, lifted, lifting.values_of)
+        return replace(run, trace=lifting.trace)
+
+    def _copies(self, case: Case) -> dict[str, Tensor]:
+        with torch.inference_mode(False):
+            return {
+                path: tensor.detach().clone().requires_grad_(tensor.requires_grad)
+                for path, tensor in named_inputs(case.program).items()
+            }
+
+    @contextmanager
+    def _isolated(self, case: Case) -> Iterator[Undo]:
+        modules = list(modules_of(self.function).values())
+        with same_randomness(), training_settings(), same_attributes(modules), ExitStack() as cleanup:
+            undo = Undo(cleanup)
+            torch.default_generator.manual_seed(case.seed)
+            for generator in self._generators.values():
+                cleanup.callback(generator.set_state, generator.get_state())
+            for module in modules if self.eval else ():
+                module.eval()
+            for name, values in case.weights.items():
+                undo.before_write(self.weights[name])
+                self.weights[name].detach().copy_(values.view(self.weights[name].shape))
+            yield undo
+
+    def _run(
+        self,
+        case: Case,
+        inputs: Mapping[str, Tensor],
+        gradients: bool,
+        watching: Callable[[], AbstractContextManager[Any]],
+        values_of: Callable[[Tensor], Tensor],
+    ) -> Run:
+        def read(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+            with plain_torch(), torch.no_grad():
+                return {name: dense(values_of(tensor)).clone() for name, tensor in tensors.items()}
+
+        with watching():  # The program may write to its argument, which autograd forbids on a leaf.
+            given = {path: each.clone() if each.requires_grad else each for path, each in inputs.items()}
+        program, versions = with_inputs(case.program, given), list(map(version_of, given.values()))
+        kwargs = {self.keywords.get(name, name): value for name, value in program.kwargs.items()}
+        try:
+            with self._autocast(inputs), watching():
+                result = self.function(*program.args, **kwargs)
+        except Exception as error:  # The caller decides what a failure means on this input.
+            return Run(error=error)
+        written = {
+            path: each
+            for (path, each), old in zip(given.items(), versions, strict=True)
+            if version_of(each) != old
+        }
+        outputs = dict(leaves_of(result))
+        # A function that returns nothing gives its result by writing to its arguments.
+        outputs = outputs or {f" in `{path}`": each for path, each in given.items() if written}
+        state = {name: each for name, each in self.weights.items() if not isinstance(each, nn.Parameter)}
+        dtypes = {path: each.dtype for path, each in outputs.items()}
+        run = Run(read(outputs), dtypes, state=read(state), written=read(written))
+        leaves = {name: each for name, each in (*inputs.items(), *self.weights.items()) if each.requires_grad}
+        if gradients and leaves:
+            try:
+                run.gradients = read(_gradients(self._in_order(outputs), leaves, watching))
+            except Exception as error:
+                run.backward_error = error
+        return run
+
+    def _in_order(self, outputs: Mapping[str, Tensor]) -> list[Tensor]:
+        return [outputs[path] for path in (self.order if outputs.keys() == set(self.order) else outputs)]
+
+    def _autocast(self, inputs: Mapping[str, Tensor]) -> AbstractContextManager[Any]:
+        if self.autocast is None:
+            return nullcontext()
+        device = next((tensor.device.type for tensor in inputs.values()), "cpu")
+        dtype = getattr(torch, self.autocast)
+        return autocast_as_on_gpu(dtype) if device == "cpu" else torch.autocast(device, dtype)
+
+
+def _gradients(
+    outputs: list[Tensor],
+    leaves: Mapping[str, Tensor],
+    watching: Callable[[], AbstractContextManager[Any]],
+) -> dict[str, Tensor]:
+    """Those of a random mix of the outputs: a plain sum has none through a softmax or a norm."""
+    mixed = [(each, _incoming(each, position)) for position, each in enumerate(outputs) if each.requires_grad]
+    found: Any = [None] * len(leaves)
+    if mixed:
+        with watching():
+            found = torch.autograd.grad(
+                [output for output, _ in mixed],
+                list(leaves.values()),
+                [incoming for _, incoming in mixed],
+                allow_unused=True,
+            )
+    return {
+        name: torch.zeros_like(leaf) if gradient is None else gradient
+        for (name, leaf), gradient in zip(leaves.items(), found, strict=True)
+    }
+
+
+def _incoming(output: Tensor, position: int) -> Tensor:
+    """Whole numbers, which every dtype holds exactly."""
+    generator = torch.Generator().manual_seed(position)
+    if not output.dim():
+        return torch.full_like(output, 1 + position % 4)
+    parts = torch.randint(-4, 5, (2, *output.shape), generator=generator, device="cpu")
+    parts = torch.where(parts == 0, 1, parts).double()
+    return (torch.complex(*parts) if output.is_complex() else parts[0]).to(output)
+
+
+def _nudged(name: str, wide: Tensor, nudges: Collection[Nudge], *, is_loose: bool) -> Tensor:
+    if not nudges or (is_whole(wide) and not is_loose):
+        return wide
+    for seed, size in nudges:
+        generator = torch.Generator().manual_seed(zlib.crc32(f"{name} {seed}".encode()))
+        draws = torch.rand(wide.shape, dtype=torch.float64, device="cpu", generator=generator)
+        step = size * draws.to(wide.device)
+        # Towards 0, which keeps most values in range.
+        wide = torch.where((wide == 0) & is_loose, step, wide * (1 - step))
+    return wide
