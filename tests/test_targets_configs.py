@@ -6,6 +6,7 @@ import pytest
 
 from fxlint.errors import TargetError
 from fxlint.targets.address import locate
+from fxlint.targets.failure import NeedsArguments
 from fxlint.targets.loader import open_target
 from fxlint.targets.request import InputRequest
 
@@ -81,7 +82,8 @@ def test_dict_stays_a_dict(parameter, init):
 @pytest.mark.parametrize(
     ("parameter", "init", "extra", "message"),
     [
-        ("config", {}, "", 'add --init "config={}"\nnote: {} is `NetConfig` with its defaults'),
+        ("config, n", {}, "", '--init "config={}" --init n=VALUE'),
+        ("config, n", {}, "", "note: {} is `NetConfig` with its defaults"),
         ("config", {}, SECOND, "def build():\n          return Net(config=...)"),
         ("width", {}, "", "add --init width=VALUE"),
         ("c: Sizes", {}, "", "add --init c.rows=VALUE"),
@@ -98,3 +100,17 @@ def test_dict_stays_a_dict(parameter, init):
 def test_error_says_how_to_give_the_config(parameter, init, extra, message):
     with pytest.raises(TargetError, match=re.escape(message)):
         given(parameter, init, extra)
+
+
+def test_a_config_with_defaults_needs_no_flag():
+    assert asdict(given("config", {})) == {"depth": 12, "width": 8}
+    with open_target(locate("net.py:Net"), InputRequest(), {}) as program:
+        assert program.assumed == ("the defaults of `NetConfig` for `config`",)
+
+
+def test_defaults_that_are_placeholders():
+    broken = "Net.__init__ = lambda self, config: nn.Embedding(config.width - 9, 1)"
+    with pytest.raises(
+        NeedsArguments, match=r"(?s)raised RuntimeError.*set a field as in --init config.depth"
+    ):
+        given("config", {}, broken)

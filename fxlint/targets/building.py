@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -22,6 +22,13 @@ _KINDS = "a module class, a module, a function of tensors or a function that bui
 _NOT_A_FACTORY = "to check the function itself, give its arguments with --input in place of --init"
 
 
+class Built(NamedTuple):
+    function: Callable[..., Any]
+    example: Call | None = None
+    """The inputs, if it came with some."""
+    assumed: tuple[str, ...] = ()
+
+
 def build(
     found: Any,
     name: str,
@@ -30,23 +37,24 @@ def build(
     request: InputRequest,
     *,
     is_secondary: bool = False,
-) -> tuple[Callable[..., Any], Call | None]:
-    """The callable, and the example inputs if it came with some.
+) -> Built:
+    """Construct a class or call a factory.
 
     `is_secondary` says that `get_init_inputs()` is probably meant for another class.
     """
     if inspect.isclass(found):
-        return _entry_point(_construct(found, name, module, init, is_secondary)), None
+        return _construct(found, name, module, init, is_secondary)
     is_built = isinstance(found, torch.nn.Module | torch.export.ExportedProgram)
     if not is_built and not callable(found):
         raise TargetError(f"`{name}` is {_kind(found)}; a target is {_KINDS}")
     if is_built and init:
         raise TargetError(f"`{name}` is already built, so --init does not apply to it")
     if isinstance(found, torch.export.ExportedProgram):
-        return unpack_exported(found)
+        return Built(*unpack_exported(found))
     if not is_built and (init or _is_factory(Parameters(found), request)):
-        return _from_factory(name, _call(found, f"calling `{name}()`", Call(), init, module), init)
-    return _entry_point(found), None
+        result, assumed = _call(found, f"calling `{name}()`", Call(), init, module)
+        return Built(*_from_factory(name, result, init), assumed)
+    return Built(_entry_point(found))
 
 
 def from_helper(module: ModuleType, name: str, parameters: Parameters, *, needed: bool) -> Call:
@@ -76,7 +84,7 @@ def _entry_point(model: Callable[..., Any]) -> Callable[..., Any]:
 
 def _construct(
     cls: type, name: str, module: ModuleType, init: Mapping[str, Any], is_secondary: bool
-) -> Callable[..., Any]:
+) -> Built:
     if issubclass(cls, torch.autograd.Function):
         raise TargetError(f"`{name}` is an autograd Function; check a function that calls `{name}.apply`")
     if not any("__call__" in vars(base) for base in cls.__mro__):
@@ -86,25 +94,38 @@ def _construct(
     defaults = from_helper(module, "get_init_inputs", parameters, needed=needed and not is_secondary)
     doing = f"constructing `{name}`"
     try:
-        instance: Callable[..., Any] = _call(cls, doing, defaults, init, module)
+        instance, assumed = _call(cls, doing, defaults, init, module)
     except TargetError:
         if not is_secondary or not (defaults.args or defaults.kwargs):
             raise
-        instance = _call(cls, doing, Call(), init, module)
-    return instance
+        instance, assumed = _call(cls, doing, Call(), init, module)
+    return Built(_entry_point(instance), None, assumed)
 
 
 def _call(
     maker: Callable[..., Any], doing: str, defaults: Call, init: Mapping[str, Any], module: ModuleType
-) -> Any:
+) -> tuple[Any, tuple[str, ...]]:
+    """The result, and what was assumed of the arguments."""
     parameters, configs = Parameters(maker), Configs(maker, module)
     reseed()
     call = parameters.updated(defaults, configs.arguments(init, defaults))
-    if missing := parameters.missing(call):
+    missing = parameters.missing(call)
+    classes = {name: configs.by_default(name) for name in missing}
+    if not all(classes.values()):
         raise NeedsArguments(f"{doing} needs {quoted(missing)}\n{_ask_for_init(maker, missing, configs)}")
+    call = parameters.updated(call, configs.arguments({name: {} for name in missing}, call))
+    assumed = tuple(f"the defaults of `{cls}` for `{name}`" for name, cls in classes.items())
     reseed()
-    with running_user_code(doing):
-        return maker(*call.args, **call.kwargs)
+    try:
+        with running_user_code(doing):
+            return maker(*call.args, **call.kwargs), assumed
+    except TargetError as error:
+        if not missing:
+            raise
+        # A config's defaults are often placeholders, such as a vocabulary of -1.
+        remarks = "".join(f"\nnote: {configs.remark_on(name)}" for name in missing)
+        flags = " ".join(map(configs.flags_for, missing))
+        raise NeedsArguments(f"with {flags}, {error}{remarks}", error.location) from error.__cause__
 
 
 def _ask_for_init(maker: Callable[..., Any], missing: list[str], configs: Configs) -> str:

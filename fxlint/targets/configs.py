@@ -40,6 +40,13 @@ class Configs:
                 values[name] = self._amended(name, given.get(name, self._parameter(name).default), fields)
         return values
 
+    def by_default(self, name: str) -> str | None:
+        """The name of a parameter's config class, if it has a default for every field."""
+        cls = self._evident_class(name)
+        return (
+            cls.__name__ if cls and dataclasses.is_dataclass(cls) and not Parameters(cls).required else None
+        )
+
     def flags_for(self, name: str) -> str:
         """The flags that would supply a missing parameter."""
         cls = self._evident_class(name)

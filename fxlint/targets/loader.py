@@ -81,7 +81,9 @@ def _load_source(
         module = import_target(address)
         is_secondary = is_from_file and address.name != main_target(module)
         found = find_object(module, address)
-        function, example = build(found, address.name, module, init, request, is_secondary=is_secondary)
+        function, example, assumed = build(
+            found, address.name, module, init, request, is_secondary=is_secondary
+        )
     unwritten = allocations.unwritten(function)
     source = f"`{address.name}`"
     if example is None:
@@ -89,7 +91,7 @@ def _load_source(
     # With other flags in play, advice adds to the user's command instead of spelling out a new one.
     target = "" if init or request.specs else shlex.quote(str(address))
     program = make_program(function, example, request, source=source, target=target)
-    return replace(program, unwritten=unwritten)
+    return replace(program, unwritten=unwritten, assumed=assumed)
 
 
 def _from_get_inputs(

@@ -180,7 +180,10 @@ class Reviser:
             yield -0.5, guess.with_specs(*(replace(spec, low=spec.high) for spec in ranged))
         for order, spec in enumerate(blamed):
             word = self._subject.word(spec.name)
-            if spec.name not in guess.annotated:
+            # Integers are all 0, which would slip past many a test of values. So they need a reason.
+            if spec.name not in guess.annotated and (
+                complaint.says(_ABOUT_DTYPES) or "float" not in spec.dtype
+            ):
                 cost = order * 0.3 + (0 if complaint.says(_ABOUT_DTYPES) else 4)
                 kinds = [as_integer(spec, word), self._as_float(spec), as_bool(spec)]
                 for rank, kind in enumerate(kinds):
