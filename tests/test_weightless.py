@@ -224,10 +224,13 @@ def test_selections_by_one_weightless_mask_agree_in_size():
 
 def test_real_values_are_computed_for_a_program_that_needs_them():
     def model(x):
-        size = (torch.ones(600, 600) @ torch.ones(600, 600))[0, 0].long().tolist()
+        size = (x[:600, None].expand(600, 600) @ torch.ones(600, 600))[0, 0].long().tolist()
         return x.view(size, -1).sigmoid()
 
-    assert fxlint.check(model, (torch.randn(1200),)).status == "complete"
+    report = fxlint.check(model, (torch.ones(1200),))
+    assert [gap.detail for gap in report.unchecked] == [
+        "the tensor passed to .tolist() is fixed to the example's"
+    ]
 
 
 def test_a_check_that_skips_ops_leaves_real_tensors_as_they_were():
@@ -248,6 +251,18 @@ def test_a_check_that_skips_ops_leaves_real_tensors_as_they_were():
     fxlint.check(model, (torch.randn(600, 600),))
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     assert not is_weightless(Program(model))
+
+
+def test_what_a_program_caches_for_later_keeps_its_real_values():
+    cache = {}
+
+    def model(x):
+        if not cache:
+            cache["mask"] = x.new_ones(1024, 1024).tril()
+        return (x @ x) * cache["mask"]
+
+    assert fxlint.check(model, (torch.randn(1024, 1024),)).status == "complete"
+    assert torch.equal(cache["mask"], torch.ones(1024, 1024).tril())
 
 
 def test_values_from_a_checkpoint_are_kept(tiny_limits):

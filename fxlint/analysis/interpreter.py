@@ -22,6 +22,7 @@ from fxlint.analysis.sources import source_fact
 from fxlint.analysis.transfer import SINGULAR_SLOPES, Step, transfer
 from fxlint.analysis.values import Doubt, Event, Fact, FactOf, Value, key_of, unmoved, values_in
 from fxlint.capture.graph import NodeInfo, Recording, info_of
+from fxlint.capture.isolation import without_collecting
 from fxlint.config import Options
 from fxlint.domain.arrays import anywhere
 from fxlint.domain.hazards import Hazard
@@ -60,7 +61,7 @@ class Interpreter:
         self._absent: set[Event] = set()
 
     def run(self) -> Analysis:
-        with np.errstate(all="ignore"), plain_torch():
+        with np.errstate(all="ignore"), plain_torch(), without_collecting():
             for node in self._analysis.recording.graph.nodes:
                 if node.op != "output" and not info_of(node).abandoned:
                     self._visit(node, info_of(node))

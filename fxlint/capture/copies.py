@@ -64,7 +64,7 @@ def _on_a_copy(program: Program, change: Callable[[nn.Module], object]) -> Progr
     # A computed attribute, such as the weight under `weight_norm`, cannot be deep-copied.
     computed = {id(tensor): tensor.detach().clone() for tensor in originals.values() if not tensor.is_leaf}
     lazy = (each for each in module.buffers() if isinstance(each, nn.UninitializedBuffer))
-    computed |= {id(each): nn.UninitializedBuffer(device=each.device, dtype=each.dtype) for each in lazy}
+    computed |= {id(each): type(each)().to(each.device, each.dtype) for each in lazy}
     try:
         copied = copy.deepcopy(module, computed)
     except (TypeError, RuntimeError) as error:

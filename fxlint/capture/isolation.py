@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import gc
 import random
 import sys
 import warnings
@@ -17,6 +18,7 @@ from torch import nn
 
 from fxlint.capture.weightless.tensors import has_no_values
 from fxlint.torch_compat.dispatch import restore_version, version_of, without_modes
+from fxlint.torch_compat.patches import Shared
 
 _CONTAINERS = (dict, list, set, deque)
 
@@ -84,6 +86,21 @@ def training_settings() -> Iterator[None]:
             yield
         finally:
             torch.set_default_dtype(default_dtype)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+without_collecting = Shared(_collector_paused)
+"""For building a graph or its facts: all of it stays alive, so looking for garbage only takes time."""
 
 
 def without_compiling() -> AbstractContextManager[Any]:

@@ -35,3 +35,5 @@ class Program:
     """Where each never-initialised tensor was allocated, by its `storage_id`."""
     inferred: tuple[str, ...] = ()
     """The specs of the inputs that nobody gave, as `--input` takes them."""
+    assumed: tuple[str, ...] = ()
+    """What was assumed in building the model, such as a config's defaults."""

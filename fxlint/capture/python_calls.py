@@ -76,7 +76,7 @@ class PythonCalls(TorchFunctionMode):
             self._shared.append((tensor, tensor.nan_to_num(), node))
 
     def __exit__(self, *details: Any) -> None:
-        super().__exit__(*details)
+        super().__exit__(*details)  # type: ignore[no-untyped-call,unused-ignore]
         with without_modes():
             changed = [
                 node for now, before, node in self._shared if not torch.equal(now.nan_to_num(), before)

@@ -52,7 +52,7 @@ class _Whole(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, recorder: Recorder, layer: _Layer, x: torch.Tensor, *rest: torch.Tensor) -> Any:
         states, weights = rest[: layer.state_count], list(rest[layer.state_count :])
-        hidden, cell = (*states, None)[:2]
+        hidden, cell = states[0], (*states, None)[1]
         shapes = layer.result_shapes(x, states)
 
         def compute(*_: Any) -> list[torch.Tensor]:
@@ -67,7 +67,7 @@ class _Whole(torch.autograd.Function):
         _, layers, dropout, is_training = layer.settings[:4]
         units = states[-1].shape[-1]
         projection = 0 if hidden.shape[-1] == units else hidden.shape[-1]
-        args = (x, weights, 0, None, hidden, cell, layer.mode, units, projection, layers)
+        args: tuple[Any, ...] = (x, weights, 0, None, hidden, cell, layer.mode, units, projection, layers)
         args += (layer.is_batch_first, dropout if is_training else 0.0)
         results = recorder.record_whole("_cudnn_rnn", args, compute, shapes)
         ctx.save_for_backward(x, *rest)

@@ -24,6 +24,7 @@ _PLUMBING = (_FXLINT, torch.__file__, _TORCH + "fx", _TORCH + "_", _TORCH + "ove
 _RUN_THE_PROGRAM = {
     "__torch_function__",
     "_run",
+    "_within",
     "_selected",
     "_stacked",
     "materialised",

@@ -18,7 +18,13 @@ from fxlint.capture.environment import gaps_in_building
 from fxlint.capture.gpu import usage
 from fxlint.capture.gpu.stand_in import cpu_as_gpu
 from fxlint.capture.graph import Recording, Source, SourceKind, info_of
-from fxlint.capture.isolation import same_attributes, same_randomness, training_settings, without_compiling
+from fxlint.capture.isolation import (
+    same_attributes,
+    same_randomness,
+    training_settings,
+    without_collecting,
+    without_compiling,
+)
 from fxlint.capture.program import Program
 from fxlint.capture.python_calls import PythonCalls, symbolic_builtins
 from fxlint.capture.recorder import HasModel, Recorder
@@ -26,7 +32,7 @@ from fxlint.capture.replay import Replay
 from fxlint.capture.sites import Site, SiteFinder, failure_on_example
 from fxlint.capture.structure import modules_of, owned_tensors, tensors_in
 from fxlint.capture.weightless import costs
-from fxlint.capture.weightless.mode import Sparing
+from fxlint.capture.weightless.mode import Sparing, still_sparing
 from fxlint.capture.whole_ops import keeping_ops_whole
 from fxlint.config import Options
 from fxlint.finding import Unchecked
@@ -115,15 +121,18 @@ class Tracer:
         if self._limits is most or not spent.has_skipped or recording.is_cut_off:
             return False
         has_looked = spent.was_read or any(info_of(each.node).is_made_up for each in recording.escapes)
-        is_cheap = spent.bytes < most.total_bytes and spent.work < most.total_work
-        return recording.error is not None or (has_looked and is_cheap)
+        return recording.error is not None or (has_looked and spent.allowance.would_fit(most))
 
     def record(self, forced: Sequence[bool] = (), program: Program | None = None) -> Recording:
         """The path on which the first branches have these outcomes. What the program raises is kept."""
         modules = list(self._modules.values())
+        program = program or self.program
         self._sparing = Sparing(self._limits)
+        if not isinstance(still_sparing(), Sparing):  # The model is the caller's own, and lives on.
+            self._sparing.keep_constants_real(each for _, each in tensors_in([program.args, program.kwargs]))
         with ExitStack() as cleanup:
             for context in (
+                without_collecting(),
                 cpu_as_gpu(),
                 self._sparing.running(undoing=True),
                 same_randomness(),
@@ -143,7 +152,7 @@ class Tracer:
             recorder.decisions.loops.is_limited = True
             recording = recorder.recording
             try:
-                self._run(recorder, program or self.program)
+                self._run(recorder, program)
             except OutOfBudget as stop:
                 recording.unchecked.append(stop.gap)
                 recording.is_cut_off = True

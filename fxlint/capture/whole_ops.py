@@ -89,5 +89,9 @@ def _one_hot(labels: torch.Tensor, num_classes: int = -1) -> Any:
     )
 
 
-_KERNELS = {"scaled_dot_product_attention": _attention, "one_hot": _one_hot, **recurrent_kernels()}
+_KERNELS: dict[str, Callable[..., Any]] = {
+    "scaled_dot_product_attention": _attention,
+    "one_hot": _one_hot,
+    **recurrent_kernels(),
+}
 keeping_ops_whole = Shared(partial(overriding, _KERNELS))

@@ -112,8 +112,18 @@ class Range:
         """A copy with some fields changed."""
         if changes.keys() <= _UNCHECKED_FIELDS:
             copy = Range.__new__(Range)
-            for name in Range.__slots__:
-                setattr(copy, name, changes[name] if name in changes else getattr(self, name))
+            # Spelled out, since every op model's arguments and results pass through here.
+            copy.dtype, copy.layout, copy.whole = self.dtype, self.layout, self.whole
+            copy.lo, copy.hi, copy.nan, copy.pinf, copy.ninf = (
+                self.lo,
+                self.hi,
+                self.nan,
+                self.pinf,
+                self.ninf,
+            )
+            copy.shape = changes.get("shape", self.shape)
+            copy.symbolic = changes.get("symbolic", self.symbolic)
+            copy.nonzero = changes.get("nonzero", self.nonzero)
             return copy
         fields = {name: getattr(self, name) for name in Range.__slots__ if name != "layout"}
         return Range(**(fields | changes))

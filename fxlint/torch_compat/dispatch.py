@@ -100,6 +100,10 @@ def _without_mutation(op: Op, name: str, out_names: tuple[str, ...]) -> Op:
     return next(matches, op)
 
 
+def argument_names(op: Op) -> list[str]:
+    return [argument.name for argument in op._schema.arguments]
+
+
 def decomposition_of(op: Op) -> Callable[..., Any] | None:
     """A function that computes the op from other ops, if torch has one."""
     from torch._decomp import decomposition_table

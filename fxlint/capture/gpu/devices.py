@@ -17,7 +17,7 @@ from fxlint.source import raises_unless
 ASSUMPTION = "the CPU in place of CUDA"
 _CPU = torch.device("cpu")
 _IS_CUDA = torch.Tensor.is_cuda.__get__  # type: ignore[attr-defined]
-_DEVICE = torch.Tensor.device.__get__  # type: ignore[attr-defined]
+_DEVICE = torch.Tensor.device.__get__  # type: ignore[attr-defined,unused-ignore]
 
 
 def on_cpu(device: Any) -> Any:

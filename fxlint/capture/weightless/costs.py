@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from fxlint.torch_compat.dispatch import OpInfo
+from fxlint.torch_compat.layouts import Layout, Layouts
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Limits:
     """The most multiplications in one real op."""
     total_bytes: int
     total_work: int
-    """Once either total is spent, only what is within `floor` is real."""
+    """Once a total is spent, the limits above drop, though never below `floor`."""
     floor: int = 1 << 16
     made_up: int = 1 << 16
     """The largest result of a skipped op that gets memory, so that what follows from it is consistent."""
@@ -42,6 +43,43 @@ _SIZED = (
     "empty", "zeros", "ones", "full", "rand", "new_", "normal", "repeat", "upsample", "_upsample", "col2im",
     "max_unpool", "affine_grid", "_adaptive", "select_backward", "slice_backward", "unfold_backward",
 )  # fmt: skip
+
+
+@dataclass
+class Allowance:
+    """What has been spent under some limits, and what has been spared."""
+
+    limits: Limits
+    bytes: int = 0
+    work: int = 0
+    skipped_bytes: int = 0
+    skipped_work: int = 0
+
+    def is_heavy(self, work: int) -> bool:
+        limits = self.limits
+        return work > (limits.work if self.work < limits.total_work else limits.floor << 6)
+
+    def limit_for(self, info: OpInfo, dtype: torch.dtype) -> int:
+        limits = self.limits
+        is_drawn = dtype.is_floating_point and (info.is_random or "empty" in info.name)
+        limit = limits.drawn if is_drawn else limits.elements if dtype.is_floating_point else limits.exact
+        if self.bytes < limits.total_bytes:
+            return limit
+        return limits.floor if is_drawn else max(limits.floor, limit >> 4)
+
+    def is_large(self, info: OpInfo, results: Layouts) -> bool:
+        return any(each and each.numel > self.limit_for(info, each.dtype) for each in results.each)
+
+    def has_memory_for(self, made_up: Layout) -> bool:
+        most = self.limits.made_up
+        if self.bytes >= self.limits.total_bytes:
+            return made_up.extent <= min(most, self.limits.floor)
+        return made_up.extent <= (most if made_up.dtype.is_floating_point else most << 4)
+
+    def would_fit(self, limits: Limits) -> bool:
+        """Whether everything so far could have run for real within other totals."""
+        fits_memory = self.bytes + self.skipped_bytes < limits.total_bytes
+        return fits_memory and self.work + self.skipped_work < limits.total_work
 
 
 def work_of(info: OpInfo, args: Sequence[Any]) -> int:

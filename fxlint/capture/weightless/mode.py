@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
 
-from fxlint.capture.weightless.costs import Limits, largest_tensor, work_of
+from fxlint.capture.weightless import costs
+from fxlint.capture.weightless.calls import copies_storage, is_ordinary, layouts_if_known, operands_of
+from fxlint.capture.weightless.costs import Allowance, Limits, largest_tensor, work_of
 from fxlint.capture.weightless.samples import after_write, marks_for
-from fxlint.capture.weightless.selections import masks_in, selection_layouts
+from fxlint.capture.weightless.selections import masks_in
 from fxlint.capture.weightless.tensors import (
     MADE_UP,
     Mark,
@@ -35,17 +36,19 @@ from fxlint.torch_compat.dispatch import (
     is_only_composite,
     map_leaves,
     run_composite,
+    running_autograd_node,
+    storage_id,
     without_modes,
     written_by,
 )
-from fxlint.torch_compat.layouts import Layout, Layouts, contiguous, result_layouts
+from fxlint.torch_compat.layouts import Layout, Layouts, contiguous
 
 _WITHOUT_VALUES = {"set", "is_set_to", "is_same_size", "is_pinned", "record_stream", "_fused_sdp_choice"}
+_BLANK_LIKE = {"zeros_like", "ones_like", "full_like", "empty_like"}
 _READS = {"_local_scalar_dense", "equal", "allclose"}
 _CHECKS = {"_assert_async", "_linalg_check_errors"}
 _MOST_TO_MAKE_UP = 1 << 27
 """The largest operand that is given values, for an op whose shapes torch cannot tell without running it."""
-_MOST_TO_CONFIRM = 1 << 20
 
 _innermost = threading.local()
 
@@ -54,11 +57,10 @@ class Sparing(DispatchMode):
     def __init__(self, limits: Limits, on_read: Callable[[], None] | None = None) -> None:
         """`on_read` is called whenever a made-up value becomes a Python value or a size."""
         super().__init__()
-        self.limits = limits
-        self.bytes = self.work = 0
-        """What it takes to run everything so far for real."""
+        self.allowance = Allowance(limits)
         self.has_skipped = self.was_read = False
-        self._real_bytes = self._real_work = 0
+        self._from_inputs: set[int] | None = None
+        self._for_constants = Allowance(costs.THOROUGH)
         self._on_read = on_read
         self._marks_before: list[tuple[torch.Tensor, Mark | None]] | None = None
 
@@ -75,6 +77,10 @@ class Sparing(DispatchMode):
             for tensor, mark in reversed(self._marks_before or ()):
                 set_mark(tensor, mark)
 
+    def keep_constants_real(self, inputs: Iterable[torch.Tensor]) -> None:
+        """Be generous with what these do not go into: a program may cache that, and use it after a check."""
+        self._from_inputs = set(map(storage_id, inputs))
+
     def note_read(self) -> None:
         self.was_read = True
         if self._on_read:
@@ -84,15 +90,29 @@ class Sparing(DispatchMode):
         return self._run(func, args, kwargs or {})
 
     def _run(self, func: Op, args: Any, kwargs: dict[str, Any]) -> Any:
-        info = describe(func)
-        if getattr(_innermost, "mode", self) is not self:
+        if getattr(_innermost, "mode", self) is not self or not isinstance(func, Op):
             return func(*args, **kwargs)
         if is_only_composite(func):  # Only seen where autograd is off. Its parts may be views or copies.
             with self:
                 return run_composite(func, *args, **kwargs)
-        tensors = _tensors_in(args, kwargs)
+        info = describe(func)
         if info.is_view or info.changes_metadata or info.name in _WITHOUT_VALUES:
             return func(*args, **kwargs)
+        tensors = operands_of(args, kwargs)
+        if self._from_inputs is None:
+            return self._within(self.allowance, func, args, kwargs, tensors)
+        # `x.new_ones(...)` and `ones_like(x)` take nothing from `x` that the next batch would change.
+        read = () if info.name.startswith("new_") or info.name in _BLANK_LIKE else tensors
+        if self._from_inputs.isdisjoint(map(storage_id, read)) and running_autograd_node() is None:
+            return self._within(self._for_constants, func, args, kwargs, tensors)
+        result = self._within(self.allowance, func, args, kwargs, tensors)
+        self._from_inputs.update(map(storage_id, operands_of([result], {})))
+        return result
+
+    def _within(
+        self, allowance: Allowance, func: Op, args: Any, kwargs: dict[str, Any], tensors: list[torch.Tensor]
+    ) -> Any:
+        info = describe(func)
         read = () if info.name.startswith("new_") else tensors
         marks = [mark for each in read if (mark := mark_of(each)) is not None]
         if marks and (info.name in _READS or info.name in _CHECKS):
@@ -100,22 +120,21 @@ class Sparing(DispatchMode):
         if marks and info.has_dynamic_shape and (info.name != "index" or masks_in(func, args)):
             self.note_read()
         lacks_values = any(mark.sample is not None for mark in marks)
-        if not _is_ordinary(info, tensors, kwargs):
+        if not is_ordinary(info, tensors, kwargs):
             return self._on_made_up_values(func, args, kwargs) if marks else func(*args, **kwargs)
         if lacks_values and self._is_loaded(info, args):
             self._mark(args[0], None)
             return func(*args, **kwargs)
 
         work = work_of(info, args)
-        self.work += work
         # A backward kernel may trust what its forward kernel left for it, down to raw offsets.
-        must_skip = lacks_values or (bool(marks) and "backward" in info.name) or self._is_heavy(work)
+        must_skip = lacks_values or (bool(marks) and "backward" in info.name) or allowance.is_heavy(work)
         size = largest_tensor(info, args, tensors)
-        if must_skip or (not info.in_place and size > self._limit(info, tensors, kwargs)):
-            layouts = _layouts(func, args, kwargs)
-            if layouts is not None and (
-                must_skip or any(self._is_large(info, each) for each in layouts.each)
-            ):
+        dtype = kwargs.get("dtype") or (tensors[0].dtype if tensors else torch.float32)
+        if must_skip or (not info.in_place and size > allowance.limit_for(info, dtype)):
+            layouts = layouts_if_known(func, args, kwargs)
+            if layouts is not None and (must_skip or allowance.is_large(info, layouts)):
+                self.allowance.skipped_work += work
                 return self._skip(func, args, kwargs, layouts)
             if lacks_values:
                 return self._on_made_up_values(func, args, kwargs)
@@ -123,37 +142,15 @@ class Sparing(DispatchMode):
             result = func(*args, **kwargs)
         except (RuntimeError, IndexError):
             # The kernel may have refused a made-up value. Wrong shapes fail again here.
-            if not marks or (layouts := _layouts(func, args, kwargs)) is None:
+            if not marks or (layouts := layouts_if_known(func, args, kwargs)) is None:
                 raise
             return self._skip(func, args, kwargs, layouts)
-        self._real_work += work
-        if size > self.limits.floor and not info.in_place and isinstance(result, torch.Tensor):
-            self._real_bytes += result.nbytes
-            self.bytes += result.nbytes
+        allowance.work += work
+        if size > allowance.limits.floor and not info.in_place and isinstance(result, torch.Tensor):
+            allowance.bytes += result.nbytes
         if marks:
             self._mark_results(func, args, kwargs, result)
         return result
-
-    # What is too much.
-
-    def _is_heavy(self, work: int) -> bool:
-        limits = self.limits
-        return work > (limits.work if self._real_work < limits.total_work else limits.floor << 6)
-
-    def _limit(self, info: OpInfo, tensors: Sequence[torch.Tensor], kwargs: dict[str, Any]) -> int:
-        dtype = kwargs.get("dtype") or (tensors[0].dtype if tensors else torch.float32)
-        return self._limit_for(info, dtype)
-
-    def _limit_for(self, info: OpInfo, dtype: torch.dtype) -> int:
-        limits = self.limits
-        is_drawn = dtype.is_floating_point and (info.is_random or "empty" in info.name)
-        limit = limits.drawn if is_drawn else limits.elements if dtype.is_floating_point else limits.exact
-        if self._real_bytes < limits.total_bytes:
-            return limit
-        return limits.floor if is_drawn else max(limits.floor, limit >> 4)
-
-    def _is_large(self, info: OpInfo, layout: Layout | None) -> bool:
-        return layout is not None and layout.numel > self._limit_for(info, layout.dtype)
 
     def _is_loaded(self, info: OpInfo, args: Any) -> bool:
         """Real values that replace all of a weightless tensor, as from a checkpoint, are kept."""
@@ -168,10 +165,10 @@ class Sparing(DispatchMode):
     def instead_of(
         self, work: int, operands: Sequence[torch.Tensor], shapes: Sequence[Sequence[int]]
     ) -> list[torch.Tensor] | None:
-        self.work += work
-        if not (self._is_heavy(work) or any(map(mark_of, operands))):
-            self._real_work += work
+        if not (self.allowance.is_heavy(work) or any(map(mark_of, operands))):
+            self.allowance.work += work
             return None
+        self.allowance.skipped_work += work
         self.has_skipped = True
         dtype = operands[0].dtype
         with without_modes():
@@ -194,7 +191,7 @@ class Sparing(DispatchMode):
         for tensor in written_by(info, args, kwargs):
             if not any(tensor is each for each in targets):
                 self._mark(tensor, mark_of(tensor) or MADE_UP)
-        if info.name == "copy" and info.in_place and _copies_storage(*args[:2]):
+        if info.name == "copy" and info.in_place and copies_storage(*args[:2]):
             self._mark(args[0], mark_of(args[1]))
         elif targets:
             for target, layout, mark in zip(targets, layouts.each, marks, strict=False):
@@ -209,26 +206,20 @@ class Sparing(DispatchMode):
             )
         return layouts.packed(targets) if layouts.each else None
 
-    def _gets_memory(self, layout: Layout) -> bool:
-        most = self.limits.made_up
-        if self._real_bytes >= self.limits.total_bytes:
-            return layout.extent <= min(most, self.limits.floor)
-        return layout.extent <= (most if layout.dtype.is_floating_point else most << 4)
-
     def _new(self, layout: Layout, mark: Mark) -> torch.Tensor:
         assert mark.sample is not None
         size = layout.extent * layout.dtype.itemsize
-        self.bytes += size
-        if not self._gets_memory(layout):
+        if not self.allowance.has_memory_for(layout):
+            self.allowance.skipped_bytes += size
             return weightless(layout, mark)
-        self._real_bytes += size
+        self.allowance.bytes += size
         return made_up(layout, mark.sample)
 
     def _write(self, target: torch.Tensor, layout: Layout, mark: Mark) -> None:
         assert mark.sample is not None
         if target.shape != layout.shape:  # An `out=` tensor is resized.
             target.set_(self._new(layout, mark).untyped_storage(), 0, layout.shape, layout.strides)
-        elif has_no_values(target) or not self._gets_memory(layout):
+        elif has_no_values(target) or not self.allowance.has_memory_for(layout):
             self._mark(target, after_write(target, mark))
         else:
             target.copy_(repeated(mark.sample, target.numel()).view(target.shape))
@@ -260,7 +251,7 @@ class Sparing(DispatchMode):
         for tensor in written_by(info, args, kwargs):
             self._mark(tensor, mark_of(tensor) or MADE_UP)
         if not info.name.endswith("_like"):
-            for tensor in _tensors_in([result], {}):
+            for tensor in operands_of([result], {}):
                 set_mark(tensor, mark_of(tensor) or MADE_UP)
 
     def _mark(self, tensor: torch.Tensor, mark: Mark | None) -> None:
@@ -279,59 +270,4 @@ def results_if_skipped(
 ) -> list[torch.Tensor] | None:
     """Stand-ins for the results of a step of many ops, unless it should run for real."""
     mode: Sparing | None = getattr(_innermost, "mode", None)
-    return mode and mode.instead_of(work, operands, shapes)
-
-
-def _tensors_in(args: Sequence[Any], kwargs: dict[str, Any]) -> list[torch.Tensor]:
-    found = []
-    for arg in (*args, *kwargs.values()):
-        if isinstance(arg, torch.Tensor):
-            found.append(arg)
-        elif isinstance(arg, list | tuple):
-            found += [each for each in arg if isinstance(each, torch.Tensor)]
-    return found
-
-
-def _is_ordinary(info: OpInfo, tensors: Sequence[torch.Tensor], kwargs: dict[str, Any]) -> bool:
-    """Whether an op works on plain, dense CPU tensors alone."""
-    device = kwargs.get("device")
-    if (device is not None and device.type != "cpu") or kwargs.get("layout") not in (None, torch.strided):
-        return False
-    if device is not None and info.name == "empty_like":  # This is how a model leaves the meta device.
-        return tensors[0].layout is torch.strided
-    return (
-        not info.name.startswith(("_foreach", "_fused", "quantize", "_to_sparse", "_sparse", "_nested"))
-        and all(
-            type(each) in (torch.Tensor, torch.nn.Parameter) or not _has_own_kernels(each) for each in tensors
-        )
-        and all(
-            each.is_cpu and each.layout is torch.strided and not (each.is_quantized or each.is_nested)
-            for each in tensors
-        )
-    )
-
-
-def _has_own_kernels(tensor: torch.Tensor) -> bool:
-    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-
-
-def _layouts(func: Op, args: Any, kwargs: dict[str, Any]) -> Layouts | None:
-    """None if torch cannot tell them without running the op."""
-    info = describe(func)
-    try:
-        if info.has_dynamic_shape or masks_in(func, args):
-            return selection_layouts(func, args, kwargs)
-        return result_layouts(func, args, kwargs)
-    except NotImplementedError:
-        return None
-    except Exception:
-        # Some meta kernels insist on what only a GPU needs, so the real one has the last word if it can.
-        if all(each.numel() <= _MOST_TO_CONFIRM for each in _tensors_in(args, kwargs)):
-            return None
-        raise
-
-
-def _copies_storage(target: torch.Tensor, source: torch.Tensor) -> bool:
-    """A deep copy moves the bytes of a whole storage, whatever their dtype."""
-    is_whole = share_of(target) == share_of(source) == 1 and math.prod(source.shape) == target.numel()
-    return target.dtype is source.dtype is torch.uint8 and is_whole and has_no_values(source)
+    return None if mode is None else mode.instead_of(work, operands, shapes)
