@@ -13,12 +13,15 @@ if TYPE_CHECKING:
     from fxlint.api import check
     from fxlint.backend import guard
     from fxlint.capture.assumption import assume
+    from fxlint.equivalence.call import compare
+    from fxlint.equivalence.result import Comparison
     from fxlint.ops.custom import register_op
     from fxlint.report.result import Report
     from fxlint.runtime.transfers import verify_transfers
 
 __all__ = [
     "Bounds",
+    "Comparison",
     "Finding",
     "FxlintError",
     "HazardWarning",
@@ -27,6 +30,7 @@ __all__ = [
     "__version__",
     "assume",
     "check",
+    "compare",
     "guard",
     "register_op",
     "verify_transfers",
@@ -34,9 +38,11 @@ __all__ = [
 
 # Imported on first use, so that `import fxlint` and `fxlint --help` do not wait for torch.
 _LAZY = {
+    "Comparison": "fxlint.equivalence.result",
     "Report": "fxlint.report.result",
     "assume": "fxlint.capture.assumption",
     "check": "fxlint.api",
+    "compare": "fxlint.equivalence.call",
     "guard": "fxlint.backend",
     "register_op": "fxlint.ops.custom",
     "verify_transfers": "fxlint.runtime.transfers",

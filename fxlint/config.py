@@ -62,6 +62,10 @@ class Options:
     """Take wide sums and products not to overflow unless their likely range does."""
     max_paths: int = 16
     """How many sides of data-dependent branches to record beyond the example's own path."""
+    confirm: bool = False
+    """Search for an input on which each finding really happens."""
+    confirm_seconds: float = 5.0
+    """How much CPU time that search may take for one warning."""
     severity: Mapping[str, Severity] = field(default_factory=dict)
     """The severity that each of these rules gives in place of a warning or an error."""
     dependencies: Literal["fail", "warn", "ignore"] = "fail"
@@ -143,9 +147,10 @@ def _validated(name: str, value: Any, rules: Collection[str]) -> Any:
             raise UsageError(f"{name}: {error}") from None
     if name in _CHOICES:
         return _choice(f"`{name}`", value, _CHOICES[name])
-    if name == "scale":
+    if name in ("scale", "confirm_seconds"):
         if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
-            raise UsageError(f"the scale must be a positive, finite number, not {described(value)}")
+            what = "the scale" if name == "scale" else "the seconds for each search"
+            raise UsageError(f"{what} must be a positive, finite number, not {described(value)}")
         return float(value)
     if name == "max_paths":
         if not _is_count(value):

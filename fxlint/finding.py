@@ -52,6 +52,9 @@ class Finding:
     """The path of the submodule that was running, such as `encoder.layers.0`."""
     dtype: str | None = None
     confirmed: bool = False
+    """Whether it has been seen to happen, by `--confirm` or by a guard."""
+    failure: str | None = None
+    """The input that `--confirm` found, in a sentence, and what then goes wrong."""
     advisory: bool = False
     """It is shown but fails no check, as it is in a dependency and the settings ask for that."""
 

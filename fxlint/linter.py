@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,20 +21,38 @@ from fxlint.policy import Policy
 from fxlint.report.baseline import read_baseline
 from fxlint.report.result import Report
 from fxlint.rules._findings import findings_from_events, findings_from_searches
+from fxlint.witness.verdicts import OnConfirmed, confirmer
 
 
-def lint(program: Program, options: Options, *, ranges: bool = False, layers: bool = False) -> Report:
+def lint(
+    program: Program,
+    options: Options,
+    *,
+    ranges: bool = False,
+    layers: bool = False,
+    on_confirmed: OnConfirmed | None = None,
+) -> Report:
     """Check a program. Raises `TargetError` if it fails on its own example."""
+    program = materialised(program)
+    if options.dtype is not None:
+        program = in_dtype(program, options.dtype)
     found = _explored(program, options)
-    report = report_on(found, options, ranges=ranges)
-    report = replace(report, inferred=program.inferred, assumptions=(*report.assumptions, *program.assumed))
+    confirm = confirmer(program, found, options, on_confirmed) if options.confirm else None
+    report = replace(report_on(found, options, ranges=ranges, revise=confirm), inferred=program.inferred)
     return replace(report, layers=layer_ranges(found.paths[0])) if layers else report
 
 
-def report_on(found: Exploration, options: Options, *, ranges: bool = False) -> Report:
+def report_on(
+    found: Exploration,
+    options: Options,
+    *,
+    ranges: bool = False,
+    revise: Callable[[Finding], Finding] | None = None,
+) -> Report:
     policy, reach = Policy(options), Reach(found.paths)
+    findings = [*findings_in(found.paths), *_at_other_batch_sizes(found)]
     findings = policy.apply(
-        [*findings_in(found.paths), *_at_other_batch_sizes(found), *policy.invalid_comments(reach.files)]
+        [*(map(revise, findings) if revise else findings), *policy.invalid_comments(reach.files)]
     )
     report = Report(
         findings=tuple(findings),
@@ -64,9 +82,6 @@ def selected(findings: Iterable[Finding], options: Options) -> list[Finding]:
 
 
 def _explored(program: Program, options: Options) -> Exploration:
-    program = materialised(program)
-    if options.dtype is not None:
-        program = in_dtype(program, options.dtype)
     if options.capture == "dynamo":
         from fxlint.capture.dynamo.tracer import DynamoTracer  # Importing dynamo takes seconds.
 

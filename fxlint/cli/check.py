@@ -6,6 +6,7 @@ import argparse
 
 from fxlint.cli import flags
 from fxlint.cli.arguments import Parser
+from fxlint.config import Options
 
 _WITHOUT_A_NAME = """\
 With a file alone, each module class in it is checked. With no TARGET, those under
@@ -21,6 +22,18 @@ def add_arguments(parser: Parser) -> None:
     flags.add_input_flags(parser)
     flags.add_analysis_flags(parser)
     flags.add_rule_flags(parser)
+    parser.section(
+        "evidence",
+        {
+            "--confirm": flags.switch("search for an input on which each finding really happens"),
+            "--confirm-seconds": {
+                "type": float,
+                "metavar": "SECONDS",
+                "help": f"how long to search for each warning (default: {Options.confirm_seconds:g})",
+            },
+            "--write-tests": {"metavar": "DIR", "help": "write each confirmed finding as a pytest file"},
+        },
+    )
     flags.add_report_flags(parser)
     parser.section(
         "baseline",

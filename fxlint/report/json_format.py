@@ -46,6 +46,7 @@ def _finding(finding: Finding) -> dict[str, Any]:
         **_location(finding.location),
         "stack": [{"file": display_path(caller.file), "line": caller.line} for caller in finding.stack],
         "confirmed": finding.confirmed,
+        "failure": finding.failure,
         "advisory": finding.advisory,
         "steps": [
             {"role": step.role, "message": step.message, **_location(step.location)} for step in finding.steps

@@ -72,6 +72,8 @@ def render_finding(finding: Finding) -> Text:
         lines += snippet.footnote("called from", _callers(finding.stack))
     if finding.module:
         lines += snippet.footnote("in module", finding.module)
+    if finding.failure:
+        lines += snippet.footnote("confirmed", finding.failure)
     for note in finding.notes:
         lines += snippet.footnote("note", note)
     if finding.advisory:

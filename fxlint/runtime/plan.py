@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
@@ -15,11 +15,10 @@ from fxlint.domain.hazards import Hazard
 from fxlint.finding import Finding
 from fxlint.linter import selected
 from fxlint.rules._findings import Flagged, flagged_in
+from fxlint.rules._places import is_absorbed, places_of, steps_after
 from fxlint.rules._words import op_name
 
-_STEPS_AHEAD = 8
 _MAY_DISCARD = {"where", "masked_fill", "bitwise_xor", "bitwise_and", "__xor__", "__and__"}
-_SEARCHES_FOR_NAN = {"fp16-attention", "singular-gradient"}
 _SHOWS_IN_NO_VALUE = {Hazard.INEXACT, Hazard.STALL, Hazard.UNINITIALIZED}
 
 
@@ -91,33 +90,29 @@ def watches_in(
 
 
 def _of_finding(flagged: Flagged) -> Iterator[tuple[Value, Kind, Watch]]:
-    finding, diagnosis, event = flagged
-    at = [diagnosis.at] if isinstance(diagnosis.at, Value) else []
+    finding, _, event = flagged
+    kind = Kind.NON_FINITE if event is None else _kind_of(event)
+    if kind is None:
+        return
     is_explained = finding.severity != "note"
-    if event is None:
-        if finding.rule in _SEARCHES_FOR_NAN:
-            later = [place for place, _ in diagnosis.effects if isinstance(place, Value)]
-            is_overflow = finding.rule == "fp16-attention"
-            watch = Watch(finding, is_explained=is_explained, in_backward=True, is_overflow=is_overflow)
-            yield from ((value, Kind.NON_FINITE, watch) for value in (*at, *_while_narrow(later)))
-        return
-    if (kind := _kind_of(event)) is None:
-        return
-    leaves_wrong_values = event.hazard is Hazard.OVERFLOW and event.masked_at is None and _is_absorbed(event)
-    raising = event.raises_at and event.raises_at.location
     watch = Watch(
         finding,
-        leads_to_fault=any(hazard in _KINDS for _, hazard in event.consequences),
-        raises_at=(raising.file, raising.line) if raising else None,
-        is_decisive=kind is not Kind.NON_FINITE or leaves_wrong_values,
+        is_decisive=kind is not Kind.NON_FINITE,
         is_explained=is_explained,
-        may_reach_output=event.slope_of is None and (event.reaches_output or not event.reaches_gradient),
         in_backward=finding.phase == "backward" or not is_explained,
-        is_overflow=event.hazard is Hazard.OVERFLOW,
+        is_overflow=finding.rule == "fp16-attention",
     )
-    for value in dict.fromkeys((event.slope_of or event.value, *at)):
-        if value.info.source is None:
-            yield value, kind, watch
+    if event is not None:
+        is_overflow, raising = event.hazard is Hazard.OVERFLOW, event.raises_at and event.raises_at.location
+        watch = replace(
+            watch,
+            is_decisive=watch.is_decisive or (is_overflow and is_absorbed(flagged)),
+            may_reach_output=event.slope_of is None and (event.reaches_output or not event.reaches_gradient),
+            leads_to_fault=any(hazard in _KINDS for _, hazard in event.consequences),
+            raises_at=(raising.file, raising.line) if raising else None,
+            is_overflow=is_overflow,
+        )
+    yield from ((value, kind, watch) for value in places_of(flagged))
 
 
 def _kind_of(event: Event) -> Kind | None:
@@ -126,11 +121,6 @@ def _kind_of(event: Event) -> Kind | None:
     if event.hazard is Hazard.ZERO_DIVISOR and event.flag.raises:
         return Kind.DIVISOR
     return _KINDS.get(event.hazard, None if event.flag.raises else Kind.NON_FINITE)
-
-
-def _is_absorbed(event: Event) -> bool:
-    """Whether its inf turns into finite but wrong values, as it does on the way through `rsqrt`."""
-    return event.reaches_output and any(event in each.fact.damage for each in _after([event.value]))
 
 
 def _of_consequences(flagged: Flagged, analysis: Analysis) -> Iterator[tuple[Value, Kind, Watch]]:
@@ -220,29 +210,8 @@ def _declared(subject: str, low: Any, high: Any, site: Site, by: str = "`fxlint.
     return Watch(finding, is_decisive=True)
 
 
-def _after(starts: Iterable[Value], passes: Callable[[Value], bool] = lambda _: True) -> list[Value]:
-    """The next few steps of the forward pass, going on only from those for which `passes` holds."""
-    found = dict.fromkeys(starts)
-    frontier = list(found)
-    for _ in range(_STEPS_AHEAD):
-        users = (user for each in frontier for user in each.users if user.info.phase == "forward")
-        new = [user for user in dict.fromkeys(users) if user not in found]
-        found.update(dict.fromkeys(new))
-        frontier = [each for each in new if passes(each)]
-    return list(found)
-
-
-def _while_narrow(starts: list[Value]) -> list[Value]:
-    """The ops that follow in float16, with the cast back, whose derivative narrows the gradient."""
-
-    def stays(value: Value) -> bool:
-        return value.dtype.is_narrow and not any(each.is_weight for each in value.inputs)
-
-    return [each for each in _after(starts, stays) if each.dtype.is_float and not each.is_movement]
-
-
 def _may_be_discarded(value: Value) -> bool:
-    return any(each.name in _MAY_DISCARD for each in _after([value], lambda each: each.is_pointwise))
+    return any(each.name in _MAY_DISCARD for each in steps_after([value], lambda each: each.is_pointwise))
 
 
 def _pointwise_origins(values: Iterable[Value]) -> set[Hashable]:

@@ -1,0 +1,53 @@
+"""The ops at which a finding shows when the program runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from fxlint.analysis.values import Value
+from fxlint.rules._findings import Flagged
+
+_STEPS_AHEAD = 8
+_SEARCHES_FOR_NAN = {"fp16-attention", "singular-gradient"}
+
+
+def places_of(flagged: Flagged) -> list[Value]:
+    """None for a finding that shows in no value, such as a lost gradient."""
+    finding, diagnosis, event = flagged
+    places = [diagnosis.at] if isinstance(diagnosis.at, Value) else []
+    if event is not None:
+        places.insert(0, event.slope_of or event.value)
+    elif finding.rule in _SEARCHES_FOR_NAN:
+        places += _while_narrow([place for place, _ in diagnosis.effects if isinstance(place, Value)])
+    else:
+        return []
+    return [each for each in dict.fromkeys(places) if each.info.source is None]
+
+
+def is_absorbed(flagged: Flagged) -> bool:
+    """Whether a 16-bit overflow turns into finite but wrong values, as on the way through `rsqrt`."""
+    event = flagged.event
+    if event is None or not event.reaches_output or event.masked_at or not event.value.dtype.is_narrow:
+        return False
+    return any(event in each.fact.damage for each in steps_after([event.value]))
+
+
+def steps_after(starts: Iterable[Value], passes: Callable[[Value], bool] = lambda _: True) -> list[Value]:
+    """These and the next few steps of the forward pass, going on only from those for which `passes` holds."""
+    found = dict.fromkeys(starts)
+    frontier = list(found)
+    for _ in range(_STEPS_AHEAD):
+        users = (user for each in frontier for user in each.users if user.info.phase == "forward")
+        new = [user for user in dict.fromkeys(users) if user not in found]
+        found.update(dict.fromkeys(new))
+        frontier = [each for each in new if passes(each)]
+    return list(found)
+
+
+def _while_narrow(starts: list[Value]) -> list[Value]:
+    """The ops that follow in float16, with the cast back, whose derivative narrows the gradient."""
+
+    def stays(value: Value) -> bool:
+        return value.dtype.is_narrow and not any(each.is_weight for each in value.inputs)
+
+    return [each for each in steps_after(starts, stays) if each.dtype.is_float and not each.is_movement]

@@ -1,0 +1,206 @@
+"""The search: edits that the cause points to, then other edits, then gradients, and weights last."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from fxlint.analysis.paths import Exploration
+from fxlint.capture.gpu.stand_in import cpu_as_gpu
+from fxlint.capture.isolation import same_randomness, training_settings, without_compiling
+from fxlint.capture.program import Program
+from fxlint.config import Options
+from fxlint.finding import SEVERITY_RANK, Finding
+from fxlint.rules._findings import flagged_in
+from fxlint.torch_compat.dispatch import without_modes
+from fxlint.witness import proposals, sizes
+from fxlint.witness.descent import descend, goals_of
+from fxlint.witness.edits import Edit, applied, weight_edits
+from fxlint.witness.observer import LayerOutputs
+from fxlint.witness.proof import stale_memory, symptom_of
+from fxlint.witness.result import Witness
+from fxlint.witness.space import Variable, variables_of
+from fxlint.witness.suspects import Sign, Suspect, suspect_of
+from fxlint.witness.trial import BrokenAssumption, Runner, Tensors
+
+Key = tuple[str, str | None, int | None]
+
+_COMBINATIONS = 300
+_SHARE_FOR_A_NOTE = 0.2
+_SHARE_FOR_INPUTS = 0.6
+"""Of the time for one finding. The rest is kept for the weights, which a slow model would never come to."""
+
+
+class _Candidate(NamedTuple):
+    changed: Tensors
+    edits: tuple[Edit, ...] | None
+
+
+def key_of(finding: Finding) -> Key:
+    return finding.rule, finding.file, finding.line
+
+
+def find_witnesses(
+    program: Program, found: Exploration, options: Options, is_wanted: Callable[[Finding], bool]
+) -> dict[Key, Witness]:
+    """By rule, file and line, an input for each finding that the search could bring about."""
+    analyses = [(None, path) for path in found.paths] + list(found.other_batches.items())
+    flagged = [
+        (rows, path, each) for rows, path in analyses for each in flagged_in(path) if is_wanted(each.finding)
+    ]
+    flagged.sort(key=lambda each: -SEVERITY_RANK[each[2].finding.severity])
+    witnesses: dict[Key, Witness] = {}
+    spent: dict[Key, float] = {}
+    with really_running():
+        recordings = [path.recording for path in found.paths]
+        example = Runner(program, options, recordings)
+        for rows, path, each in flagged:
+            key, is_note = key_of(each.finding), each.finding.severity == "note"
+            left = options.confirm_seconds * (_SHARE_FOR_A_NOTE if is_note else 1) - spent.get(key, 0)
+            # One row fails any deviation over the batch, and says nothing about the program.
+            if key in witnesses or left <= 0 or rows == 1 or (suspect := suspect_of(each, path)) is None:
+                continue
+            if rows is not None:
+                settings = [(f"the batch has {rows} rows", sizes.with_batch_of(program, rows))]
+            else:
+                settings = [("", program), *sizes.at_other_sizes(program, options)]
+            start = time.process_time()
+            for setting, resized in settings:
+                runner = example if resized is program else Runner(resized, options, recordings)
+                if witness := _Search(suspect, runner, setting, options, left / len(settings)).run():
+                    witnesses[key] = witness
+                    break
+            spent[key] = spent.get(key, 0) + time.process_time() - start
+    return witnesses
+
+
+@contextmanager
+def really_running() -> Iterator[None]:
+    with ExitStack() as stack:
+        for context in (
+            without_modes(),
+            cpu_as_gpu(),
+            same_randomness(),
+            training_settings(),
+            without_compiling(),
+        ):
+            stack.enter_context(context)
+        yield
+
+
+class _Search:
+    def __init__(
+        self, suspect: Suspect, runner: Runner, setting: str, options: Options, seconds: float
+    ) -> None:
+        self._suspect, self._runner, self._setting, self._options = suspect, runner, setting, options
+        self._tensors = {**runner.weights, **runner.inputs}
+        self._variables = [self._at_these_sizes(each) for each in variables_of(suspect, self._tensors)]
+        self._start, self._seconds = time.process_time(), seconds
+
+    def run(self) -> Witness | None:
+        inputs = [each for each in self._variables if not each.is_weight]
+        weights = [each for each in self._variables if each.is_weight]
+        edits = proposals.single_edits(inputs)
+        guided = list(dict.fromkeys(proposals.guided(self._suspect, edits)))
+        stale = stale_memory(self._suspect, self._runner)
+        if witness := self._tried(_Candidate(stale, ())):
+            return witness
+        if self._suspect.sign in (Sign.NO_GRADIENT, Sign.STALE_MEMORY):
+            return None
+        stages = [(self._of_inputs(inputs, edits, guided), _SHARE_FOR_INPUTS if weights else 1)]
+        if weights:
+            stages.append((self._of_weights(weights, guided), 1))
+        for candidates, share in stages:
+            for candidate in candidates:
+                if candidate is not None and (witness := self._tried(candidate)):
+                    return self._simplified(witness)
+                if time.process_time() - self._start > share * self._seconds:
+                    break
+        return None
+
+    def _of_inputs(
+        self, inputs: Sequence[Variable], edits: Sequence[Edit], guided: Sequence[proposals.Proposal]
+    ) -> Iterator[_Candidate | None]:
+        yield from map(self._edited, dict.fromkeys([*guided, *((edit,) for edit in edits)]))
+        yield from self._descents([each for each in inputs if _is_smooth(each)], [{}])
+        favoured = [edit for proposal in guided for edit in proposal]
+        yield from map(self._edited, proposals.combined(edits, favoured, _COMBINATIONS))
+
+    def _of_weights(
+        self, weights: Sequence[Variable], guided: Sequence[proposals.Proposal]
+    ) -> Iterator[_Candidate | None]:
+        changes = list(weight_edits(weights))
+        yield from map(self._edited, changes)
+        bases = [found.changed for proposal in guided[:8] if (found := self._edited(proposal))]
+        yield from self._descents(weights, [{}, *bases[:2]])
+        yield from (self._edited((*proposal, *change)) for proposal in guided[:8] for change in changes)
+
+    def _descents(self, variables: Sequence[Variable], starts: Sequence[Tensors]) -> Iterator[_Candidate]:
+        for start, goal in itertools.product(starts, goals_of(self._suspect) if variables else ()):
+            try:
+                yield from (
+                    _Candidate(point, None) for point in descend(goal, self._runner, start, variables)
+                )
+            except BrokenAssumption:
+                continue
+
+    def _edited(self, edits: tuple[Edit, ...]) -> _Candidate | None:
+        changed = applied(edits, self._tensors, self._variables)
+        return None if changed is None else _Candidate(changed, edits)
+
+    def _tried(self, candidate: _Candidate) -> Witness | None:
+        runner, changed = self._runner, candidate.changed
+        try:
+            symptom = symptom_of(self._suspect, runner, changed, runner.run(changed))
+            if symptom is None or not self._are_layers_in_range(changed):
+                return None
+        except BrokenAssumption:
+            return None
+        return Witness(self._suspect.finding, runner, changed, candidate.edits, symptom, self._setting)
+
+    def _are_layers_in_range(self, changed: Tensors) -> bool:
+        names = [each.name for each in self._variables if each.is_weight and each.name in changed]
+        if not names or self._suspect.sign is Sign.STALE_MEMORY:
+            return True
+        self._runner.run(changed, layers := LayerOutputs([self._runner.weights[name] for name in names]))
+        return layers.largest <= self._options.scale
+
+    def _simplified(self, witness: Witness) -> Witness:
+        """Without the changes that the failure does not need."""
+        if witness.edits is None:
+            for name in list(witness.changed)[:8]:
+                fewer = {key: each for key, each in witness.changed.items() if key != name}
+                witness = self._tried(_Candidate(fewer, None)) or witness
+            return witness
+        for edit in witness.edits[:8] if len(witness.edits) > 1 else ():
+            candidate = self._edited(tuple(each for each in witness.edits or () if each is not edit))
+            witness = (candidate and self._tried(candidate)) or witness
+        for edit in witness.edits or ():
+            others = witness.edits or ()
+            milder = (
+                self._edited(tuple(less if each is edit else each for each in others)) for less in edit.milder
+            )
+            witness = next(filter(None, map(self._tried, filter(None, milder))), witness)
+        return witness
+
+    def _at_these_sizes(self, variable: Variable) -> Variable:
+        """A range such as `0..N-1` spans every N in the analysis, and here N has one value."""
+        program = self._runner.program
+        declared = program.declared.get(variable.name)
+        if declared is None or variable.is_weight:
+            return variable
+        ends: list[Any] = [
+            sizes.at_sizes(end, program.example_sizes) for end in (declared.low, declared.high)
+        ]
+        low = variable.low if ends[0] is None else max(variable.low, ends[0])
+        return replace(
+            variable, low=low, high=variable.high if ends[1] is None else min(variable.high, ends[1])
+        )
+
+
+def _is_smooth(variable: Variable) -> bool:
+    return variable.example.is_floating_point() and not (variable.is_whole or variable.classes)

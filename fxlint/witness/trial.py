@@ -1,0 +1,174 @@
+"""Running the unmodified program on other inputs and weights, and leaving it as it was."""
+
+from __future__ import annotations
+
+import copy
+import random
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from fxlint.capture.arguments import may_carry_gradient
+from fxlint.capture.assumption import telling
+from fxlint.capture.graph import Recording, info_of
+from fxlint.capture.isolation import same_attributes
+from fxlint.capture.passes import autocasting, gradients_of
+from fxlint.capture.program import Program
+from fxlint.capture.structure import modules_of, owned_tensors, positional_names, tensors_in
+from fxlint.config import Options
+from fxlint.torch_compat.dispatch import restore_version, version_of
+
+Tensors = Mapping[str, torch.Tensor]
+
+
+class BrokenAssumption(BaseException):
+    """The input leaves a range given to `fxlint.assume`. The program must not be able to catch this."""
+
+
+@dataclass
+class Outcome:
+    outputs: dict[str, torch.Tensor] = field(default_factory=dict)
+    gradients: dict[str, torch.Tensor | None] = field(default_factory=dict)
+    error: Exception | None = None
+    leaves: dict[str, torch.Tensor] = field(default_factory=dict)
+
+    @property
+    def damage(self) -> tuple[int, ...]:
+        """Whether it raised, and how many elements of the outputs and of the gradients are not finite."""
+        groups = (self.outputs.values(), self.gradients.values())
+        return self.error is not None, *(sum(map(count_non_finite, group)) for group in groups)
+
+    def differs_from(self, other: Outcome) -> bool:
+        if self.damage != other.damage or self.outputs.keys() != other.outputs.keys():
+            return True
+        pairs = ((dense(each), dense(other.outputs[name])) for name, each in self.outputs.items())
+        return not all(a.shape == b.shape and bool(((a == b) | (a != a)).all()) for a, b in pairs)
+
+
+def dense(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach() if tensor.layout is torch.strided else tensor.detach().to_dense()
+
+
+def count_non_finite(tensor: torch.Tensor | None) -> int:
+    if tensor is None or not (tensor.is_floating_point() or tensor.is_complex()):
+        return 0
+    values = dense(tensor)
+    return 0 if values.sum().isfinite() else int((~values.isfinite()).sum())
+
+
+def inputs_of(program: Program) -> dict[str, torch.Tensor]:
+    named = [*zip(positional_names(program), program.args, strict=True), *program.kwargs.items()]
+    return {path: tensor for name, value in named for path, tensor in tensors_in(value, name)}
+
+
+def with_inputs(program: Program, inputs: Tensors) -> Program:
+    """The same call with other tensors, in copies of whatever held the originals."""
+    replacements = {id(tensor): inputs[name] for name, tensor in inputs_of(program).items() if name in inputs}
+
+    def substituted(value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return replacements.get(id(value), value)
+        return copy.deepcopy(value, dict(replacements)) if next(tensors_in(value), None) else value
+
+    kwargs = {name: substituted(value) for name, value in program.kwargs.items()}
+    return replace(program, args=tuple(map(substituted, program.args)), kwargs=kwargs)
+
+
+class Runner:
+    def __init__(self, program: Program, options: Options, recordings: Sequence[Recording]) -> None:
+        """`recordings` say which tensors the program writes to."""
+        self.program, self._options = program, options
+        self._modules = list(modules_of(program.function).values())
+        self.owned = owned_tensors(program.function)
+        self.inputs = inputs_of(program)
+        self.weights = {
+            name: each for name, each in self.owned.items() if each.requires_grad and each.is_leaf
+        }
+        written = [info_of(node).source for each in recordings for node in each.updates]
+        state = [source.example for source in written if source and source.example is not None]
+        state += [each for each in self.owned.values() if not isinstance(each, torch.nn.Parameter)]
+        self._state = [(each, each.detach().clone(), version_of(each)) for each in state if each.is_leaf]
+        is_marked = bool(self.weights) or any(each.requires_grad for each in self.inputs.values())
+        self.differentiated = [
+            name
+            for name, each in self.inputs.items()
+            if (each.requires_grad if is_marked else may_carry_gradient(each))
+        ]
+        """The inputs that carry gradient."""
+
+    def run(
+        self,
+        changed: Tensors,
+        watcher: AbstractContextManager[Any] | None = None,
+        *,
+        by: Sequence[str] | None = None,
+        is_seed_random: bool = False,
+    ) -> Outcome:
+        """Both passes. With `by`, only the forward pass, which stays differentiable by those tensors."""
+        outcome, inputs = Outcome(), {}
+        for name, example in self.inputs.items():
+            inputs[name] = changed.get(name, example).detach().clone()
+            if name in (self.differentiated if by is None else by):
+                # The program may write to its argument, which autograd forbids on a leaf.
+                outcome.leaves[name] = inputs[name].requires_grad_()
+                inputs[name] = inputs[name].clone()
+        outcome.leaves |= self.weights
+        call = with_inputs(self.program, inputs)
+        with (
+            self._as_it_was(),
+            self.holding(changed if by is None else {}),
+            telling(_enforce),
+            watcher or nullcontext(),
+        ):
+            try:
+                with autocasting(self._options, call.args, call.kwargs):
+                    outcome.outputs = dict(tensors_in(call.function(*call.args, **call.kwargs)))
+                roots = [each for each in outcome.outputs.values() if each.requires_grad]
+                if by is None and roots and outcome.leaves:
+                    seeds = [(torch.rand_like if is_seed_random else torch.ones_like)(each) for each in roots]
+                    found = gradients_of(roots, list(outcome.leaves.values()), seeds)
+                    outcome.gradients = dict(zip(outcome.leaves, found, strict=True))
+            except Exception as error:  # It may be the very failure that is sought.
+                traceback.clear_frames(error.__traceback__)
+                outcome.error = error
+        return outcome
+
+    @contextmanager
+    def holding(self, changed: Tensors) -> Iterator[None]:
+        """Give the model those of these tensors that are its own, for a while."""
+        with ExitStack() as undo:
+            for name in changed.keys() & self.owned.keys() - self.inputs.keys():
+                undo.callback(setattr, self.owned[name], "data", self.owned[name].data)
+                self.owned[name].data = changed[name].detach().clone()
+            yield
+
+    @contextmanager
+    def _as_it_was(self) -> Iterator[None]:
+        torch.default_generator.manual_seed(0)
+        random.seed(0)
+        np.random.seed(0)
+        try:
+            with same_attributes(self._modules):
+                for module in self._modules if self._options.eval else ():
+                    module.eval()
+                yield
+        finally:
+            for tensor, contents, version in self._state:
+                if tensor.layout is torch.strided and not torch.equal(tensor, contents):
+                    tensor.data.copy_(contents)
+                    restore_version(tensor, version)
+
+
+def _enforce(tensor: torch.Tensor, low: float | None, high: float | None) -> None:
+    values = tensor.detach()
+    if not (
+        values.isfinite().all()
+        and (low is None or (values >= low).all())
+        and (high is None or (values <= high).all())
+    ):
+        raise BrokenAssumption

@@ -1,0 +1,45 @@
+"""What a search means for a finding. One that it has found no input for stays as it was."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from fxlint.analysis.paths import Exploration
+from fxlint.capture.environment import is_weightless
+from fxlint.capture.program import Program
+from fxlint.config import Options
+from fxlint.finding import Finding
+from fxlint.policy import Policy
+from fxlint.witness.result import Witness
+from fxlint.witness.search import find_witnesses, key_of
+
+OnConfirmed = Callable[[Finding, Witness], str]
+"""Does something with a failing input, and returns a note that says what."""
+
+
+def confirmer(
+    program: Program, found: Exploration, options: Options, on_confirmed: OnConfirmed | None = None
+) -> Callable[[Finding], Finding]:
+    """Search, and return the function that revises each finding."""
+    if is_weightless(program):
+        note = "no failing input was sought, since the model is too large to run"
+        return lambda finding: replace(finding, notes=(*finding.notes, note))
+    policy = Policy(options)
+    witnesses = find_witnesses(program, found, options, lambda finding: bool(policy.apply([finding])))
+    notes = {
+        key: (on_confirmed(each.finding, each),) if on_confirmed else () for key, each in witnesses.items()
+    }
+
+    def revised(finding: Finding) -> Finding:
+        witness = witnesses.get(key := key_of(finding))
+        # Several findings can share a line and a rule, and the story must be that of the one that failed.
+        if witness is None or (finding.location, finding.stack) != (
+            witness.finding.location,
+            witness.finding.stack,
+        ):
+            return finding
+        all_notes = (*finding.notes, *notes[key])
+        return replace(finding, severity="error", confirmed=True, failure=witness.sentence, notes=all_notes)
+
+    return revised
