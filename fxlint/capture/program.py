@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any
 
 import sympy
@@ -18,6 +19,19 @@ class Declaration:
     shape: tuple[int | sympy.Expr, ...] | None = None
     low: float | sympy.Expr | None = None
     high: float | sympy.Expr | None = None
+
+
+@dataclass(frozen=True)
+class Construction:
+    """How a target's model was got from its module, so that a test can do the same."""
+
+    module: ModuleType
+    name: str
+    found: Any
+    args: tuple[Any, ...] | None = None
+    """None if what was found is the model itself, and not its class or factory."""
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    returns_inputs: bool = False
 
 
 @dataclass(frozen=True)
@@ -37,3 +51,4 @@ class Program:
     """The specs of the inputs that nobody gave, as `--input` takes them."""
     assumed: tuple[str, ...] = ()
     """What was assumed in building the model, such as a config's defaults."""
+    construction: Construction | None = None

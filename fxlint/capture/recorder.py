@@ -298,7 +298,7 @@ class Recorder(DispatchMode):
         decomposition = decomposition_of(op)
         if decomposition is None or op in self._decomposing or describe(op).writes:
             return None
-        last = next(reversed(self.recording.graph.nodes), None)
+        last = next(iter(reversed(self.recording.graph.nodes)), None)
         context = self.builder.context
         self.builder.context = {"decomposed_from": info.name} | context
         self._decomposing.append(op)

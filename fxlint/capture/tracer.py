@@ -25,6 +25,7 @@ from fxlint.capture.isolation import (
     without_collecting,
     without_compiling,
 )
+from fxlint.capture.passes import autocasting, gradients_of
 from fxlint.capture.program import Program
 from fxlint.capture.python_calls import PythonCalls, symbolic_builtins
 from fxlint.capture.recorder import HasModel, Recorder
@@ -36,7 +37,6 @@ from fxlint.capture.weightless.mode import Sparing, still_sparing
 from fxlint.capture.whole_ops import keeping_ops_whole
 from fxlint.config import Options
 from fxlint.finding import Unchecked
-from fxlint.torch_compat.autocast import autocast_as_on_gpu
 from fxlint.torch_compat.dispatch import storage_id, without_modes
 
 _MAX_RETRIES_FOR_ESCAPES = 3
@@ -214,11 +214,7 @@ class Tracer:
         return [tensor for name, tensor in now if tensor is not self._owned.get(name) and not tensor.dim()]
 
     def _autocast(self, args: Any, kwargs: Any) -> Any:
-        if self._options.autocast is None:
-            return ExitStack()
-        device = next((tensor.device.type for _, tensor in tensors_in([args, kwargs])), "cpu")
-        dtype = getattr(torch, self._options.autocast)
-        return autocast_as_on_gpu(dtype) if device == "cpu" else torch.autocast(device, dtype)
+        return autocasting(self._options, args, kwargs)
 
     def _identify(self, tensor: torch.Tensor) -> Source:
         name = self._names.get(id(tensor))
@@ -259,18 +255,4 @@ def _backward(recorder: Recorder, outputs: list[torch.Tensor], leaves: list[torc
     seeds = [torch.ones_like(output) for output in outputs]
     for seed in seeds:
         recorder.add_source(seed, Source("seed", "the incoming gradient"))
-    try:
-        return torch.autograd.grad(outputs, leaves, seeds, retain_graph=True, allow_unused=True)
-    except RuntimeError as error:
-        if "checkpoint" not in str(error):
-            raise
-    # Reentrant checkpointing works only with `backward`, which leaves its results in `.grad`.
-    saved = [leaf.grad for leaf in leaves]
-    try:
-        for leaf in leaves:
-            leaf.grad = None
-        torch.autograd.backward(outputs, seeds, retain_graph=True)
-        return [leaf.grad for leaf in leaves]
-    finally:
-        for leaf, gradient in zip(leaves, saved, strict=True):
-            leaf.grad = gradient
+    return gradients_of(outputs, leaves, seeds)
