@@ -348,3 +348,13 @@ def test_an_object_with_methods_is_not_made_up():
         NeedsArguments, match=r'(?s)cannot infer `tokenizer` .*"x=float32.2,6." .*"tokenizer=VALUE"'
     ):
         inferred(module(forward, layer=nn.Linear(6, 5)))
+
+
+def test_what_only_a_branch_reads_is_not_needed():
+    def function(x):
+        for _ in range(2):
+            if not isinstance(x, Tensor):
+                x = x.densify()
+        return x
+
+    assert inferred(function) == "x=float32[2,24]"

@@ -27,6 +27,8 @@ class Built(NamedTuple):
     example: Call | None = None
     """The inputs, if it came with some."""
     assumed: tuple[str, ...] = ()
+    made_with: Call | None = None
+    """The arguments of the constructor or factory, if one was called."""
 
 
 def build(
@@ -52,8 +54,8 @@ def build(
     if isinstance(found, torch.export.ExportedProgram):
         return Built(*unpack_exported(found))
     if not is_built and (init or _is_factory(Parameters(found), request)):
-        result, assumed = _call(found, f"calling `{name}()`", Call(), init, module)
-        return Built(*_from_factory(name, result, init), assumed)
+        result, assumed, call = _call(found, f"calling `{name}()`", Call(), init, module)
+        return Built(*_from_factory(name, result, init), assumed, call)
     return Built(_entry_point(found))
 
 
@@ -94,18 +96,18 @@ def _construct(
     defaults = from_helper(module, "get_init_inputs", parameters, needed=needed and not is_secondary)
     doing = f"constructing `{name}`"
     try:
-        instance, assumed = _call(cls, doing, defaults, init, module)
+        instance, assumed, call = _call(cls, doing, defaults, init, module)
     except TargetError:
         if not is_secondary or not (defaults.args or defaults.kwargs):
             raise
-        instance, assumed = _call(cls, doing, Call(), init, module)
-    return Built(_entry_point(instance), None, assumed)
+        instance, assumed, call = _call(cls, doing, Call(), init, module)
+    return Built(_entry_point(instance), None, assumed, call)
 
 
 def _call(
     maker: Callable[..., Any], doing: str, defaults: Call, init: Mapping[str, Any], module: ModuleType
-) -> tuple[Any, tuple[str, ...]]:
-    """The result, and what was assumed of the arguments."""
+) -> tuple[Any, tuple[str, ...], Call]:
+    """The result, what was assumed of the arguments, and the arguments."""
     parameters, configs = Parameters(maker), Configs(maker, module)
     reseed()
     call = parameters.updated(defaults, configs.arguments(init, defaults))
@@ -118,7 +120,7 @@ def _call(
     reseed()
     try:
         with running_user_code(doing):
-            return maker(*call.args, **call.kwargs), assumed
+            return maker(*call.args, **call.kwargs), assumed, call
     except TargetError as error:
         if not missing:
             raise

@@ -13,7 +13,7 @@ import torch
 
 from fxlint.capture.construction import watch_allocations
 from fxlint.capture.environment import environment
-from fxlint.capture.program import Program
+from fxlint.capture.program import Construction, Program
 from fxlint.errors import TargetError
 from fxlint.targets.address import Address
 from fxlint.targets.building import build, from_helper
@@ -81,17 +81,20 @@ def _load_source(
         module = import_target(address)
         is_secondary = is_from_file and address.name != main_target(module)
         found = find_object(module, address)
-        function, example, assumed = build(
+        function, example, assumed, call = build(
             found, address.name, module, init, request, is_secondary=is_secondary
         )
     unwritten = allocations.unwritten(function)
+    made = Construction(module, address.name, found)
+    if call is not None:
+        made = replace(made, args=call.args, kwargs=call.kwargs, returns_inputs=example is not None)
     source = f"`{address.name}`"
     if example is None:
         source, example = "get_inputs()", _from_get_inputs(function, module, request, is_secondary)
     # With other flags in play, advice adds to the user's command instead of spelling out a new one.
     target = "" if init or request.specs else shlex.quote(str(address))
     program = make_program(function, example, request, source=source, target=target)
-    return replace(program, unwritten=unwritten, assumed=assumed)
+    return replace(program, unwritten=unwritten, assumed=assumed, construction=made)
 
 
 def _from_get_inputs(

@@ -41,9 +41,10 @@ class Reviser:
         yield from self._narrowed(guess.tensors(sorted(outcome.out_of_domain)))
         for spec in guess.tensors():
             word = self._subject.word(spec.name)
-            is_number = (
-                role_of(word) in MAY_BE_FLOAT and spec.name not in outcome.as_indices | outcome.compared
-            )
+            # A target that is shaped like the prediction is compared only to leave some of it out.
+            is_dense = any("float" in each.dtype and each.shape == spec.shape for each in guess.tensors())
+            is_label = spec.name in outcome.as_indices or (spec.name in outcome.compared and not is_dense)
+            is_number = role_of(word) in MAY_BE_FLOAT and not is_label
             if is_number and spec.dtype == "int64" and spec.name not in guess.annotated:
                 yield 0, guess.with_specs(self._as_float(spec))
             elif (

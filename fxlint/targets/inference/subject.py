@@ -127,7 +127,8 @@ class Subject:
     def _evident(self, name: str, usual: Spec) -> Iterator[Spec]:
         if name in self._usage.shapes:
             like = usual if isinstance(usual, TensorSpec) else TensorSpec(name, self.float_dtype, ())
-            yield replace(like, shape=self._usage.shapes[name])
+            shape = self._usage.shapes[name]
+            yield replace(like, shape=(B, T) if shape == (B, D) and "float" not in like.dtype else shape)
         elif self._takes_sequences and role_of(self.word(name)) is Role.OTHER:
             yield TensorSpec(name, self.float_dtype, (B, T, D))
 

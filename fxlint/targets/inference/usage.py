@@ -30,7 +30,7 @@ class Usage:
 def read_usage(function: Callable[..., Any]) -> Usage:
     usage, rebound = Usage(), set[str]()
     for statement in _statements(function):
-        for node in sorted(ast.walk(statement), key=_position):
+        for node in sorted(_always_run(statement), key=_position):
             if (name := _called(node)) and name not in rebound:
                 usage.objects.add(name)
             for name, step, word in _parts_read(node):
@@ -52,15 +52,20 @@ def _position(node: ast.AST) -> tuple[int, int]:
 
 
 def _statements(function: Callable[..., Any]) -> list[ast.stmt]:
-    """Those that always run: what a branch reads may never be needed."""
     try:
         tree = ast.parse(textwrap.dedent(inspect.getsource(getattr(function, "forward", function))))
     except (OSError, TypeError, SyntaxError):
         return []
     definition = tree.body[0]
-    if not isinstance(definition, ast.FunctionDef):
-        return []
-    return [each for each in definition.body if not isinstance(each, ast.If | ast.Try | ast.FunctionDef)]
+    return definition.body if isinstance(definition, ast.FunctionDef) else []
+
+
+def _always_run(node: ast.AST) -> Iterator[ast.AST]:
+    """What a branch reads may never be needed, or may be meant for another type of argument."""
+    if not isinstance(node, ast.If | ast.IfExp | ast.BoolOp | ast.Try | ast.FunctionDef | ast.Lambda):
+        yield node
+        for child in ast.iter_child_nodes(node):
+            yield from _always_run(child)
 
 
 def _called(node: ast.AST) -> str | None:
