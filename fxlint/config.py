@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+import os
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
@@ -133,6 +134,19 @@ def rule_name(spelling: str, rules: Collection[str]) -> str:
         hint = suggest(name, known) or "; `fxlint explain` lists the rules"
         raise UsageError(f"unknown rule `{spelling.strip()}`{hint}")
     return name
+
+
+def writable_directory(given: object, purpose: str) -> Path:
+    """A directory that exists or can be made. It is checked early, since its first use may be days away."""
+    if not isinstance(given, str | os.PathLike) or not str(given):
+        raise UsageError(f"cannot {purpose} to {given!r}: it is not the path of a directory")
+    path = Path(given).expanduser().absolute()
+    existing = next(each for each in (path, *path.parents) if os.path.exists(each))
+    if not existing.is_dir():
+        raise UsageError(f"cannot {purpose} to `{given}`: `{existing}` is not a directory")
+    if not os.access(existing, os.W_OK):
+        raise UsageError(f"cannot {purpose} to `{given}`: permission denied")
+    return path
 
 
 def _validated(name: str, value: Any, rules: Collection[str]) -> Any:

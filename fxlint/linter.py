@@ -38,7 +38,8 @@ def lint(
         program = in_dtype(program, options.dtype)
     found = _explored(program, options)
     confirm = confirmer(program, found, options, on_confirmed) if options.confirm else None
-    report = replace(report_on(found, options, ranges=ranges, revise=confirm), inferred=program.inferred)
+    report = report_on(found, options, ranges=ranges, revise=confirm)
+    report = replace(report, inferred=program.inferred, assumptions=(*report.assumptions, *program.assumed))
     return replace(report, layers=layer_ranges(found.paths[0])) if layers else report
 
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import linecache
 import os
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fxlint.cli.crash import internal_error, print_traceback_if_debugging
 from fxlint.cli.workers.deaths import OUT_OF_MEMORY_HELP
@@ -19,6 +20,9 @@ from fxlint.report.result import Report
 from fxlint.targets.address import Address
 from fxlint.targets.failure import NeedsArguments, user_location
 from fxlint.targets.request import InputRequest
+
+if TYPE_CHECKING:
+    from fxlint.capture.program import Program
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,8 @@ class Job:
     """Whether, besides, the settings do not name it."""
     ranges: bool = False
     layers: bool = False
+    tests: Path | None = None
+    """Where to write a test for each confirmed finding."""
 
     @property
     def source(self) -> Hashable:
@@ -67,20 +73,37 @@ class Job:
     def _lint(self, on_loaded: Callable[[], None]) -> Outcome:
         # These import torch, which a mistyped flag or path should not have to wait for.
         from fxlint.linter import lint
-        from fxlint.targets.loader import open_target, watch_parts
+        from fxlint.targets.loader import watch_parts
         from fxlint.targets.rejections import explaining_rejection
+        from fxlint.witness.replay.writer import TestWriter
 
         os.chdir(self.directory or os.curdir)
-        weightless = self.options.capture != "dynamo"
-        with open_target(
-            self.address, self.request, self.init, weightless=weightless, is_from_file=self.is_discovered
-        ) as program:
+        with self._opened() as program:
             on_loaded()
             watching = watch_parts(program) if self.is_from_file else nullcontext(set[str]())
+            made = program.construction
+            writer = TestWriter(self.tests, self.address, made, self.options) if self.tests else None
             with explaining_rejection(program, self.request), watching as parts:
-                report = lint(program, self.options, ranges=self.ranges, layers=self.layers)
+                report = lint(
+                    program, self.options, ranges=self.ranges, layers=self.layers, on_confirmed=writer
+                )
         files = {location.file for location in _locations(report) if not os.path.isfile(location.file)}
         return Outcome(report, False, frozenset(parts), {file: linecache.getlines(file) for file in files})
+
+    @contextmanager
+    def _opened(self) -> Iterator[Program]:
+        """Without the values of large tensors, unless they are needed and fit in memory."""
+        from fxlint.targets.loader import open_target
+        from fxlint.witness.verdicts import is_worth_building_in_full
+
+        opened = partial(open_target, self.address, self.request, self.init, is_from_file=self.is_discovered)
+        if self.options.capture != "dynamo":
+            with opened(weightless=True) as program:
+                if not (self.options.confirm and is_worth_building_in_full(program)):
+                    yield program
+                    return
+        with opened(weightless=False) as program:
+            yield program
 
 
 @dataclass(frozen=True)

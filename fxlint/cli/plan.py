@@ -12,7 +12,7 @@ from typing import Any
 
 from fxlint.cli.flags import option_flags
 from fxlint.cli.job import Job
-from fxlint.config import Options, make_options
+from fxlint.config import Options, make_options, writable_directory
 from fxlint.errors import TargetError, UsageError
 from fxlint.finding import Location
 from fxlint.report.result import Report
@@ -40,6 +40,11 @@ class Planner:
         self._inputs: list[str] = arguments.inputs or []
         self._init = _init_values(arguments.init or ())
         self._timeout = None if arguments.timeout is None else seconds(arguments.timeout)
+        self._tests = None
+        if (tests := getattr(arguments, "write_tests", None)) is not None:
+            if self._flags["confirm"] is False:
+                raise UsageError("--write-tests needs the failing inputs that --confirm finds")
+            self._tests, self._flags["confirm"] = writable_directory(tests, "write tests"), True
         self.options = self._over(project.options)
         """Those of a target that has no settings of its own."""
         parse_specs(self._inputs, self.options.dims)
@@ -124,6 +129,7 @@ class Planner:
             init=init,
             timeout=timeout if self._timeout is None else self._timeout,
             directory=self._project.root if entry else None,
+            tests=self._tests,
         )
 
     def _over(self, base: Options) -> Options:

@@ -89,7 +89,7 @@ def in_float64(name: str, is_operator: bool, args: Any, kwargs: Any) -> Any:
     args = [arg if position == index else widened(arg) for position, arg in enumerate(args)]
     named = {key: arg if key == "index" else widened(arg) for key, arg in kwargs.items()}
     if name in _SHIFTS:
-        x, bits = [*args, *named.values()]
+        x, bits = args + list(named.values())
         return x * 2.0**bits
     return getattr(operator if is_operator else torch, name)(*args, **named)
 

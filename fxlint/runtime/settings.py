@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
 
+from fxlint.config import writable_directory
 from fxlint.errors import NumericalError, UsageError
 from fxlint.spelling import suggest
 
@@ -36,18 +36,5 @@ def make_guard_options(given: Mapping[str, Any]) -> GuardOptions:
     if type(every) is not int or every < 1:
         raise UsageError(f"`every` must be a whole number of steps from 1 up, not {every!r}")
     if "save_to" in values:
-        values["save_to"] = _directory(values["save_to"])
+        values["save_to"] = writable_directory(values["save_to"], "save batches")
     return GuardOptions(**values)
-
-
-def _directory(given: object) -> Path:
-    """Checked now, since the fault may come days into a run."""
-    if not isinstance(given, str | os.PathLike):
-        raise UsageError(f"`save_to` must be the path of a directory, not {given!r}")
-    path = Path(given).expanduser().absolute()
-    existing = next(each for each in (path, *path.parents) if os.path.exists(each))
-    if not existing.is_dir():
-        raise UsageError(f"cannot save batches to `{given}`: `{existing}` is not a directory")
-    if not os.access(existing, os.W_OK):
-        raise UsageError(f"cannot save batches to `{given}`: permission denied")
-    return path

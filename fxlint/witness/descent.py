@@ -94,7 +94,7 @@ class _Probe(PlaceFinder):
 
 def descend(goal: Goal, runner: Runner, start: Tensors, variables: Sequence[Variable]) -> Iterator[Tensors]:
     """Points that come ever nearer to the goal, each within the variables' ranges."""
-    point = {**{each.name: each.example for each in variables}, **start}
+    point: Tensors = {**{each.name: each.example for each in variables}, **start}
     distance, slopes = _measured(goal, runner, point, variables)
     stride, direction = 0.25, None
     for _ in range(_STEPS):

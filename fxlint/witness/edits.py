@@ -22,6 +22,7 @@ _WEIGHT_SHIFTS = (4, 20, 120)
 class Kind(Enum):
     FILL = auto()
     """Part of a tensor takes one of its landmarks."""
+    EDGE = auto()
     EXTREME = auto()
     GROW = auto()
     FLATTEN = auto()
@@ -81,6 +82,11 @@ def edits_of(variable: Variable, others: Sequence[Variable]) -> Iterator[Edit]:
     if not x.is_floating_point() and x.dtype is not torch.bool:
         yield from _of_ids(variable)
     yield from _repeats(variable, others)
+    # Data that fills most of [-1, 1] is likely scaled to that, and may be wrong beyond it.
+    is_scaled = x.is_floating_point() and 0.5 < x.abs().max() <= 1
+    for end in (1.0, -1.0) if is_scaled else ():
+        if end not in variable.landmarks:
+            yield from _fills(variable, end, Kind.EDGE)
     for end in (variable.high, variable.low):
         if end not in variable.landmarks:
             yield from _fills(variable, end, Kind.EXTREME)
@@ -177,9 +183,9 @@ def _of_floats(variable: Variable) -> Iterator[Edit]:
                 spread = float(f"{noise * abs(level) / (size or 1):.0e}")
                 text = f"`{name}{region}` is nearly constant, at about {number(level)}"
                 yield Edit(Kind.FLATTEN, (name,), f"{target} = {level!r} + {spread!r} * {target}", text)
-    for factor in (1e-4, 1e-25):
-        text = f"`{name}` is tiny, at most {number(factor * size)}"
-        yield Edit(Kind.FLATTEN, (name,), f"{{0}}.mul_({factor!r})", text)
+    for share in (1e-4, 1e-25):
+        text = f"`{name}` is tiny, at most {number(share * size)}"
+        yield Edit(Kind.FLATTEN, (name,), f"{{0}}.mul_({share!r})", text)
 
 
 def _levels(low: float, high: float) -> list[float]:

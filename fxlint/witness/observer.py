@@ -25,7 +25,7 @@ from fxlint.torch_compat.dispatch import (
 from fxlint.witness.suspects import Line, Place, Sign, Suspect
 from fxlint.witness.trial import count_non_finite
 
-_SHIFTS = {"__lshift__", "bitwise_left_shift"}
+SHIFTS = {"__lshift__", "bitwise_left_shift"}
 _UNREAD_FIRST = {"copy", "fill", "zero", "normal", "uniform", "bernoulli", "exponential"}
 _OWN_PACKAGE = "fxlint"
 
@@ -40,6 +40,7 @@ class Incident:
     is_backward: bool = False
     is_from_finite: bool = True
     """False where an inf has turned into NaN."""
+    dtype: torch.dtype | None = None
 
 
 class PlaceFinder(DispatchMode):
@@ -90,7 +91,9 @@ class Observer(PlaceFinder):
                 results, before[info.name in _UNREAD_FIRST :], kwargs, info.is_pointwise, place
             )
             if sign in (Sign.WRAPS, Sign.ROUNDS) and self._suspect.is_at(place):
-                self._check_against_wider(func, before, kwargs, results[0], Incident(place, sign))
+                self._check_against_wider(
+                    func, before, kwargs, results[0], Incident(place, sign, dtype=results[0].dtype)
+                )
         return result
 
     def _place(self, func: Op, running: tuple[int, bool] | None) -> Place:
@@ -125,7 +128,9 @@ class Observer(PlaceFinder):
 
             from_finite = ~result.isfinite() & ~anywhere(lambda each: ~each.isfinite())
             is_new = from_finite | (result.isnan() & ~anywhere(torch.isnan))
-            if is_new.any() and self._found(Incident(place, Sign.NON_FINITE, False, bool(from_finite.any()))):
+            if is_new.any() and self._found(
+                Incident(place, Sign.NON_FINITE, False, bool(from_finite.any()), result.dtype)
+            ):
                 result.masked_fill_(is_new, 1)
 
     def _check_gradients(
@@ -173,7 +178,7 @@ def in_float64(func: Op, args: Sequence[Any], kwargs: Any) -> torch.Tensor | Non
         )
 
     wide = list(map(widened, argument_names(func), args))
-    if info.name in _SHIFTS:
+    if info.name in SHIFTS:
         return torch.as_tensor(wide[0] * 2.0 ** wide[1])
     try:
         named = {name: widened(name, value) for name, value in kwargs.items() if name not in info.out_names}

@@ -21,9 +21,12 @@ class Symptom:
     text: str
     op: str | None = None
     """For a result that is finite but wrong, the op that goes wrong."""
-    kinds: str = ""
-    """For an output: which of NaN, inf and -inf it holds."""
-    output: str | None = None
+    dtype: torch.dtype | None = None
+    held: str | None = None
+    """Which of NaN, inf and -inf an output holds."""
+    is_in_gradient: bool = False
+    parameter: str | None = None
+    """The one that gets no gradient."""
 
 
 def symptom_of(suspect: Suspect, runner: Runner, changed: Tensors, plain: Outcome) -> Symptom | None:
@@ -57,7 +60,11 @@ def symptom_of(suspect: Suspect, runner: Runner, changed: Tensors, plain: Outcom
         return _visible(watched, suspect.sign)
     if may_look_fine and suspect.sign is not Sign.STALE_MEMORY:
         is_shown = watched.error is None and mended.error is None and watched.differs_from(mended)
-        return Symptom(suspect.sign, "the output is finite but wrong", own[0].place.op) if is_shown else None
+        return (
+            Symptom(suspect.sign, "the output is finite but wrong", own[0].place.op, own[0].dtype)
+            if is_shown
+            else None
+        )
 
     def is_other(incident: Incident) -> bool:
         return incident.is_from_finite and not is_own(incident)
@@ -86,10 +93,10 @@ def _visible(outcome: Outcome, sign: Sign) -> Symptom | None:
     spoilt.sort(key=lambda pair: _held(pair[1]) == "-inf")
     if spoilt and (_held(spoilt[0][1]) != "-inf" or not outcome.damage[2]):
         name, held = spoilt[0][0], _held(spoilt[0][1])
-        return Symptom(sign, f"{f'`output{name}`' if name else 'the output'} holds {held}", None, held, name)
+        return Symptom(sign, f"{f'`output{name}`' if name else 'the output'} holds {held}", held=held)
     for name, gradient in outcome.gradients.items():
         if gradient is not None and count_non_finite(gradient):
-            return Symptom(sign, f"the gradient of `{name}` holds {_held(gradient)}")
+            return Symptom(sign, f"the gradient of `{name}` holds {_held(gradient)}", is_in_gradient=True)
     return None
 
 
@@ -107,12 +114,12 @@ def _without_gradient(suspect: Suspect, outcome: Outcome) -> Symptom | None:
         (found := outcome.gradients.get(name)) is not None and dense(found).any() for name in suspect.starved
     ):
         return None
-    return Symptom(Sign.NO_GRADIENT, f"`{suspect.starved[0]}` gets no gradient", output=suspect.starved[0])
+    return Symptom(Sign.NO_GRADIENT, f"`{suspect.starved[0]}` gets no gradient", parameter=suspect.starved[0])
 
 
 def stale_memory(suspect: Suspect, runner: Runner) -> dict[str, torch.Tensor]:
     """The model's tensor that a finding says is never written, holding what fresh memory may."""
-    source = suspect.event and suspect.event.value.info.source
+    source = suspect.event.value.info.source if suspect.event else None
     tensor = runner.owned.get(source.name) if source else None
     if source is None or tensor is None or storage_id(tensor) not in runner.program.unwritten:
         return {}

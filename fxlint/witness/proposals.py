@@ -16,6 +16,7 @@ Proposal = tuple[Edit, ...]
 
 _MAX_INPUTS = 6
 _MAX_COMBINED = 64
+_OUTWARD = (Kind.EDGE, Kind.GROW, Kind.EXTREME)
 _DIFFERENCES = {"sub", "mse_loss", "smooth_l1_loss", "huber_loss", "dist"}
 
 
@@ -27,7 +28,7 @@ def single_edits(inputs: Sequence[Variable]) -> list[Edit]:
 def guided(suspect: Suspect, edits: Sequence[Edit]) -> Iterator[Proposal]:
     event = suspect.event
     if event is None or (event.by_range and event.hazard.is_a_limit):
-        yield from ((edit,) for kind in (Kind.GROW, Kind.EXTREME) for edit in edits if edit.kind is kind)
+        yield from ((edit,) for kind in _OUTWARD for edit in edits if edit.kind is kind)
     if event is None:
         return
     if event.cancellation is not None:
@@ -56,7 +57,7 @@ def _bringing_about(cause: Cause, analysis: Analysis, edits: Sequence[Edit]) -> 
     elif origin.name in _DIFFERENCES or origin.name.startswith(("var", "std")):
         kinds = [Kind.REPEAT, Kind.FLATTEN]
     else:  # Saturation, or the end of a clamp.
-        kinds = [Kind.GROW, Kind.EXTREME]
+        kinds = list(_OUTWARD)
     return [edit for kind in kinds for edit in near if edit.kind is kind]
 
 

@@ -32,7 +32,7 @@ class Variable:
     may_be_nan: bool = False
     classes: tuple[int, ...] = ()
     """The axes along which it sums to 1, as probabilities do."""
-    only: frozenset[int] | None = None
+    only: frozenset[Any] | None = None
     """For ids of which nothing is known: the values that are seen to be valid."""
 
     def allows(self, tensor: torch.Tensor) -> bool:

@@ -79,6 +79,8 @@ def suspect_of(flagged: Flagged, analysis: Analysis) -> Suspect | None:
     finding, diagnosis, event = flagged
     values = tuple(places_of(flagged))
     if event is not None:
+        if finding.severity == "note" and event.hazard is Hazard.OVERFLOW and event.value.info.is_derivative:
+            return None  # Its size is that of the gradient that arrives, which a loss scaler sets.
         sign = _SIGNS.get(event.hazard, Sign.NON_FINITE)
         if event.flag.raises and sign is not Sign.STALE_MEMORY:
             sign = Sign.RAISES
@@ -98,7 +100,7 @@ def suspect_of(flagged: Flagged, analysis: Analysis) -> Suspect | None:
 def place_of(value: Value) -> Place:
     info, location = value.info, value.location
     is_own_op = info.phase == "forward" and not info.decomposed_from and not info.name.startswith("fxlint::")
-    return Place(location and (location.file, location.line), info.name if is_own_op else None)
+    return Place((location.file, location.line) if location else None, info.name if is_own_op else None)
 
 
 def sources_of(values: Iterable[Value]) -> list[Value]:

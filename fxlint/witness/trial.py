@@ -148,6 +148,15 @@ class Runner:
             yield
 
     @contextmanager
+    def lent(self) -> Iterator[None]:
+        """For code that may change the model's weights and their gradients."""
+        with self._as_it_was(), self.holding(self.weights), ExitStack() as undo:
+            for weight in self.weights.values():
+                undo.callback(setattr, weight, "grad", weight.grad)
+                weight.grad = None
+            yield
+
+    @contextmanager
     def _as_it_was(self) -> Iterator[None]:
         torch.default_generator.manual_seed(0)
         random.seed(0)

@@ -8,14 +8,29 @@ from dataclasses import replace
 from fxlint.analysis.paths import Exploration
 from fxlint.capture.environment import is_weightless
 from fxlint.capture.program import Program
+from fxlint.capture.structure import owned_tensors
 from fxlint.config import Options
 from fxlint.finding import Finding
 from fxlint.policy import Policy
 from fxlint.witness.result import Witness
 from fxlint.witness.search import find_witnesses, key_of
+from fxlint.witness.trial import inputs_of
 
-OnConfirmed = Callable[[Finding, Witness], str]
+OnConfirmed = Callable[[Witness], str]
 """Does something with a failing input, and returns a note that says what."""
+
+_MOST_BYTES = 2 << 30
+
+
+def is_worth_building_in_full(program: Program) -> bool:
+    """Whether a program that was built without its values is small enough to run with them."""
+    tensors = {
+        id(each): each for each in (*owned_tensors(program.function).values(), *inputs_of(program).values())
+    }
+    return (
+        is_weightless(program)
+        and sum(each.numel() * each.element_size() for each in tensors.values()) < _MOST_BYTES
+    )
 
 
 def confirmer(
@@ -27,9 +42,7 @@ def confirmer(
         return lambda finding: replace(finding, notes=(*finding.notes, note))
     policy = Policy(options)
     witnesses = find_witnesses(program, found, options, lambda finding: bool(policy.apply([finding])))
-    notes = {
-        key: (on_confirmed(each.finding, each),) if on_confirmed else () for key, each in witnesses.items()
-    }
+    notes = {key: (on_confirmed(each),) if on_confirmed else () for key, each in witnesses.items()}
 
     def revised(finding: Finding) -> Finding:
         witness = witnesses.get(key := key_of(finding))
