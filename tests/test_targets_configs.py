@@ -4,7 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from fxlint.config import Options
 from fxlint.errors import TargetError
+from fxlint.linter import lint
 from fxlint.targets.address import locate
 from fxlint.targets.failure import NeedsArguments
 from fxlint.targets.loader import open_target
@@ -105,7 +107,7 @@ def test_error_says_how_to_give_the_config(parameter, init, extra, message):
 def test_a_config_with_defaults_needs_no_flag():
     assert asdict(given("config", {})) == {"depth": 12, "width": 8}
     with open_target(locate("net.py:Net"), InputRequest(), {}) as program:
-        assert program.assumed == ("the defaults of `NetConfig` for `config`",)
+        assert "the defaults of `NetConfig` for `config`" in lint(program, Options()).assumptions
 
 
 def test_defaults_that_are_placeholders():
