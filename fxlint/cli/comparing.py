@@ -83,6 +83,7 @@ def compare(arguments: argparse.Namespace) -> int:
 
 def _result(arguments: argparse.Namespace) -> Comparison | Report:
     """A report stands for a failure."""
+    pool = Pool()  # Before the flags are read: --init can import torch, after which no worker is forked.
     planner = Planner(arguments, flags.project_of(arguments))
     first, second = (planner.named(target)[0] for target in arguments.targets)
     if isinstance(first, Report):
@@ -90,7 +91,7 @@ def _result(arguments: argparse.Namespace) -> Comparison | Report:
     if isinstance(second, Report):
         return second
     task = _Task(first, second, arguments.strict, not arguments.no_share_weights, not arguments.no_edges)
-    with Pool() as pool:
+    with pool:
         (result,) = pool.run([task])
     return (
         Report(error=result.message, error_location=result.location) if isinstance(result, Death) else result

@@ -29,8 +29,9 @@ from fxlint.targets.request import Dialect
 from fxlint.targets.signatures import Call, Parameters
 
 _FRESH_VERDICTS = 2
-_FEWEST_SEEDS, _MOST_SEEDS = 8, 100
-_WORK_FOR_SEEDS = 1.6e8
+# The fewest, the most, and the work to spend on them in between.
+_SEEDS = 8, 100, 1.6e8
+_EDGE_INPUTS = 6, 48, 4e7
 _TOO_COARSE = 0.05
 _MOST_DIFFERENCES = 3
 
@@ -60,7 +61,10 @@ def compare_programs(first: Program, second: Program, request: Request) -> Compa
         opt_out=request.spelled("--no-share-weights", "share_weights=False"),
     )
     pair.sides[1].keywords = keywords
-    return replace(_Comparing(pair, request, Sampler(pair.example)).result(), inferred=first.inferred)
+    assumed = [f"assumed {each}" for each in dict.fromkeys((*first.assumed, *second.assumed))]
+    return replace(
+        _Comparing(pair, request, Sampler(pair.example), assumed).result(), inferred=first.inferred
+    )
 
 
 def _keywords(first: Program, second: Program) -> dict[str, str]:
@@ -105,7 +109,12 @@ class _Comparing:
             self._note_allowance(nearest)
             result = self._with_tolerances(result, real, verdict)
             if self.request.edges:
-                edges = try_edges(sides, self.pair.example, self.request.options, self.sampler.continuous)
+                edges = try_edges(
+                    sides, self.pair.example, self.sampler.continuous, _affordable(verdict, *_EDGE_INPUTS)
+                )
+            if edges.differences:
+                flag = self.request.spelled("--no-edges", "edges=False")
+                self.notes.append(f"if no such input can occur, pass {flag}, or declare a range")
         elif self.pair.hint:
             self.notes.append(self.pair.hint)
         differences, warnings = differences + edges.differences, _distinct(warnings + edges.warnings)
@@ -205,8 +214,7 @@ class _Comparing:
                 "no tolerance holds: as written, rounding gives them other NaNs, infinities or shapes"
             )
             return result
-        work = sum(run.trace.work for run in verdict.runs)
-        wanted = min(max(int(_WORK_FOR_SEEDS / max(work, 1)), _FEWEST_SEEDS), _MOST_SEEDS)
+        wanted = _affordable(verdict, *_SEEDS)
         for seed in range(1, wanted) if self.sampler.varies or verdict.runs[0].trace.draws else ():
             case = self._fresh(seed)
             runs = [side.as_written(case) for side in self.pair.sides]
@@ -225,6 +233,11 @@ class _Comparing:
                     f"on {count} of {seen.seeds} inputs rounding gave them {what}, which no tolerance covers"
                 )
         found = seen.tolerances()
+        if found.has_outliers:
+            self.notes.append(
+                "a few inputs take them much further apart than the rest, as when rounding flips a test "
+                "or a divisor is tiny; the tolerances are loose for that, and may still fail"
+            )
         return replace(
             result,
             rtol=found.rtol,
@@ -259,8 +272,16 @@ class _Comparing:
                 yield Unchecked("op", f"the gradients, as the backward pass of `{name}` raised {cause}")
 
 
+def _affordable(verdict: Verdict, fewest: int, most: int, work: float) -> int:
+    """A budget in work and not in time, so that the result is the same on every run."""
+    return min(max(int(work / max(sum(run.trace.work for run in verdict.runs), 1)), fewest), most)
+
+
 def _decisive(verdict: Verdict) -> list[Difference]:
-    return [each for each in verdict.differences if each.kind != "non-finite"]
+    """All but a NaN or an infinity, in an output or in a gradient."""
+    return [
+        each for each in verdict.differences if each.kind in ("values", "shape", "structure") or each.size
+    ]
 
 
 def _distinct(warnings: list[Difference]) -> list[Difference]:

@@ -18,6 +18,8 @@ from fxlint.torch_compat.dispatch import (
     DispatchMode,
     Op,
     describe,
+    is_only_composite,
+    run_composite,
     storage_id,
     written_by,
 )
@@ -83,6 +85,9 @@ class Lifting(DispatchMode):
 
     def _run(self, op: Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         info, given = describe(op), _tensors([args, list(kwargs.values())])
+        if is_only_composite(op):  # These arrive whole where autograd is off, as in inference mode.
+            with self:
+                return run_composite(op, *args, **kwargs)
         if info.is_view or info.changes_metadata or info.name in _NOT_COMPUTING:
             result = op(*args, **kwargs)
             if info.overload == "dtype" and is_float(args[0]) and result.dtype != args[0].dtype:
@@ -111,6 +116,8 @@ class Lifting(DispatchMode):
         elif any(map(is_float, (*given, *made))):
             try:
                 wide_result, wide = self._run_wide(op, args, kwargs, before, written)
+                if self._noise and info.name in ("add", "sub") and has_twin(wide[0]):
+                    wide[0] = self._noise.summed(wide[0])
                 if line:
                     exact = self._run_wide(op, args, kwargs, rounded, written)[1]
                     wide = [

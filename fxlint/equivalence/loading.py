@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any
 
@@ -29,6 +29,7 @@ class _Built:
     function: Callable[..., Any]
     example: Call | None
     source: str
+    assumed: tuple[str, ...] = ()
 
 
 @contextmanager
@@ -59,14 +60,13 @@ def open_pair(
             own = modules[_source(address)]
             helpers = next(filter(_defining("get_init_inputs"), [own, *modules.values()]), own)
             with search_path(address):
-                function, example = build(
-                    each, address.name, helpers, init if _takes_init(each, init) else {}, request
-                )
-            built.append(_Built(function, example, f"`{address.name}`"))
+                made = build(each, address.name, helpers, init if _takes_init(each, init) else {}, request)
+            built.append(_Built(made.function, made.example, f"`{address.name}`", made.assumed))
         for address in reversed(addresses):
             scopes.enter_context(search_path(address))
         source, example = _example(built, list(modules.values()), request)
-        yield make_program(built[0].function, example, request, source=source), Program(built[1].function)
+        first = make_program(built[0].function, example, request, source=source)
+        yield replace(first, assumed=built[0].assumed), Program(built[1].function, assumed=built[1].assumed)
 
 
 def _source(address: Address) -> object:

@@ -17,6 +17,7 @@ _SINGLE = torch.finfo(torch.float32).eps
 _ULPS_IN_A_TABLE = 2
 _ULPS_IN_A_KERNEL = 8
 _SHORT_MANTISSA = 16
+_SCRAMBLE = 0x2545F4914F6CDD1D
 
 
 def fingerprint(wide: Tensor) -> Fingerprint:
@@ -75,6 +76,18 @@ class Noise:
             return wide
         spread = wide.abs().clamp(min=typical(wide)) * _spacing(dtype, _ULPS_IN_A_KERNEL)
         return torch.where(wide.isfinite() & (wide != 0), wide + spread * self._uniform(wide), wide)
+
+    def summed(self, wide: Tensor) -> Tensor:
+        """A float64 sum, rounded the other way here and there. A large term absorbs any nudge to a small one.
+
+        Equal values stay equal, and exact ones stay as they are.
+        """
+        if wide.is_complex():
+            return wide
+        bits = wide.view(torch.int64)
+        step = (((bits * (2 * self.seed + 1) * _SCRAMBLE) >> 40) % 3) - 1
+        is_exact = (wide == wide.float()) | ~wide.isfinite()
+        return torch.where(is_exact, wide, (bits + step).view(torch.float64))
 
     def number(self, value: float) -> float:
         return value * (1 + _SINGLE * float(self._uniform(torch.empty(()))))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from fxlint.equivalence.lifting import Lifting
 from fxlint.equivalence.noise import was_rounded_to_single
 from fxlint.equivalence.shadows import has_twin, is_float, widest
 from fxlint.torch_compat.dispatch import plain_torch
+from fxlint.torch_compat.kernels import without_onednn
 
 _FROM_PYTHON = {"tensor": 0, "as_tensor": 0, "asarray": 0, "new_tensor": 1}
 """The functions that build a tensor from Python data, with the position of that data."""
@@ -29,7 +31,9 @@ class PythonValues(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
-        result = func(*args, **kwargs)
+        # oneDNN's fused LSTM has no float64 backward pass.
+        with without_onednn() if name == "lstm" else nullcontext():
+            result = func(*args, **kwargs)
         if name == "tolist" and has_twin(args[0]):
             with plain_torch():
                 return self._lifting.values_of(args[0]).tolist()

@@ -12,7 +12,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from fxlint.capture.assumption import telling
 from fxlint.capture.isolation import (
     Undo,
     same_attributes,
@@ -20,17 +22,20 @@ from fxlint.capture.isolation import (
     training_settings,
     without_compiling,
 )
+from fxlint.capture.passes import autocasting, gradients_of
 from fxlint.capture.program import Program
 from fxlint.capture.sites import SiteFinder
-from fxlint.capture.structure import modules_of, owned_tensors, positional_names, tensors_in
+from fxlint.capture.structure import modules_of, owned_tensors, tensors_in
+from fxlint.config import Options
 from fxlint.equivalence.lifting import Lifting, Line, Trace
 from fxlint.equivalence.noise import Noise, is_whole
 from fxlint.equivalence.outputs import dense, leaves_of
 from fxlint.equivalence.python_values import PythonValues
 from fxlint.equivalence.shadows import has_twin, widened
-from fxlint.torch_compat.autocast import autocast_as_on_gpu
 from fxlint.torch_compat.dispatch import plain_torch, version_of
-from fxlint.torch_compat.kernels import unfused_kernels
+from fxlint.witness.trial import inputs_of, with_inputs
+
+EXAMPLE = "on the example"
 
 Nudge = tuple[int, float]
 """A seed and a relative size, for a change to the inputs that only float64 can hold."""
@@ -42,7 +47,7 @@ class Case:
 
     program: Program
     """The first program, with that input."""
-    when: str = "on the example"
+    when: str = EXAMPLE
     seed: int = 0
     """For the programs' own random numbers."""
     weights: Mapping[str, Tensor] = field(default_factory=dict)
@@ -66,32 +71,16 @@ class Run:
     backward_error: Exception | None = None
 
 
+class OutOfRange(Exception):
+    """An input that we made leaves a range that the program gives to `fxlint.assume`."""
+
+
 def named_inputs(program: Program) -> dict[str, Tensor]:
     """Each input tensor once, under the first path that reaches it."""
-    arguments = [*zip(positional_names(program), program.args, strict=True), *program.kwargs.items()]
     found: dict[int, tuple[str, Tensor]] = {}
-    for name, value in arguments:
-        for path, tensor in tensors_in(value, name):
-            found.setdefault(id(tensor), (path, tensor))
+    for path, tensor in inputs_of(program).items():
+        found.setdefault(id(tensor), (path, tensor))
     return dict(found.values())
-
-
-def with_inputs(program: Program, values: Mapping[str, Tensor]) -> Program:
-    """The program on copies of its arguments, with these tensors in them."""
-    memo: dict[int, Any] = {id(old): values.get(path, old) for path, old in named_inputs(program).items()}
-
-    def copied(value: Any) -> Any:
-        if callable(value) and not any(tensors_in(value)):
-            return value
-        try:
-            return copy.deepcopy(value, memo)
-        except (TypeError, RuntimeError):
-            if any(tensors_in(value)):
-                raise
-            return value  # Such as a file or a lock.
-
-    kwargs = {name: copied(value) for name, value in program.kwargs.items()}
-    return replace(program, args=tuple(map(copied, program.args)), kwargs=kwargs)
 
 
 @dataclass
@@ -108,10 +97,16 @@ class Side:
     """Its names for the first program's keyword arguments."""
     order: tuple[str, ...] = ()
     """The paths of its outputs in the first program's order, which a dict need not keep."""
-    eval: bool = False
-    autocast: str | None = None
+    options: Options = field(default_factory=Options)
     _outside: dict[int, Tensor] = field(default_factory=dict)
     _generators: dict[int, torch.Generator] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        # By path, since a program may assign a new tensor instead of writing to the old one.
+        paths = {id(tensor): path for path, tensor in owned_tensors(self.function).items()}
+        self._statistics = {
+            name: paths[id(each)] for name, each in self.weights.items() if not isinstance(each, nn.Parameter)
+        }
 
     def as_written(self, case: Case, *, gradients: bool = False) -> Run:
         """No mode watches this run. It puts back what the reference runs have seen the program change."""
@@ -131,10 +126,12 @@ class Side:
     ) -> Run:
         inputs = self._copies(case)
         devices = {each.device.type for each in (*inputs.values(), *owned_tensors(self.function).values())}
+        # Only the CPU's fused attention takes float64.
+        attention = nullcontext() if devices <= {"cpu"} else sdpa_kernel(SDPBackend.MATH)
         with (
             self._isolated(case) as undo,
             without_compiling(),
-            unfused_kernels(devices),
+            attention,
             ExitStack() as after,
         ):
 
@@ -181,7 +178,7 @@ class Side:
             torch.default_generator.manual_seed(case.seed)
             for generator in self._generators.values():
                 cleanup.callback(generator.set_state, generator.get_state())
-            for module in modules if self.eval else ():
+            for module in modules if self.options.eval else ():
                 module.eval()
             for name, values in case.weights.items():
                 undo.before_write(self.weights[name])
@@ -203,10 +200,12 @@ class Side:
         with watching():  # The program may write to its argument, which autograd forbids on a leaf.
             given = {path: each.clone() if each.requires_grad else each for path, each in inputs.items()}
         program, versions = with_inputs(case.program, given), list(map(version_of, given.values()))
-        kwargs = {self.keywords.get(name, name): value for name, value in program.kwargs.items()}
+        args = list(map(_unshared, program.args))
+        kwargs = {self.keywords.get(name, name): _unshared(value) for name, value in program.kwargs.items()}
+        assuming = nullcontext() if case.when == EXAMPLE else telling(_enforce)
         try:
-            with self._autocast(inputs), watching():
-                result = self.function(*program.args, **kwargs)
+            with autocasting(self.options, args, kwargs), assuming, watching():
+                result = self.function(*args, **kwargs)
         except Exception as error:  # The caller decides what a failure means on this input.
             return Run(error=error)
         written = {
@@ -217,7 +216,8 @@ class Side:
         outputs = dict(leaves_of(result))
         # A function that returns nothing gives its result by writing to its arguments.
         outputs = outputs or {f" in `{path}`": each for path, each in given.items() if written}
-        state = {name: each for name, each in self.weights.items() if not isinstance(each, nn.Parameter)}
+        now = owned_tensors(self.function) if self._statistics else {}
+        state = {name: now[path] for name, path in self._statistics.items() if path in now}
         dtypes = {path: each.dtype for path, each in outputs.items()}
         run = Run(read(outputs), dtypes, state=read(state), written=read(written))
         leaves = {name: each for name, each in (*inputs.items(), *self.weights.items()) if each.requires_grad}
@@ -231,12 +231,24 @@ class Side:
     def _in_order(self, outputs: Mapping[str, Tensor]) -> list[Tensor]:
         return [outputs[path] for path in (self.order if outputs.keys() == set(self.order) else outputs)]
 
-    def _autocast(self, inputs: Mapping[str, Tensor]) -> AbstractContextManager[Any]:
-        if self.autocast is None:
-            return nullcontext()
-        device = next((tensor.device.type for tensor in inputs.values()), "cpu")
-        dtype = getattr(torch, self.autocast)
-        return autocast_as_on_gpu(dtype) if device == "cpu" else torch.autocast(device, dtype)
+
+def _unshared(value: Any) -> Any:
+    """A copy of an argument that holds no tensor yet, such as an empty cache, which a run may fill."""
+    if callable(value) or any(tensors_in(value)):
+        return value
+    try:
+        return copy.deepcopy(value)
+    except (TypeError, RuntimeError):  # Such as a file or a lock.
+        return value
+
+
+def _enforce(tensor: Tensor, low: float | None, high: float | None) -> None:
+    with plain_torch():
+        is_outside = (low is not None and (tensor < low).any()) or (
+            high is not None and (tensor > high).any()
+        )
+        if is_outside or not tensor.isfinite().all():
+            raise OutOfRange
 
 
 def _gradients(
@@ -249,11 +261,8 @@ def _gradients(
     found: Any = [None] * len(leaves)
     if mixed:
         with watching():
-            found = torch.autograd.grad(
-                [output for output, _ in mixed],
-                list(leaves.values()),
-                [incoming for _, incoming in mixed],
-                allow_unused=True,
+            found = gradients_of(
+                [each for each, _ in mixed], list(leaves.values()), [each for _, each in mixed]
             )
     return {
         name: torch.zeros_like(leaf) if gradient is None else gradient

@@ -11,9 +11,10 @@ from torch import Tensor
 
 from fxlint.capture.program import Declaration, Program
 from fxlint.equivalence.noise import is_whole, typical
-from fxlint.equivalence.running import named_inputs, with_inputs
+from fxlint.equivalence.running import named_inputs
 from fxlint.equivalence.shadows import has_twin
 from fxlint.targets.expressions import evaluate
+from fxlint.witness.trial import with_inputs
 
 _ENOUGH_ROWS = 8
 _MOST_QUANTILES = 2**14
@@ -44,7 +45,9 @@ class Sampler:
 
     def draw(self, seed: int, *, shuffling: bool = True) -> Program:
         """Without `shuffling`, integers stay as they are, for the programs that rely on their order."""
-        values = {}
+        values = {
+            path: each.detach().requires_grad_(each.requires_grad) for path, each in self._inputs.items()
+        }
         for path, old in self._inputs.items():
             generator = torch.Generator().manual_seed(zlib.crc32(f"{path} {seed}".encode()))
             if path in self._floats:
@@ -75,20 +78,6 @@ def unlike_their_start(weights: Mapping[str, Tensor], seed: int) -> dict[str, Te
             moved = values * (1 + steps) if float(values[0]) else steps
             changed[name] = moved.bfloat16()  # So that both programs can hold them, in any dtype.
     return changed
-
-
-def mixed_masks(example: Program) -> list[tuple[str, Program]]:
-    """For each mask that is all true, one that hides the later part of each row: that one tests nothing."""
-    programs = []
-    for path, mask in named_inputs(example).items():
-        is_mask = mask.dtype == torch.bool or (not mask.is_floating_point() and "mask" in path.lower())
-        has_rows = mask.layout is torch.strided and mask.dim() and mask.shape[-1] > 1
-        if is_mask and has_rows and bool((mask == 1).all()):
-            mixed = mask.clone()
-            mixed[..., max(1, 2 * mask.shape[-1] // 3) :] = 0
-            when = f"when `{path}` ends in {'false' if mask.dtype == torch.bool else 'zeros'}"
-            programs.append((when, with_inputs(example, {path: mixed})))
-    return programs
 
 
 def _is_discrete(tensor: Tensor) -> bool:

@@ -66,9 +66,7 @@ def make_pair(
             if path not in own and has_twin(tensor) and not tensor.is_complex()
             if tensor.itemsize < originals[path].itemsize
         ]
-        sides.append(
-            Side(name, program.function, weights, narrowed, eval=options.eval, autocast=options.autocast)
-        )
+        sides.append(Side(name, program.function, weights, narrowed, options=options))
     if matches and not are_copies and options.dtype and any(map(_module_of, (p.function for p in given))):
         raise TargetError("the dtype cannot apply to a module that a function refers to; cast it yourself")
     return Pair((sides[0], sides[1]), cast[0], tuple(notes), are_copies, hint)

@@ -31,8 +31,11 @@ def _verdict(result: Comparison) -> Iterator[Text]:
         yield from _difference(each, "different", "bold red")
     if result.differences:
         size = max(each.size or math.inf for each in result.differences)
-        if size < max(each.error for each in result.accuracy) and result.differences[0].kind == "values":
+        is_hidden = size < max(each.error for each in result.accuracy) < math.inf
+        if is_hidden and result.differences[0].kind == "values" and not result.seeds:
             yield from _detail("rounding is larger than this, so a test of the real outputs would miss it")
+        if result.seeds:
+            yield from _detail("on the example and on inputs like it, they differ only by rounding")
         return
     names = " and ".join(f"`{each.name}`" for each in result.accuracy)
     apart = f"differ by {short(result.gap)}, which is rounding" if result.gap else "are the same function"

@@ -26,6 +26,7 @@ class Tolerances:
     atol: float
     margin: float | None
     call: str
+    has_outliers: bool
 
 
 @dataclass
@@ -95,4 +96,4 @@ class Observations:
         rtol, atol = rounded_up(margin * rtol), rounded_up(max(margin * atol, unseen, self._tiny))
         extra = "".join(f", {name}={value}" for name, value in sorted(self._options.items()))
         call = f"torch.testing.assert_close(actual, expected, rtol={short(rtol)}, atol={short(atol)}{extra})"
-        return Tolerances(rtol, atol, margin if self._eps else None, call)
+        return Tolerances(rtol, atol, margin if self._eps else None, call, margin == _MOST_MARGIN)

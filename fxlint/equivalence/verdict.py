@@ -212,7 +212,9 @@ def _described(label: str, item: _Item, beyond: Tensor, names: tuple[str, str], 
         side = int(bool(first.flatten()[position].isfinite()))
         value = "NaN" if bool((first, second)[side].flatten()[position].isnan()) else "infinite"
         message = f"{label} is {value} in `{names[side]}`, and not in `{names[1 - side]}`"
-        return Difference("non-finite", message, case.when, details=details)
+        return Difference(
+            "non-finite" if item.kind == "values" else item.kind, message, case.when, details=details
+        )
     weight = apart if bool(apart.any()) else beyond
     details = (patterns.value_at(first, second, weight, names), *patterns.extent(beyond))
     if not is_float(first):

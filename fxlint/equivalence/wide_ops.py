@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -30,6 +31,8 @@ def run_wide(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any], dtype: torc
         named |= {key: value for key, value in defaults.items() if named.get(key) is None}
     wide_args = [named.pop(key) for key in names[: len(args)]]
     with _wide_by_default():
+        if name == "_grouped_mm":
+            return _grouped_product(*wide_args, **named)
         try:
             return op(*wide_args, **named)
         except (RuntimeError, TypeError) as error:
@@ -41,6 +44,26 @@ def run_wide(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any], dtype: torc
             raise NoWideKernel from error
     if result is NotImplemented:
         raise NoWideKernel
+    return result
+
+
+def _grouped_product(
+    left: Tensor, right: Tensor, offs: Tensor | None = None, bias: Tensor | None = None, out_dtype: Any = None
+) -> Tensor:
+    """The experts of a mixture, for which torch has neither a float64 kernel nor a decomposition."""
+    if bias is not None:
+        raise NoWideKernel
+    if offs is None:
+        return left @ right
+    groups = [slice(*ends) for ends in itertools.pairwise([0, *offs.tolist()])]
+    if left.dim() == right.dim():
+        return torch.stack([left[:, group] @ right[group] for group in groups])
+    result = left.new_zeros(left.shape[-2], right.shape[-1])
+    for number, group in enumerate(groups):
+        if left.dim() == 2:
+            result[group] = left[group] @ right[number]
+        else:
+            result[:, group] = left[number] @ right[:, group]
     return result
 
 

@@ -1,4 +1,4 @@
-"""Running an op's own kernel, and choosing kernels that exist in float64."""
+"""Running an op's own kernel, and switching off what would stand in for it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fxlint.torch_compat.dispatch import Op
 
@@ -23,18 +22,14 @@ def argument_names(op: Op) -> list[str]:
 
 
 @contextmanager
-def unfused_kernels(devices: set[str]) -> Iterator[None]:
-    """Have composite ops avoid the fused kernels that lack float64: oneDNN's, and attention on a GPU."""
-    uses_onednn = torch._C._get_mkldnn_enabled()
+def without_onednn() -> Iterator[None]:
+    """`torch.backends.mkldnn.flags` would reset the other switches too."""
+    was_enabled = torch._C._get_mkldnn_enabled()
     torch._C._set_mkldnn_enabled(False)
     try:
-        if devices <= {"cpu"}:
-            yield
-        else:
-            with sdpa_kernel(SDPBackend.MATH):
-                yield
+        yield
     finally:
-        torch._C._set_mkldnn_enabled(uses_onednn)
+        torch._C._set_mkldnn_enabled(was_enabled)
 
 
 def without_function_modes() -> AbstractContextManager[Any]:
