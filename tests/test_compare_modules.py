@@ -166,3 +166,25 @@ def test_autocast_shows_in_the_error_and_not_in_the_verdict():
 def test_an_exported_program_brings_its_example():
     model = nn.Sequential(nn.Linear(8, 8), nn.GELU())
     assert compare(torch.export.export(model, (torch.randn(4, 8),)), model, edges=False).equivalent
+
+
+def test_a_module_takes_the_weights_of_one_that_a_function_refers_to():
+    inner, other = nn.Linear(8, 8), nn.Linear(8, 8)
+    before = copy.deepcopy([inner.state_dict(), other.state_dict()])
+    assert quick(other, lambda x: inner(x), torch.randn(4, 8)).equivalent
+    assert quick(lambda x: inner(x), other, torch.randn(4, 8)).equivalent
+    torch.testing.assert_close([inner.state_dict(), other.state_dict()], before, rtol=0, atol=0)
+
+
+def test_the_state_of_spectral_norm_is_shared():
+    f, g = (nn.utils.parametrizations.spectral_norm(nn.Linear(8, 3)) for _ in range(2))
+    assert quick(f, g, torch.randn(4, 8)).equivalent
+
+
+def test_a_fast_path_that_both_take_is_listed_and_is_no_difference():
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    model = nn.TransformerEncoder(layer, 1).eval().requires_grad_(False)
+    padding = {"src_key_padding_mask": torch.tensor([[False, False, True], [False] * 3])}
+    result = compare(model, model, torch.randn(2, 3, 8), padding, edges=False)
+    assert result.equivalent
+    assert result.unchecked[0].detail.startswith("a fast path")

@@ -15,8 +15,9 @@ from fxlint.equivalence.blame import accuracy_of
 from fxlint.equivalence.distance import largest_error
 from fxlint.equivalence.edges import Edges, try_edges
 from fxlint.equivalence.outputs import paired
+from fxlint.equivalence.remarks import allowances, gaps_in, remarks
 from fxlint.equivalence.result import Comparison, Difference
-from fxlint.equivalence.running import Case, Run
+from fxlint.equivalence.running import Case, Run, as_leaves
 from fxlint.equivalence.sampling import Sampler, unlike_their_start
 from fxlint.equivalence.shadows import is_float
 from fxlint.equivalence.sharing import Pair, make_pair
@@ -24,16 +25,16 @@ from fxlint.equivalence.tolerance import Observations
 from fxlint.equivalence.verdict import Verdict, judge
 from fxlint.errors import TargetError
 from fxlint.finding import Unchecked
-from fxlint.spelling import quoted
 from fxlint.targets.request import Dialect
 from fxlint.targets.signatures import Call, Parameters
+from fxlint.witness.trial import with_inputs
 
 _FRESH_VERDICTS = 2
 # The fewest, the most, and the work to spend on them in between.
 _SEEDS = 8, 100, 1.6e8
 _EDGE_INPUTS = 6, 48, 4e7
-_TOO_COARSE = 0.05
 _MOST_DIFFERENCES = 3
+_STRAYING_TOGETHER = 16
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Request:
 
 def compare_programs(first: Program, second: Program, request: Request) -> Comparison:
     """Both get the first one's inputs. Raises `TargetError` if there can be no answer."""
+    first = with_inputs(first, as_leaves(first))
     keywords = _keywords(first, second)
     kwargs = {keywords.get(name, name): value for name, value in first.kwargs.items()}
     Parameters(second.function).check(Call(first.args, kwargs), f"the input of `{request.names[0]}`")
@@ -83,6 +85,7 @@ class _Comparing:
     request: Request
     sampler: Sampler
     notes: list[str] = field(default_factory=list)
+    unchecked: list[Unchecked] = field(default_factory=list)
     shuffling: bool = True
 
     def result(self) -> Comparison:
@@ -93,9 +96,8 @@ class _Comparing:
         ]
         verdicts = [verdict, *(() if verdict.differences else self._on_fresh_inputs())]
         differences, warnings = self._sorted(verdicts)
-        if unexplained := [each for _, each in measured if each and not differences]:
-            self._refuse_randomness(verdict, "its kernels draw other random numbers than its ops do")
-            differences += unexplained
+        if not differences:
+            differences = self._from_kernels([each for _, each in measured if each], verdict, _gap(*real))
         nearest = max(verdicts, key=lambda each: each.gap / (each.threshold or 1))
         result = Comparison(
             accuracy=(measured[0][0], measured[1][0]),
@@ -106,7 +108,7 @@ class _Comparing:
         )
         edges = Edges()
         if not differences:
-            self._note_allowance(nearest)
+            self.notes += allowances(nearest)
             result = self._with_tolerances(result, real, verdict)
             if self.request.edges:
                 edges = try_edges(
@@ -127,8 +129,10 @@ class _Comparing:
             differences=tuple(differences[:_MOST_DIFFERENCES]),
             warnings=tuple(warnings),
             edge_inputs=edges.tried,
-            notes=(*self.pair.notes, *self._remarks(verdict), *self.notes),
-            unchecked=tuple(dict.fromkeys([*self._unchecked(verdict), *edges.unchecked])),
+            notes=(*self.pair.notes, *remarks(verdict, self.request.names), *self.notes),
+            unchecked=tuple(
+                dict.fromkeys([*gaps_in(verdict, self.request.names), *self.unchecked, *edges.unchecked])
+            ),
         )
 
     def _on_example(self, example: Case) -> tuple[Verdict, list[Run]]:
@@ -152,6 +156,17 @@ class _Comparing:
             what = "no finite value" if outputs else "no tensor or number"
             raise TargetError(f"both give {what} on the example, so there is nothing to compare")
         return verdict, real
+
+    def _from_kernels(
+        self, unexplained: list[Difference], verdict: Verdict, gap: float | None
+    ) -> list[Difference]:
+        """A program that strays from its reference differs from the other, unless that strays with it."""
+        if gap is not None and all(gap < (each.size or 0) / _STRAYING_TOGETHER for each in unexplained):
+            self.unchecked += [Unchecked("op", f"a fast path: {each.message}") for each in unexplained]
+            return []
+        if unexplained:
+            self._refuse_randomness(verdict, "a kernel draws other random numbers than its ops do")
+        return unexplained
 
     def _refuse_randomness(self, verdict: Verdict, problem: str) -> None:
         if draws := [location for run in verdict.runs for _, location in run.trace.draws]:
@@ -190,21 +205,6 @@ class _Comparing:
             warnings.append(replace(tie, when=f"{tie.when}, but only at exact ties"))
         # Other outputs give other gradients, which says nothing new.
         return [each for each in differences if each.kind != "gradient"] or differences, warnings
-
-    def _note_allowance(self, verdict: Verdict) -> None:
-        if not verdict.needed_allowance:
-            return
-        first, second = (run.trace for run in verdict.runs)
-        dtypes = [(first.tables | second.tables)[each] for each in first.tables.keys() ^ second.tables.keys()]
-        kinds = " and ".join(sorted({str(each).removeprefix("torch.") for each in dtypes}))
-        cause = "ill-conditioning"
-        if first.unlifted or second.unlifted:
-            cause = "the parts that could not be lifted"
-        elif dtypes:
-            cause = f"constants that were computed beforehand in {kinds}"
-        self.notes.append(f"the threshold is raised to allow for {cause}")
-        if verdict.threshold > _TOO_COARSE:
-            self.notes.append("rounding decides most of an output, so a bug in it would not show")
 
     def _with_tolerances(self, result: Comparison, real: list[Run], verdict: Verdict) -> Comparison:
         seen = Observations()
@@ -246,30 +246,6 @@ class _Comparing:
             margin=found.margin,
             seeds=seen.seeds,
         )
-
-    def _remarks(self, verdict: Verdict) -> Iterator[str]:
-        first, second = verdict.runs
-        names = self.request.names
-        if first.trace.draws and not verdict.draws_differ:
-            yield "both drew the same random numbers; a test must set the same seed before each call"
-        for name, run, other in ((names[0], first, second), (names[1], second, first)):
-            if own := [path for path in run.written if path not in other.written]:
-                yield f"only `{name}` writes to {quoted(own)}"
-        pairs = paired(first.outputs, second.outputs) or ()
-        if any(one != other for one, other in pairs):
-            yield "the outputs come in different containers, and were paired in order"
-        if other_dtypes := [
-            (a, b) for one, other in pairs if (a := first.dtypes[one]) != (b := second.dtypes[other])
-        ]:
-            dtypes = [str(each).removeprefix("torch.") for each in other_dtypes[0]]
-            yield f"`{names[0]}` returns {dtypes[0]} where `{names[1]}` returns {dtypes[1]}"
-
-    def _unchecked(self, verdict: Verdict) -> Iterator[Unchecked]:
-        for name, run in zip(self.request.names, verdict.runs, strict=True):
-            yield from run.trace.unlifted
-            if error := run.backward_error:
-                cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
-                yield Unchecked("op", f"the gradients, as the backward pass of `{name}` raised {cause}")
 
 
 def _affordable(verdict: Verdict, fewest: int, most: int, work: float) -> int:

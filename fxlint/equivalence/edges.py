@@ -90,9 +90,7 @@ def _inputs(sides: tuple[Side, Side], example: Program, edges: Edges) -> dict[st
 
 def _masks(example: Program) -> Iterator[tuple[str, Program]]:
     """What masks are for: hiding a part of each row, which one that is all true does not, or a whole row."""
-    inputs = {
-        path: each.detach().requires_grad_(each.requires_grad) for path, each in named_inputs(example).items()
-    }
+    inputs = named_inputs(example)
     for path, mask in inputs.items():
         is_named_so = "mask" in path.lower() and not is_float(mask)
         if (

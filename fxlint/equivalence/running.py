@@ -83,6 +83,13 @@ def named_inputs(program: Program) -> dict[str, Tensor]:
     return dict(found.values())
 
 
+def as_leaves(program: Program) -> dict[str, Tensor]:
+    """The inputs without their history, which could not be copied."""
+    return {
+        path: each.detach().requires_grad_(each.requires_grad) for path, each in named_inputs(program).items()
+    }
+
+
 @dataclass
 class Side:
     """One of the two programs."""

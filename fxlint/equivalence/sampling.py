@@ -45,9 +45,7 @@ class Sampler:
 
     def draw(self, seed: int, *, shuffling: bool = True) -> Program:
         """Without `shuffling`, integers stay as they are, for the programs that rely on their order."""
-        values = {
-            path: each.detach().requires_grad_(each.requires_grad) for path, each in self._inputs.items()
-        }
+        values = {}
         for path, old in self._inputs.items():
             generator = torch.Generator().manual_seed(zlib.crc32(f"{path} {seed}".encode()))
             if path in self._floats:

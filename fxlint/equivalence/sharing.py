@@ -20,7 +20,8 @@ from fxlint.equivalence.shadows import has_twin
 from fxlint.errors import TargetError
 from fxlint.spelling import counted, quoted
 
-_STATISTICS = ("running_mean", "running_var")
+_STATISTICS = ("running_mean", "running_var", "_u", "_v", "weight_u", "weight_v")
+"""The buffers that batch norm and spectral norm keep up to date."""
 
 
 @dataclass(frozen=True)
@@ -41,19 +42,27 @@ def make_pair(
     given = [materialised(each) for each in programs]
     copies = [replace(each, function=_copied(each.function)) for each in given]
     old = [_weights(each.function) for each in given]
-    are_copies = all(_module_of(each.function) for each in given)
+    is_copy = [_module_of(each.function) is not None for each in given]
     notes, hint = [], None
     matches = _identical(*old)
-    if are_copies and all(old) and share:
+    if share and all(old) and (all(is_copy) or (any(is_copy) and not matches)):
         matches, how = _matched(old[0], old[1], names, opt_out)
-        _copy_values(_weights(copies[0].function), _weights(copies[1].function), matches)
-        notes.append(f"`{names[1]}` took {_counts(old[0], matches)} from `{names[0]}`, {how}")
+        taker = int(is_copy[1])  # The modules that a function refers to are the user's, and stay as they are.
+        new = [_weights(each.function) for each in copies]
+        for pair in matches.items():
+            source, target = (new[n][pair[n]].detach() for n in (1 - taker, taker))
+            target.copy_(source.reshape(target.shape))
+            if all(is_copy):
+                source.copy_(target.reshape(source.shape))  # If one is narrower, both get its rounding.
+        notes.append(f"`{names[taker]}` took {_counts(old[0], matches)} from `{names[1 - taker]}`, {how}")
         hint = _unequal_buffers(copies)
     elif any(len(each) > len(matches) for each in old):
         matches = _equal(*old) | matches
         if all(len(each) > len(matches) for each in old):
-            why = "" if are_copies else ", as a function's own modules cannot be copied"
+            why = "" if any(is_copy) else ", as the modules that a function refers to cannot be copied"
             hint = f"each kept its own weights{why}, and they are not the same"
+    if options.dtype and any(own and not copied for own, copied in zip(old, is_copy, strict=True)):
+        raise TargetError("the dtype cannot apply to a module that a function refers to; cast it yourself")
     cast = [in_dtype(each, options.dtype) if options.dtype else each for each in copies]
 
     sides = []
@@ -67,9 +76,7 @@ def make_pair(
             if tensor.itemsize < originals[path].itemsize
         ]
         sides.append(Side(name, program.function, weights, narrowed, options=options))
-    if matches and not are_copies and options.dtype and any(map(_module_of, (p.function for p in given))):
-        raise TargetError("the dtype cannot apply to a module that a function refers to; cast it yourself")
-    return Pair((sides[0], sides[1]), cast[0], tuple(notes), are_copies, hint)
+    return Pair((sides[0], sides[1]), cast[0], tuple(notes), all(is_copy), hint)
 
 
 def _module_of(function: Any) -> nn.Module | None:
@@ -164,15 +171,6 @@ def _matched(
 
 def _listed(weights: Mapping[str, Tensor]) -> str:
     return quoted((f"{name} {list(each.shape)}" for name, each in weights.items()), 5)
-
-
-def _copy_values(
-    first: Mapping[str, Tensor], second: Mapping[str, Tensor], matches: Mapping[str, str]
-) -> None:
-    for name, other in matches.items():
-        source, target = first[name].detach(), second[other].detach()
-        target.copy_(source.reshape(target.shape))
-        source.copy_(target.reshape(source.shape))  # If the second is narrower, both get its rounding.
 
 
 def _counts(weights: Mapping[str, Tensor], matches: Mapping[str, str]) -> str:

@@ -17,6 +17,7 @@ from fxlint.equivalence.shadows import is_float
 _STEPS = (1, 2, 4, 16, 64, 256, 1024)
 """The candidates for `rtol`, in units of the dtype's precision."""
 _LEAST_MARGIN, _MOST_MARGIN = 2.0, 10.0
+_LOOSEST = 0.05
 _ENOUGH_DIFFERENCES = 1000
 
 
@@ -86,6 +87,7 @@ class Observations:
         options = [
             (max(needs), step * self._eps, needs)
             for step, needs in zip(_STEPS, zip(*self._needs, strict=True), strict=True)
+            if step == 1 or step * self._eps <= _LOOSEST
         ]
         atol, rtol, needs = min(options, key=lambda option: option[0] + option[1] * size)
         # If the worst input is far worse than the usual one, the next may be as much worse again.
