@@ -91,7 +91,7 @@ def llama(layers):
 
 
 def measure_llama(tool, layers):
-    """One process for each figure, which thus has its own peak memory. One layer warms it up."""
+    """The best of three, after a warm-up. Each figure has a process, and so a peak, of its own."""
     run = check if tool == "check" else export
     with ExitStack() as building_in:
         building_in.enter_context(environment() if run is check else torch.device("meta"))
@@ -102,7 +102,7 @@ def measure_llama(tool, layers):
         if run is export:
             building_in.close()
         run(*small)
-        seconds = seconds_for(run, *call)
+        seconds = min(seconds_for(run, *call) for _ in range(3))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     size = sum(each.numel() for each in call[0].parameters())
     print(json.dumps({"seconds": seconds, "building": building, "peak": peak, "size": size}))

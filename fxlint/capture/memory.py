@@ -108,6 +108,11 @@ class Memory:
     def sources(self) -> list[tuple[fx.Node, torch.Tensor]]:
         return list(self._source_of_root.values())
 
+    def release(self) -> None:
+        """Let go of the tensors now. The recorder is in a cycle, which Python may not collect for long."""
+        for held in (self._slots, self._owners, self._source_of_root):
+            held.clear()
+
     def _slot(self, tensor: torch.Tensor) -> _Slot | None:
         if known := self._slots.get(id(tensor)):
             return known[1]

@@ -66,6 +66,9 @@ def _as_active(recorder: Recorder | None) -> Iterator[None]:
 
 
 class Recorder(DispatchMode):
+    live_attention: Callable[..., torch.Tensor] | None = None
+    """Set where the program lives on, and so needs real gradients from what is recorded whole."""
+
     def __init__(
         self,
         has_model: HasModel,

@@ -92,7 +92,12 @@ def _recurrence(op: Op, mode: int, is_packed: bool, x: torch.Tensor, *args: Any)
     layer = _Layer(op, mode, args[0] if is_packed else None, settings)
     states = list(state) if isinstance(state, list | tuple) else [state]
     recorder = active_recorder()
-    if recorder is None or not x.is_cpu or not _is_long(recorder, layer, x, states):
+    if (
+        recorder is None
+        or recorder.live_attention
+        or not x.is_cpu
+        or not _is_long(recorder, layer, x, states)
+    ):
         return layer.run(x, states, weights)
     tensors = [x, *states, *weights]
     if torch.is_autocast_enabled("cpu"):

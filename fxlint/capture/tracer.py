@@ -162,6 +162,7 @@ class Tracer:
             recording.assumptions += usage.used() or ()
         if any(info_of(node).is_made_up for node, _ in recorder.memory.sources() if _is_given(node)):
             recording.assumptions.append(_WEIGHTLESS)
+        recorder.memory.release()
         gradients = [node for node in recording.gradients.values() if node]
         recording.graph.output((recording.outputs, gradients, list(recording.updates.values())))
         return recording

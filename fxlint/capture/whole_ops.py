@@ -73,6 +73,8 @@ def attention_computed_by(
     compute: Callable[..., torch.Tensor], args: Sequence[Any], options: dict[str, Any] | None = None
 ) -> torch.Tensor:
     """Record one attention node. `args` are all those of `scaled_dot_product_attention`."""
+    if (recorder := active_recorder()) and recorder.live_attention:
+        return recorder.live_attention(compute, args, options)
     record: Callable[..., torch.Tensor] = _Attention.apply
     return record(*args, compute, options)
 
