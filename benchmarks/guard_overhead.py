@@ -88,7 +88,7 @@ class SegmentationLoss(nn.Module):
 
     @staticmethod
     def batch():
-        return torch.randn(8, 19, 128, 128, requires_grad=True), torch.randint(19, (8, 128, 128))
+        return torch.randn(2, 19, 512, 512, requires_grad=True), torch.randint(19, (2, 512, 512))
 
 
 MODELS = {"transformer": Transformer, "gnn": GraphNetwork, "segmentation": SegmentationLoss}

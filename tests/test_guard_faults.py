@@ -19,7 +19,7 @@ def test_an_error_has_the_rule_line_module_pass_step_and_explanation():
     assert told(error) == DIVISION
     assert (error.step, error.rank, error.finding.module) == (3, 0, "pool")
     assert (error.finding.severity, error.finding.confirmed) == ("error", True)
-    assert str(error).startswith("step 3, forward pass: NaN started here, and reached the output")
+    assert str(error).startswith("step 3, forward pass: NaN or inf started here, and reached the output")
     assert "for a slot that no index points to" in str(error)
     assert step(model, rows(), GOOD).isfinite().all()
 

@@ -36,7 +36,7 @@ def test_a_fault_on_one_rank_is_raised_on_both_and_training_can_go_on(tmp_path):
             True,
         ), name
         assert steps["forward"][:4] == ["div-by-zero", "forward", 1, 2], name
-        assert steps["forward"][4].startswith("step 2, rank 1, forward pass: NaN started here"), name
+        assert steps["forward"][4].startswith("step 2, rank 1, forward pass: NaN or inf started here"), name
         assert steps["backward"][:4] == ["singular-gradient", "backward", 0, 3], name
         assert "gain`" in steps["backward"][4], name
         assert steps["input"][:4] == ["non-finite-input", "forward", 1, 4], name

@@ -41,7 +41,12 @@ def test_only_flagged_nodes_get_checks(backend, monkeypatch):
     checks = []
 
     def compiler(module, inputs):
-        checks.append(sum(node.target in (marks.made, marks.made_by_element) for node in module.graph.nodes))
+        checks.append(
+            sum(
+                node.target in (marks.made, marks.made_by_element, marks.zero_in)
+                for node in module.graph.nodes
+            )
+        )
         return module.forward
 
     monkeypatch.setattr(backend.dynamo, "uncompiled", lambda: compiler)
@@ -322,7 +327,7 @@ def test_a_step_keeps_no_batch_alive():
         gc.enable()
 
 
-@pytest.mark.parametrize("broken", [(knowledge, "analyse"), (marks, "made_by_element")])
+@pytest.mark.parametrize("broken", [(knowledge, "analyse"), (marks, "zero_in")])
 def test_if_checks_cannot_be_made_it_warns_and_compiles_as_usual(monkeypatch, broken):
     def fail(*args):
         raise ValueError("out of order")

@@ -11,7 +11,7 @@ import torch
 from torch import fx
 
 from fxlint.capture.dynamo.graphs import name_of
-from fxlint.torch_compat.dynamo import example_of
+from fxlint.torch_compat.dynamo import example_of, has_elements
 
 _AUGMENTED = {
     "iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow", "imatmul", "ilshift", "irshift",
@@ -26,7 +26,17 @@ _ARITHMETIC = {
     "scatter_add", "index_add",
 }  # fmt: skip
 _SHIFTS = {"lshift", "bitwise_left_shift"}
-_DIVISIONS = {"floordiv", "floor_divide", "div", "mod", "remainder", "fmod"}
+_DIVISIONS = {
+    "truediv",
+    "true_divide",
+    "divide",
+    "floordiv",
+    "floor_divide",
+    "div",
+    "mod",
+    "remainder",
+    "fmod",
+}
 _MASKS = (torch.bool, torch.uint8)
 
 
@@ -67,6 +77,16 @@ def cast_operand(node: fx.Node) -> Any:
 
 def divisor(node: fx.Node) -> Any:
     return _argument(node, 1, "other") if plain_name(node) in _DIVISIONS else None
+
+
+def softmax_arguments(node: fx.Node) -> tuple[fx.Node, int] | None:
+    """The scores and the axis, for a softmax that keeps their dtype and has something in each row."""
+    scores, axis = _argument(node, 0, "input"), _argument(node, 1, "dim")
+    if plain_name(node) not in ("softmax", "log_softmax") or type(axis) is not int:
+        return None
+    given, result = example(scores), example(node)
+    is_plain = isinstance(given, torch.Tensor) and given.dim() and given.dtype == result.dtype
+    return (scores, axis) if is_plain and has_elements(given.shape[axis]) else None
 
 
 def arithmetic(node: fx.Node) -> tuple[str, bool] | None:

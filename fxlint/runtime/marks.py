@@ -17,6 +17,7 @@ from torch import Tensor
 from fxlint.torch_compat.dispatch import leaves_with_paths, map_leaves
 
 _HALF_ROUNDS_TO_INF = 65520.0
+_HALF_ROUNDS_TO_ZERO = 2.0**-25
 
 
 def is_float(value: Any) -> bool:
@@ -78,6 +79,17 @@ def made_by_element(result: Tensor, before: tuple[Tensor, Tensor]) -> Tensor:
     were_finite, had_nan = before
     size = _size(result)
     return _worst(size, _is_finite(size) | had_nan | ~(were_finite | size.isnan()))
+
+
+def zero_in(divisor: Tensor) -> Tensor:
+    size = _size(divisor)
+    return any_of(size <= (_HALF_ROUNDS_TO_ZERO if size.dtype is torch.float16 else 0))
+
+
+def made_by_softmax(scores: Tensor, axis: int) -> Tensor:
+    """A row is NaN if its greatest score is infinite. The compiler shares that with the softmax itself."""
+    size = scores.detach().amax(axis, keepdim=True).abs()
+    return torch.where(_is_finite(size) | size.isnan(), 0, size * math.nan).sum(dtype=torch.float32)
 
 
 def any_of(is_bad: Tensor) -> Tensor:

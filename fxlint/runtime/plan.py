@@ -50,6 +50,7 @@ class Watch:
     """The line at which its bad value makes the program raise."""
     is_discarded: bool = False
     """The analysis of the whole run has found no harm in it."""
+    hazard: Hazard | None = None
     operation: str = "operation"
     is_pointwise: bool = False
     is_cast: bool = False
@@ -111,6 +112,7 @@ def _of_finding(flagged: Flagged) -> Iterator[tuple[Value, Kind, Watch]]:
             leads_to_fault=any(hazard in _KINDS for _, hazard in event.consequences),
             raises_at=(raising.file, raising.line) if raising else None,
             is_overflow=is_overflow,
+            hazard=event.hazard if is_explained else None,
         )
     yield from ((value, kind, watch) for value in places_of(flagged))
 

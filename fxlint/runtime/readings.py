@@ -27,7 +27,7 @@ def read(readings: Iterable[Reading]) -> None:
         if reading.numbers is not None:
             by_device[reading.numbers.device].append((reading, reading.numbers))
     for pairs in by_device.values():
-        values = iter(torch.cat([numbers for _, numbers in pairs]).tolist())
+        values = iter((torch.cat([each for _, each in pairs]) if pairs[1:] else pairs[0][1]).tolist())
         for reading, numbers in pairs:
             reading.numbers, reading.values = None, [next(values) for _ in range(len(numbers))]
 
@@ -36,7 +36,7 @@ class Survey:
     """Which of some tensors hold NaN or inf."""
 
     def __init__(self, tensors: Mapping[Any, torch.Tensor], *, signed: bool = True) -> None:
-        """Unless `signed`, -inf may be given as inf, which is faster for many tensors."""
+        """Unless `signed`, -inf may be given as inf, and both together as NaN, which is faster."""
         groups: dict[torch.device, dict[object, torch.Tensor]] = defaultdict(dict)
         for name, tensor in tensors.items():
             if (values := _values_of(tensor)) is not None:
@@ -66,7 +66,14 @@ def _values_of(tensor: torch.Tensor) -> torch.Tensor | None:
 
 
 def _ends(tensors: list[torch.Tensor], signed: bool) -> torch.Tensor:
+    if len(tensors) == 1 and not tensors[0].dim():  # A loss, or its gradient.
+        return tensors[0].detach().clone()[None]
     with torch.no_grad():
-        if not signed and tensors[0].device.type != "cpu":
+        if signed:
+            return torch.stack([end for tensor in tensors for end in torch.aminmax(tensor)])
+        if tensors[0].device.type != "cpu":
             return torch.stack(list(greatest_magnitudes(tensors)))
-        return torch.stack([end for tensor in tensors for end in torch.aminmax(tensor)])
+        # A sum is the CPU's fastest pass. One that overflows float32 is a fault as well.
+        return torch.stack(
+            [each.abs().amax() if each.dtype is torch.float16 else each.sum() for each in tensors]
+        )

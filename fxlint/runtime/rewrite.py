@@ -16,6 +16,7 @@ import torch
 from torch import fx
 
 from fxlint.capture.dynamo.graphs import CHECKPOINT, Origin, name_of, note_of
+from fxlint.domain.hazards import Hazard
 from fxlint.runtime import calls, marks
 from fxlint.runtime.calls import example
 from fxlint.runtime.plan import Kind, Place, Watch, declared_in_code
@@ -157,6 +158,13 @@ def _non_finite(graph: _Graph, node: fx.Node, watch: Watch) -> Iterator[fx.Node]
     result = _result(node)
     if not any(map(marks.is_float, _tensors(result))):
         return
+    # These two look at far fewer elements than the result has.
+    if watch.hazard is Hazard.ZERO_DIVISOR and _is_broadcast(divisor := calls.divisor(node), result):
+        yield graph.before(node, marks.zero_in, divisor)
+        return
+    if (softmax := calls.softmax_arguments(node)) is not None:
+        yield graph.before(node, marks.made_by_softmax, *softmax)
+        return
     operands = [each for each in calls.operands(node) if any(map(marks.is_float, _tensors(each)))]
     numbers = [arg for arg in (*node.args, *node.kwargs.values()) if type(arg) is float and arg - arg != 0]
     if (
@@ -168,6 +176,12 @@ def _non_finite(graph: _Graph, node: fx.Node, watch: Watch) -> Iterator[fx.Node]
         yield graph.after(node, marks.made_by_element, result, graph.before(node, marks.classes_of, operands))
     else:
         yield graph.after(node, marks.made, result, graph.before(node, marks.worst_of, [*operands, *numbers]))
+
+
+def _is_broadcast(operand: Any, result: fx.Node) -> bool:
+    small, large = example(operand), example(result)
+    is_tensor = marks.is_float(small) or marks.is_integer(small)
+    return is_tensor and isinstance(large, torch.Tensor) and str(small.numel()) != str(large.numel())
 
 
 def _broadcasts(operand: fx.Node, result: fx.Node) -> bool:

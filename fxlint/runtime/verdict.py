@@ -53,7 +53,8 @@ class _Failure(NamedTuple):
 
     @property
     def made(self) -> str:
-        return "NaN" if math.isnan(self.mark) else "inf"
+        """A check of a divisor alone cannot tell which."""
+        return "NaN" if math.isnan(self.mark) else "inf" if math.isinf(self.mark) else "NaN or inf"
 
 
 class Judge:
@@ -84,7 +85,7 @@ class Judge:
             # An output of -inf is a mask unless something has gone wrong on the way.
             and (
                 unmeant != {"-inf"}
-                or any(each.made == "inf" and each.watch.may_reach_output for each in live)
+                or any(each.made != "NaN" and each.watch.may_reach_output for each in live)
             )
         ]
         if decisive is None and not outputs:

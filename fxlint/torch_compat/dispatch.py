@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, TypeAlias
@@ -134,6 +134,8 @@ def run_composite(op: Op, *args: Any, **kwargs: Any) -> Any:
 
 def without_modes() -> AbstractContextManager[Any]:
     """Run torch ops that no dispatch mode sees."""
+    if not torch._C._len_torch_dispatch_stack():
+        return nullcontext()
     return _disable_current_modes()  # type: ignore[no-any-return,no-untyped-call,unused-ignore]
 
 

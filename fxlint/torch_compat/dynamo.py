@@ -22,6 +22,7 @@ from torch._dynamo.exc import RestartAnalysis, SkipFrame
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._guards import CompileContext, TracingContext
 from torch._subclasses.fake_tensor import FakeTensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 
 Function = Callable[..., Any]
@@ -220,6 +221,11 @@ def example_size(size: Any) -> Any:
     if not isinstance(size, torch.SymInt | torch.SymFloat | torch.SymBool):
         return size
     return size.node.pytype(1) if size.node.hint is None else size.node.hint
+
+
+def has_elements(size: Any) -> bool:
+    """Whether a size is at least 1 in every call of a graph. This adds no guard."""
+    return bool(statically_known_true(size >= 1))
 
 
 def break_reason(module: fx.GraphModule) -> str:
