@@ -1,0 +1,229 @@
+"""The recorder for a live run: each op runs once, as it was called, whatever becomes of the recording."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import fx
+
+from fxlint.capture.graph import Source, info_of
+from fxlint.capture.isolation import Undo
+from fxlint.capture.live.attention import record_attention
+from fxlint.capture.live.memory import WeakMemory
+from fxlint.capture.live.reads import Reads
+from fxlint.capture.live.sizes import SizesAside
+from fxlint.capture.recorder import HasModel, Recorder, _as_active, active_recorder
+from fxlint.capture.results import Results, listed
+from fxlint.capture.sites import SiteFinder
+from fxlint.domain.dtypes import dtype_named
+from fxlint.torch_compat.dispatch import (
+    Op,
+    OpInfo,
+    describe,
+    is_only_composite,
+    plain_torch,
+    run_composite,
+    running_autograd_node,
+    written_by,
+)
+from fxlint.torch_compat.dynamo import has_plain_values
+from fxlint.torch_compat.live import is_plain_op
+
+_ARITHMETIC = {"add", "sub", "rsub", "mul", "div", "floor_divide", "remainder"}
+_TRUTH_TESTS = {"__bool__", "is_nonzero"}
+_NOT_RUN, _RAISED = object(), object()
+
+
+class _Keep(Undo):
+    """What a live program writes stays written."""
+
+    def before_write(self, tensor: torch.Tensor) -> None:
+        pass
+
+
+class LiveRecorder(Recorder):
+    memory: WeakMemory
+    symbols: SizesAside
+
+    def __init__(
+        self,
+        has_model: HasModel,
+        sites: SiteFinder,
+        identify: Callable[[torch.Tensor], Source],
+        cleanup: ExitStack,
+    ) -> None:
+        super().__init__(has_model, sites, identify, cleanup)
+        self.symbols = SizesAside(
+            self.builder,
+            lambda each: self.node_of(self.symbols.plain(each)),
+            lambda _, example: example,
+            cleanup,
+        )
+        self.memory = WeakMemory(self.builder, self.symbols.type_of)
+        self.undo = _Keep(cleanup)
+        self.reads = Reads(self)
+        self.is_in_whole_derivative = False
+        self.live_attention = lambda *call: record_attention(self, *call)
+        self._results = Results(self.builder, self.memory, self.symbols, self.node_of)
+        self._outcome: Any = _NOT_RUN
+        cleanup.enter_context(_as_active(self))
+
+    @property
+    def is_recording(self) -> bool:
+        # Checkpointing turns autograd on to run a forward pass again, wherever the backward pass is.
+        return active_recorder() is self and (torch.is_grad_enabled() or not self.is_in_whole_derivative)
+
+    @contextmanager
+    def looking_away(self) -> Iterator[None]:
+        with _as_active(None):
+            yield
+
+    def add_whole(
+        self, name: str, args: Sequence[Any], result: torch.Tensor, options: dict[str, Any] | None
+    ) -> fx.Node:
+        """One node for a step that has run unseen."""
+        self.enter_op()
+        with plain_torch():
+            node = self.builder.call(
+                name, self._argument(args), self.symbols.type_of(result), options,
+                gradient_inputs=self._with_gradient(args),
+            )  # fmt: skip
+            self.memory.bind(result, node)
+        self._claim_sequence_numbers(node)
+        return node
+
+    def pass_over(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Run an op that is no part of the step. What it writes to comes from outside afterwards."""
+        for tensor in written_by(describe(func), args, kwargs) if is_plain_op(func) else ():
+            self.memory.forget(tensor)
+        with self.looking_away():
+            return func(*args, **kwargs)
+
+    def __torch_dispatch__(self, func: Op, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if self._decomposing:
+            return super().__torch_dispatch__(func, types, args, kwargs)
+        if not is_plain_op(func) or not all(map(has_plain_values, operands_of(args)) if types else ()):
+            return self._unrecorded(func, args, kwargs, _NOT_RUN)
+        info = describe(func)
+        is_composite = info.is_composite and not self._has_model(info.name, info.overload)
+        if is_composite and is_only_composite(func):
+            with self:
+                return run_composite(func, *args, **kwargs)
+        if info.name.startswith("_foreach_") and all(each.is_cpu for each in operands_of(args)):
+            return self._each(func, info, args, kwargs)
+        self._outcome = _NOT_RUN
+        try:
+            if is_composite or info.name.startswith("_foreach_"):
+                # Taken apart in Python, these could round in another way.
+                self.enter_op()
+                return self._record(func, info, args, kwargs)
+            return super().__torch_dispatch__(func, types, args, kwargs)
+        except Exception:
+            if self._outcome is _RAISED:
+                raise
+            outcome = self._outcome
+        finally:
+            self._outcome = _NOT_RUN
+        return self._unrecorded(func, args, kwargs, outcome)
+
+    def _each(self, func: Op, info: OpInfo, args: Any, kwargs: dict[str, Any]) -> Any:
+        """On a CPU, the kernel of a foreach op is a loop over ordinary ops."""
+        with self:
+            return func.redispatch(torch.DispatchKeySet(torch.DispatchKey.CPU), *args, **kwargs)
+
+    def _unrecorded(self, func: Any, args: Any, kwargs: dict[str, Any], outcome: Any) -> Any:
+        """A node that has no model, so that the op is listed as unchecked if it matters."""
+        if outcome is _NOT_RUN:
+            with self.looking_away():
+                outcome = func(*args, **kwargs)
+        self.enter_op()
+        operands = operands_of(args)
+        nodes = [self.node_of(each) for each in operands]
+        carrying = tuple(node for node, each in zip(nodes, operands, strict=True) if each.requires_grad)
+        written = written_by(describe(func), args, kwargs) if is_plain_op(func) else []
+        name = f"unrecorded::{func.__name__.partition('.')[0]}"
+        for tensor in (*operands_of(listed(outcome)), *written):
+            type_ = dtype_named(tensor.dtype), () if tensor.is_nested else tuple(tensor.shape)
+            node = self.builder.call(name, nodes, type_, gradient_inputs=carrying, varies=True)
+            is_written = any(tensor is each for each in written) and self.memory.read(tensor) is not None
+            (self.memory.write if is_written else self.memory.bind)(tensor, node)
+            self._claim_sequence_numbers(node)
+        return outcome
+
+    def add_source(self, tensor: torch.Tensor, source: Source) -> fx.Node:
+        if not tensor.is_nested:
+            return super().add_source(tensor, source)
+        node = self.builder.source(source, (dtype_named(tensor.dtype), ()))
+        self.memory.bind(tensor, node)
+        return node
+
+    def _call(self, func: Op, args: Any, kwargs: dict[str, Any]) -> Any:
+        self._outcome = _RAISED
+        with self.looking_away():
+            self._outcome = func(*self.symbols.plain(args), **kwargs)
+        return self._outcome
+
+    def _record(self, func: Op, info: OpInfo, args: Any, kwargs: dict[str, Any]) -> Any:
+        context = self.builder.context
+        if (
+            info.name in _ARITHMETIC
+            and self.symbols.in_use
+            and not self._decomposing
+            and "phase" not in context
+        ):
+            args = [self._symbolic(arg) for arg in args]
+            self.builder.context = context
+        return super()._record(func, info, args, kwargs)
+
+    def _symbolic(self, operand: Any) -> Any:
+        """A number as the formula that it came from, if the op still gets the very same number."""
+        formula = self.reads.operand(operand, self.builder.context["site"])
+        return formula if type(self.symbols.plain(formula)) is type(operand) else operand
+
+    def _run(self, func: Op, info: OpInfo, args: Any, kwargs: dict[str, Any]) -> Any:
+        symbols, site = self.symbols, self.builder.context["site"]
+        result = func(*symbols.plain(args), **kwargs) if self._decomposing else self._call(func, args, kwargs)
+        if running_autograd_node() is not None or info.in_place or info.out_names:
+            return result
+        if not (symbols.has_dynamic_shape(func, args, kwargs) or symbols.any_in(args)):
+            return result
+        results, is_followed = listed(result), not info.changes_metadata
+        if is_followed:
+            try:
+                with self.looking_away():
+                    symbols.follow(func, args, kwargs, results)
+            except Exception:  # Torch has no symbolic formula for this op's shapes.
+                is_followed = False
+        else:
+            symbols.note(args[0], None)
+        if sizes := symbols.sizes_of(results[0]):
+            self.reads.note_sizes(sizes, site)
+        elif not is_followed or info.name in ("view", "_unsafe_view"):
+            self.decisions.escape(self.node_of(operands_of(args)[0]), f"the size of {info.name}'s result")
+        return result
+
+    def _decomposed(self, info: OpInfo, args: Any, kwargs: dict[str, Any]) -> list[fx.Node | None] | None:
+        # It runs besides the op itself, and so must draw no random numbers.
+        return None if info.is_random else super()._decomposed(info, self.symbols.plain(args), kwargs)
+
+    def _read_value(self, func: Op, args: Any, kwargs: Any) -> Any:
+        if self._decomposing:
+            return super()._read_value(func, args, kwargs)
+        nodes = [self.node_of(each) for each in operands_of(args)]
+        value = self._call(func, args, kwargs)
+        if len(nodes) > 1 or isinstance(value, bool) or self.decisions.torch_call in _TRUTH_TESTS:
+            self.decisions.on_value(nodes, value, is_exact=describe(func).name == "equal")
+        elif info_of(nodes[0]).varies:
+            is_copy = isinstance(value, float) and self._with_gradient(args)
+            node = self.decisions.copied_out(nodes[0]) if is_copy else nodes[0]
+            self.reads.number_read(node, value, self.builder.context["site"])
+        return value
+
+
+def operands_of(values: Sequence[Any]) -> list[torch.Tensor]:
+    """The tensors among an op's arguments or results."""
+    return [each for value in values for each in listed(value) if isinstance(each, torch.Tensor)]

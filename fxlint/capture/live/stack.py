@@ -1,0 +1,46 @@
+"""Telling from the Python stack on whose behalf an op runs."""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+from types import FrameType
+
+from torch import nn
+
+
+class Caller(Enum):
+    PROGRAM = auto()
+    SETUP = auto()
+    """Loading data or weights, or keeping a model's replicas alike."""
+    BUILDER = auto()
+    """Building, moving or initialising a model."""
+    OPTIMIZER = auto()
+    SCALER = auto()
+
+
+_SETUP = ("torch.utils.data.", "torch.nn.init", "torch.serialization")
+_PARALLEL = ("torch.nn.parallel.", "torch.distributed.fsdp")
+_OPTIMIZER = ("torch.optim.", "torch.nn.utils.clip_grad")
+_CHECKS = ("fxlint.analysis.", "fxlint.capture.tracer", "fxlint.targets.", "fxlint.linter")
+_BUILDING = {"__init__", "_apply", "apply", "load_state_dict"}
+
+
+def caller_of(frame: FrameType | None, *, looks_far: bool) -> Caller:
+    """Unless it `looks_far`, only the torch code that has called the op counts."""
+    is_direct = True
+    while frame is not None:
+        module, code = str(frame.f_globals.get("__name__")), frame.f_code
+        # Further out, an optimizer may be running the whole step as its closure.
+        is_direct &= module.startswith(("torch.", "fxlint.")) and code.co_name != "_call_impl"
+        if not (is_direct or looks_far):
+            break
+        if is_direct and module.endswith("grad_scaler"):
+            return Caller.SCALER
+        if (is_direct and module.startswith(_OPTIMIZER)) or module.startswith(_CHECKS):
+            return Caller.OPTIMIZER
+        if (is_direct and module.startswith(_PARALLEL)) or (looks_far and module.startswith(_SETUP)):
+            return Caller.SETUP
+        if looks_far and code.co_name in _BUILDING and isinstance(frame.f_locals.get("self"), nn.Module):
+            return Caller.BUILDER
+        frame = frame.f_back
+    return Caller.PROGRAM

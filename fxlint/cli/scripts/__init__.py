@@ -1,0 +1,1 @@
+"""`fxlint run`: a training script in a process of its own."""

@@ -1,0 +1,56 @@
+"""The report on the steps that a live program was seen to take."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from fxlint.analysis.layers import layer_ranges
+from fxlint.analysis.paths import Exploration, explore_example
+from fxlint.analysis.summary import output_bounds
+from fxlint.capture.live.session import Session
+from fxlint.capture.live.step import Recorded
+from fxlint.config import Options
+from fxlint.linter import report_on
+from fxlint.report.result import Report
+from fxlint.report.source import display_path
+
+
+def report_on_session(session: Session, options: Options, *, layers: bool = False) -> Report | None:
+    """Its training steps, or else its forward passes, or else its ops. None if it computed nothing."""
+    for steps in (session.training, session.inference, [session.plain]):
+        worthwhile = [
+            each for each in steps if each and (each.recording.outputs or each.recording.is_cut_off)
+        ]
+        if worthwhile:
+            # A new thread has none of the program's modes, autocast or grad mode.
+            with ThreadPoolExecutor(1, "fxlint") as thread:
+                return thread.submit(_report, worthwhile, session, options, layers).result()
+    return None
+
+
+def _report(steps: Sequence[Recorded], session: Session, options: Options, layers: bool) -> Report:
+    each_found = [explore_example(step.recording, options) for step in steps]
+    found = Exploration(
+        [each.paths[0] for each in each_found],
+        [*(gap for each in each_found for gap in each.unchecked), *session.gaps],
+        is_exhaustive=False,
+    )
+    report = report_on(found, options)
+    return replace(
+        report,
+        outputs=tuple(bounds for each in each_found for bounds in output_bounds(each)),
+        proven_safe=sum(path.proven_safe for path in found.paths),
+        assumptions=(*report.assumptions, _scope(steps, session.backward_passes)),
+        layers=layer_ranges(found.paths[0]) if layers else (),
+    )
+
+
+def _scope(steps: Sequence[Recorded], passes_run: int) -> str:
+    starts = [location for step in steps for location in step.backward_at]
+    if not starts:
+        return "no backward pass, as none " + ("was recorded" if passes_run else "ran")
+    places = ", ".join(dict.fromkeys(f"{display_path(each.file)}:{each.line}" for each in starts if each))
+    others = f"all {passes_run:,} backward passes" if passes_run > len(starts) else "later steps"
+    return f"{others} are like what was analysed, which ends at {places}"
