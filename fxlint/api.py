@@ -12,6 +12,7 @@ import torch
 from fxlint.config import make_options
 from fxlint.errors import UsageError
 from fxlint.linter import lint
+from fxlint.releases import log_notice
 from fxlint.report.result import Report
 from fxlint.rules import all_rules
 from fxlint.settings import Entry, find_project
@@ -50,6 +51,7 @@ def check(
     Raises:
         FxlintError: If an option is malformed, the inputs do not fit, or the model raises on them.
     """
+    log_notice()
     project = find_project(all_rules())
     entry = project.entry_of(model)
     settings = make_options(options, all_rules(), entry.options if entry else project.options)

@@ -22,6 +22,7 @@ from fxlint.config import OPTION_NAMES, Options
 from fxlint.errors import UsageError
 from fxlint.linter import report_on
 from fxlint.ops.table import has_model
+from fxlint.releases import log_notice
 from fxlint.rules import all_rules
 from fxlint.runtime import notices
 from fxlint.runtime.declared import DeclaredInputs
@@ -143,6 +144,7 @@ class _Linter:
 
 def _split(given: Mapping[str, Any] | None, model: Function | None = None) -> _Settings:
     """Sort options into the linter's, the guard's and Inductor's."""
+    log_notice()  # Every way into the backend comes by here.
     given = given or {}
     known = (*_LINT_OPTIONS, *GUARD_OPTIONS, *_SWITCHES)
     others = {name: value for name, value in given.items() if name not in known}

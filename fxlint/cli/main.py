@@ -10,6 +10,7 @@ from fxlint.cli.arguments import parse_arguments
 from fxlint.cli.crash import internal_error, print_traceback_if_debugging
 from fxlint.cli.streams import close_standard_output, show
 from fxlint.errors import FxlintError
+from fxlint.releases import take_notice
 from fxlint.report.text import render_error
 
 _INTERRUPTED = 130  # what a shell reports for SIGINT
@@ -26,6 +27,8 @@ def main(argv: Sequence[str]) -> int:
     """Run one command and return its exit status."""
     try:
         arguments = parse_arguments(argv)
+        if arguments.command != "explain" and (notice := take_notice()):
+            show(f"note: {notice}", sys.stderr)
         status: int = arguments.run(arguments)
         return status
     except FxlintError as error:

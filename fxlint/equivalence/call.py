@@ -13,6 +13,7 @@ from fxlint.config import make_options
 from fxlint.equivalence.comparison import Request, compare_programs
 from fxlint.equivalence.result import Comparison
 from fxlint.errors import UsageError
+from fxlint.releases import log_notice
 from fxlint.targets.inputs import make_program, unpack_exported
 from fxlint.targets.request import Dialect, make_request
 from fxlint.targets.signatures import Call, as_call, name_of
@@ -55,6 +56,7 @@ def compare(
     Raises:
         FxlintError: If either raises on the example, or their weights or random draws do not match.
     """
+    log_notice()
     options = make_options({"dtype": dtype, "autocast": autocast, "eval": eval, "strict": strict}, ())
     (first, exported_on), (second, _) = _unpacked(f), _unpacked(g)
     example = exported_on if args is None and kwargs is None else _example(args, kwargs)
