@@ -62,7 +62,7 @@ def test_a_clamp_that_the_example_does_not_reach():
     [
         (lambda x: x.exp() / x.exp().sum(), lambda x: x.softmax(0), "is NaN"),
         (lambda x: x / (x.norm() + 1e-8), lambda x: F.normalize(x, dim=0), "tiny"),
-        (lambda x: x.clamp(min=0), lambda x: x.relu(), "the gradient of `x`"),
+        (lambda x: torch.where(x >= 0, x, 0), lambda x: x.relu(), "the gradient of `x`"),
     ],
     ids=["overflow", "epsilon", "kink"],
 )

@@ -153,7 +153,7 @@ class _Comparing:
             self._refuse_randomness(verdict, "the two do not draw the same random numbers")
         outputs = [each for run in verdict.runs for each in run.outputs.values()]
         if not verdict.differences and not any(bool(each.isfinite().any()) for each in outputs):
-            what = "no finite value" if outputs else "no tensor or number"
+            what = "no finite value" if any(each.numel() for each in outputs) else "no values"
             raise TargetError(f"both give {what} on the example, so there is nothing to compare")
         return verdict, real
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -11,7 +12,7 @@ from torch import Tensor
 from fxlint.equivalence import patterns
 from fxlint.equivalence.distance import alike, gaps, largest, scales, special_mismatches
 from fxlint.equivalence.figures import short
-from fxlint.equivalence.noise import Noise
+from fxlint.equivalence.noise import Noise, typical
 from fxlint.equivalence.outputs import paired
 from fxlint.equivalence.result import Difference, Kind
 from fxlint.equivalence.running import Case, Nudge, Run, Side
@@ -25,6 +26,7 @@ DOUBLE_THRESHOLD = 2.0**-36
 
 _BREAK_TIES: Nudge = (0, 2.0**-42)
 _REROUND = 2.0**-50
+_NEGLIGIBLE = 2.0**-40
 _NOISE_RUNS = 3
 _NOISE_FACTOR = 4
 
@@ -75,7 +77,13 @@ def judge(sides: tuple[Side, Side], case: Case) -> Verdict:
         verdict.differences.append(mismatch)
         return verdict
     suspects = {}
-    for label, item in _items(runs).items():
+    items = _items(runs)
+    sizes = [typical(each.first) for each in items.values() if each.kind == "gradient"]
+    negligible = _NEGLIGIBLE * statistics.median_low(sizes or [0.0])
+    for label, item in items.items():
+        # The gradient of a key's bias is 0 but for rounding. Reruns would show so, at five times the cost.
+        if item.kind == "gradient" and largest(item.first.abs() + item.second.abs()) < negligible:
+            continue
         if bool(_beyond(item, None).any()):
             suspects[label] = item
         elif item.kind == "values" and is_float(item.first):
