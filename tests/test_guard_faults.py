@@ -240,6 +240,15 @@ def test_an_input_that_is_not_finite_is_named(value, is_first_call):
     assert "the input `x` already held" in str(error)
 
 
+def test_an_additive_mask_is_not_blamed():
+    def attend(x, mask):
+        return (x @ x.T + mask).softmax(-1)
+
+    function, mask = guarded(attend), torch.full((8, 8), -torch.inf).triu(1)
+    function(rows(), mask)
+    assert error_of(function, rows() * 1e30, mask).finding.rule != "non-finite-input"
+
+
 def test_a_weight_that_is_not_finite_is_named():
     model = guarded(Pooled())
     step(model, rows(), GOOD)

@@ -27,6 +27,8 @@ from fxlint.runtime.plan import Place, Watch, watches_in
 from fxlint.runtime.rewrite import Check
 
 _SELECTIONS = {"where", "masked_fill", "index_put", "index_fill", "cat", "stack"}
+_FEW_OPS = 8
+"""As many as a wrapper such as FSDP may run on the arguments."""
 _MAX_NODES_AHEAD = 100_000
 """Each new graph is analysed with all that ran before it. Past this much work, it is analysed alone."""
 
@@ -131,10 +133,12 @@ def _skipped_functions(analysis: Analysis) -> Iterator[Unchecked]:
     sites = [
         each.info.site
         for each in analysis.values
-        if each.info.phase == "forward" and each.inputs and not each.is_movement and each.location
+        if each.info.phase == "forward" and each.inputs and not each.is_movement
     ]
     told = {(frame.file, frame.function) for site in sites if site.origin is not None for frame in site.stack}
-    for location in (site.stack[0] for site in sites):
+    if sum(site.origin is None and not site.frames for site in sites) > _FEW_OPS:
+        yield Unchecked("op", "parts of torch's own modules, which dynamo did not compile")
+    for location in filter(None, (site.location for site in sites)):
         if (location.file, location.function) not in told:
             told.add((location.file, location.function))
             yield Unchecked.at(location, "op", f"`{location.function}`, which dynamo did not compile")

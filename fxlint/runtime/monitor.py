@@ -5,11 +5,9 @@ from __future__ import annotations
 import sys
 import threading
 import traceback
-import warnings
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
@@ -24,17 +22,17 @@ from fxlint.capture.sites import Site, SiteFinder
 from fxlint.capture.structure import modules_of, owned_tensors, tensors_in
 from fxlint.config import Options
 from fxlint.errors import NumericalError
-from fxlint.finding import Finding, HazardWarning, Unchecked
-from fxlint.report.text import format_finding
+from fxlint.finding import Unchecked
 from fxlint.runtime import batches, marks, notices, ranks
 from fxlint.runtime.declared import DeclaredInputs
 from fxlint.runtime.knowledge import Knowledge
 from fxlint.runtime.plan import Kind, Place, Watch, declared_in_code, declared_input
 from fxlint.runtime.readings import Reading, Survey, read
+from fxlint.runtime.responses import News, Responder
 from fxlint.runtime.rewrite import Check
 from fxlint.runtime.settings import GuardOptions
 from fxlint.runtime.step import Marks, Sources, Step
-from fxlint.runtime.verdict import Certainty, Fault, Judge
+from fxlint.runtime.verdict import Judge
 from fxlint.torch_compat import training
 from fxlint.torch_compat.dispatch import without_modes
 from fxlint.torch_compat.dynamo import is_tracing, passed_over, untraced
@@ -63,17 +61,6 @@ def running() -> Running | None:
     return _current.running
 
 
-class _News(NamedTuple):
-    """A fault, as ranks tell each other of it."""
-
-    error: NumericalError
-    certainty: Certainty
-
-    @property
-    def order(self) -> tuple[Any, ...]:
-        return self.certainty, self.error.step, self.error.rank
-
-
 class Monitor:
     def __init__(self, function: Function | None, options: Options, guard: GuardOptions) -> None:
         self._function, self._guard = function, guard
@@ -86,9 +73,9 @@ class Monitor:
         self._calls = 0
         self._turns = {"forward": 0, "backward": 0}
         self._unread: dict[Step, None] = {}
-        self._held: list[tuple[_News, weakref.ref[Step] | None]] = []
+        self._held: list[tuple[News, weakref.ref[Step] | None]] = []
         """Faults that wait for the other ranks, each with its step until the backward pass has come."""
-        self._told: set[object] = set()
+        self.responder = Responder(guard, function if isinstance(function, nn.Module) else None)
         LossScaling.notice()
 
     def around(self, compiled: Function) -> Function:
@@ -195,11 +182,11 @@ class Monitor:
             step.stop_following()
             if self._is_due("forward"):
                 # Only a sharded model's forward pass is one that all ranks make together.
-                self.act(ranks.shared(self._faults(), self._shards))
+                self.responder.act(ranks.shared(self._faults(), self._shards))
         elif every == 1 or len(self._unread) > every:
             news = self._faults()
             if not ranks.is_distributed():
-                return self.act(news)
+                return self.responder.act(news)
             # The other ranks would wait for this one's gradients for ever.
             for each in news:
                 notices.log.error("fxlint will report this when the backward pass ends: %s", each.error)
@@ -215,18 +202,18 @@ class Monitor:
         except RuntimeError:  # The device is beyond reading, and the call's own error says why.
             return
         if fault is not None:
-            self.act([self._news(step, fault)], cause=error)
+            self.responder.act([self.responder.news(step, fault)], cause=error)
 
     def _act_on_abandoned(self) -> None:
         abandoned = [each for each in self._held if each[1] is not None and each[1]() is None]
         if abandoned:
             self._held = [each for each in self._held if each not in abandoned]
-            self.act([news for news, _ in abandoned])
+            self.responder.act([news for news, _ in abandoned])
 
     def _join_backward_pass(self, step: Step) -> None:
         _BackwardPass.current().steps.setdefault(self, {})[step] = None
 
-    def after_backward(self, steps: Iterable[Step]) -> tuple[list[_News], list[ranks.Group]]:
+    def after_backward(self, steps: Iterable[Step]) -> tuple[list[News], list[ranks.Group]]:
         """The faults to act on now, and the ranks to share them with."""
         ddp = None
         for step in steps:
@@ -248,7 +235,7 @@ class Monitor:
         self._turns[phase] += 1
         return self._turns[phase] % self._guard.every == 0
 
-    def _faults(self) -> list[_News]:
+    def _faults(self) -> list[News]:
         """Read the steps so far. Later faults come of the first."""
         steps, self._unread = list(self._unread), {}
         read(
@@ -259,7 +246,7 @@ class Monitor:
             step.forget_backward()
             if fault is not None:
                 step.has_failed = True
-                return [self._news(step, fault)]
+                return [self.responder.news(step, fault)]
         return []
 
     def _judge(self, step: Step) -> Judge:
@@ -282,40 +269,6 @@ class Monitor:
         known = owned_tensors(self._function) | step.inputs()
         names = {id(each): name for name, each in known.items()}
         return (self.knowledge.names | names).get(key)
-
-    def _news(self, step: Step, fault: Fault) -> _News:
-        rank, finding, saved = ranks.own_rank(), fault.finding, None
-        if self._guard.save_to is not None and step.batch is not None and self._is_first("saved", finding):
-            model = self._modules.get("") if self._guard.every == 1 else None
-            try:
-                saved = batches.save(self._guard.save_to, step.batch, model, step.number, rank)
-                note = f"the batch is saved in {saved}"
-            except Exception as error:  # The fault matters more than its copy.
-                note = f"the batch could not be saved: {type(error).__name__}: {error}"
-            finding = replace(finding, notes=(*finding.notes, note))
-        when = f"step {step.number:,}{f', rank {rank}' * ranks.is_distributed()}, {finding.phase} pass"
-        message = f"{when}: {fault.headline}\n\n{format_finding(finding)}"
-        return _News(NumericalError(message, finding, step.number, rank, saved), fault.certainty)
-
-    def act(self, news: Sequence[_News], cause: Exception | None = None) -> None:
-        if not news:
-            return
-        error, policy = min(news, key=lambda each: each.order).error, self._guard.on_fault
-        if callable(policy):
-            policy(error)
-        elif policy == "raise":
-            self._told.clear()
-            raise error from cause
-        elif self._is_first("warned", error.finding):
-            file, line = error.finding.file or "<unknown>", error.finding.line or 0
-            warnings.warn_explicit(str(error), HazardWarning, file, line)
-
-    def _is_first(self, action: str, finding: Finding) -> bool:
-        """A run that goes on after a fault may meet it at every step."""
-        key = action, finding.rule, finding.location, finding.phase
-        is_first = key not in self._told
-        self._told.add(key)
-        return is_first
 
 
 class _BackwardPass:
@@ -343,7 +296,7 @@ class _BackwardPass:
             teller = next((monitor for monitor, (found, _) in told.items() if found), next(iter(told)))
             for step in (step for steps in self.steps.values() for step in steps):
                 step.release()
-            teller.act(ranks.shared(news, groups))
+            teller.responder.act(ranks.shared(news, groups))
 
 
 def _check_assumption(now: Running, tensor: torch.Tensor, low: float | None, high: float | None) -> None:

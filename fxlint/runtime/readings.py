@@ -44,14 +44,18 @@ class Survey:
         self._names = [list(group) for group in groups.values()]
         self.readings = [Reading(_ends(list(group.values()), signed)) for group in groups.values()]
 
-    def found(self) -> Iterator[tuple[object, set[str]]]:
-        """Once read: each tensor that is not finite, with which of `nan`, `inf` and `-inf` it holds."""
+    def found(self, *, with_masks: bool = True) -> Iterator[tuple[object, set[str]]]:
+        """Once read: each tensor that is not finite, with which of `nan`, `inf` and `-inf` it holds.
+
+        A mask is one that runs from -inf to 0.
+        """
         for names, reading in zip(self._names, self.readings, strict=True):
             if not all(map(math.isfinite, reading.values)):
                 count = len(reading.values) // len(names)
                 for position, name in enumerate(names):
                     ends = reading.values[count * position : count * (position + 1)]
-                    if held := {str(end) for end in ends if not math.isfinite(end)}:
+                    held = {str(end) for end in ends if not math.isfinite(end)}
+                    if held and (with_masks or ends != [-math.inf, 0]):
                         yield name, held
 
 

@@ -148,12 +148,12 @@ class Judge:
     def _source(self, phase: Phase, symptom: str, only_if_sure: bool = True) -> Fault | None:
         """An input or a weight that was not finite to begin with."""
         sources, handled = self._sources(), self._knowledge.handled
-        inputs, buffers = list(sources.inputs.found()), list(sources.buffers.found())
+        inputs, buffers = (list(each.found(with_masks=False)) for each in (sources.inputs, sources.buffers))
         suspects = [("weight", *each) for each in sources.parameters.found()]
         suspects += [
             ("input", name, held) for name, held in inputs if held != {"-inf"} and name not in handled
         ]
-        if not only_if_sure:  # A mask holds -inf, and this very pass may have written a buffer's NaN.
+        if not only_if_sure:  # A log-probability may be -inf, and this very pass may have spoilt a buffer.
             suspects += [("buffer", name, held) for name, held in buffers if "nan" in held]
             suspects += [*(("input", *each) for each in inputs), *(("buffer", *each) for each in buffers)]
         if not suspects:
