@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from fxlint.ops.custom import register_op
     from fxlint.report.result import Report
     from fxlint.runtime.transfers import verify_transfers
+    from fxlint.watching import watch
 
 __all__ = [
     "Bounds",
@@ -34,6 +35,7 @@ __all__ = [
     "guard",
     "register_op",
     "verify_transfers",
+    "watch",
 ]
 
 # Imported on first use, so that `import fxlint` and `fxlint --help` do not wait for torch.
@@ -46,6 +48,7 @@ _LAZY = {
     "guard": "fxlint.backend",
     "register_op": "fxlint.ops.custom",
     "verify_transfers": "fxlint.runtime.transfers",
+    "watch": "fxlint.watching",
 }
 
 if not TYPE_CHECKING:  # A visible __getattr__ would hide misspelt names from type checkers.
