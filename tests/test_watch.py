@@ -314,6 +314,35 @@ def test_what_is_read_after_the_loss_is_listed_if_it_can_still_change_it():
     assert [gap.kind for gap in masked_step(late_factor).unchecked] == ["scalar"]
 
 
+def checked_loss(y, mask):
+    loss = y.sum()
+    value = loss.item()
+    if value != value:
+        print("the loss is", value)
+    return loss
+
+
+def damped_loss(y, mask):
+    loss = y.sum()
+    value = loss.item()
+    if value > 1e6:
+        loss = loss.log()
+    return loss
+
+
+def test_a_test_of_the_loss_is_listed_only_if_it_can_change_it():
+    assert quiet(masked_step(checked_loss))
+    assert [gap.kind for gap in masked_step(damped_loss).unchecked] == ["branch"]
+
+
+def test_what_a_loader_reads_during_a_step_is_not_listed():
+    model, loader = nn.Linear(3, 3), DataLoader(torch.randn(8, 3), batch_size=4, shuffle=True)
+    with watch() as report:
+        first = model(torch.randn(4, 3))
+        (first + model(next(iter(loader)))).sum().backward()
+    assert quiet(report)
+
+
 def test_attention_is_one_node_in_both_passes():
     model = nn.Linear(8, 24)
     with watch() as report:

@@ -90,6 +90,19 @@ def function_around(location: Location) -> ast.AST | None:
     return functions[-1] if functions else None
 
 
+def script_of(location: Location) -> ast.Module:
+    return _parsed("".join(linecache.getlines(location.file)))
+
+
+def decided_by(name: str, scope: ast.AST) -> Iterator[ast.AST]:
+    """Each `if`, `while` or `assert` whose test has this variable."""
+    for node in ast.walk(scope):
+        if isinstance(node, _TESTS) and any(
+            getattr(each, "id", None) == name for each in ast.walk(node.test)
+        ):
+            yield node
+
+
 def tests_in(function: ast.AST) -> Iterator[ast.expr]:
     return (node.test for node in ast.walk(function) if isinstance(node, _TESTS))
 

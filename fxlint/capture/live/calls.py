@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from fxlint.capture.graph import info_of
 from fxlint.capture.live.reads import is_only_shown
 from fxlint.capture.live.recorder import LiveRecorder
+from fxlint.capture.live.stack import Caller, caller_of
 from fxlint.capture.python_calls import (
     _CONVERSIONS,
     _EXPORTS,
@@ -55,6 +57,9 @@ class LiveCalls(PythonCalls):
 
     def _exported(self, tensor: torch.Tensor, how: str) -> None:
         recorder = self._recorder
+        is_new = recorder.memory.read(tensor) is None
+        if is_new and caller_of(sys._getframe(), looks_far=True) is Caller.SETUP:
+            return  # Such as a sampler's order.
         if info_of(node := recorder.node_of(tensor)).varies and not is_only_shown(recorder.sites.here()):
             recorder.decisions.escape(node, f"the tensor passed to {how}")
             recorder.decisions.kind_of_literals = "input"

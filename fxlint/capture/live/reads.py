@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import linecache
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -13,7 +12,7 @@ from torch import fx
 
 from fxlint.capture.dynamo.conditions import Conditions
 from fxlint.capture.dynamo.formulas import _MAX_DEPTH, Formulas, _NoFormula
-from fxlint.capture.dynamo.syntax import _parsed, function_around, is_size_tested, nodes_on_line, tests_in
+from fxlint.capture.dynamo.syntax import function_around, is_size_tested, nodes_on_line, script_of, tests_in
 from fxlint.capture.graph import info_of
 from fxlint.capture.recorder import Recorder
 from fxlint.capture.sites import Site
@@ -64,12 +63,8 @@ def _is_tested_at_top_level(site: Site) -> bool:
     here, name = nodes_on_line(location.file, location.line), assigned_name(location)
     return any(
         test in here or (name and any(getattr(node, "id", None) == name for node in ast.walk(test)))
-        for test in tests_in(_script_of(location))
+        for test in tests_in(script_of(location))
     )
-
-
-def _script_of(location: Location) -> ast.Module:
-    return _parsed("".join(linecache.getlines(location.file)))
 
 
 class _AlsoAtTopLevel(Formulas):
@@ -79,6 +74,6 @@ class _AlsoAtTopLevel(Formulas):
             return
         for operand in ast.iter_child_nodes(expression):
             with suppress(_NoFormula, ZeroDivisionError):
-                number = self._evaluate(operand, location.file, _script_of(location), _MAX_DEPTH)
+                number = self._evaluate(operand, location.file, script_of(location), _MAX_DEPTH)
                 if isinstance(number, torch.SymInt | torch.SymFloat):
                     yield number

@@ -13,11 +13,11 @@ from itertools import islice
 
 from torch import fx
 
-from fxlint.capture.dynamo.syntax import nodes_on_line, spells_number
+from fxlint.capture.dynamo.syntax import decided_by, function_around, nodes_on_line, script_of, spells_number
 from fxlint.capture.graph import Branch, Recording, info_of
 from fxlint.capture.live.pruning import needed_by
 from fxlint.finding import Unchecked
-from fxlint.source import is_dependency
+from fxlint.source import assigned_name, is_dependency
 
 _NEVER = sys.maxsize
 _MAKING_A_VALUE = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Return, ast.IfExp, ast.NamedExpr)
@@ -105,7 +105,7 @@ class Timeline:
         for branch in branches:
             if _within(at := positions[branch.node], spans):
                 recording.branches.append(branch)
-            elif _within(at, after_losses) and _may_change_the_loss(branch):
+            elif _within(at, after_losses) and _may_change_the_loss(branch, losses):
                 detail = f"the side where this is {not branch.outcome}, which did not run"
                 recording.unchecked.append(Unchecked.at(branch.site.location, "branch", detail))
 
@@ -143,11 +143,16 @@ def _unscaled(loss: fx.Node, *, any_constant: bool = False) -> fx.Node:
     return loss
 
 
-def _may_change_the_loss(branch: Branch) -> bool:
+def _may_change_the_loss(branch: Branch, losses: set[fx.Node]) -> bool:
     """As `if mask.any(): loss = loss + more` may, and `if loss.isnan(): continue` cannot."""
     location = branch.site.location
     if branch.is_check or location is None or is_dependency(location.file):
         return False
+    name, tested = assigned_name(location), branch.node.all_input_nodes[0].all_input_nodes
+    if name and name.isidentifier() and tested and _copied(tested[0]) in losses:
+        # After `value = loss.item()`, what matters is where `value` is tested.
+        decided = decided_by(name, function_around(location) or script_of(location))
+        return any(isinstance(node, _MAKING_A_VALUE) for each in decided for node in ast.walk(each))
     statements = [node for node in nodes_on_line(location.file, location.line) if isinstance(node, ast.stmt)]
     tests = [
         node for node in statements if isinstance(node, ast.If | ast.While) and node.lineno == location.line
