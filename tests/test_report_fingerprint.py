@@ -93,8 +93,9 @@ def test_a_fault_in_a_dependency_is_told_by_the_call_and_not_by_the_environment(
 def test_findings_without_source_have_one_too(tmp_path):
     places = [
         None,
-        Location("<eval_with_key>.3", 4),
-        Location("<eval_with_key>.9", 4),
+        # FX keeps the source of the graphs that other tests make, under low numbers.
+        Location("<eval_with_key>.1000003", 4),
+        Location("<eval_with_key>.1000009", 4),
         Location("a.py", 1),
     ]
     nowhere, first, second, gone = (fingerprint(finding_at(each), tmp_path) for each in places)

@@ -52,6 +52,7 @@ def test_every_field(tmp_path, monkeypatch):
                         "column": 16,
                         "stack": [{"file": "/elsewhere/train.py", "line": 40}],
                         "confirmed": False,
+                        "failure": None,
                         "advisory": False,
                         "steps": [
                             {
