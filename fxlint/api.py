@@ -45,8 +45,9 @@ def check(
         inputs: Specs such as `"row=int32[E] in 0..N-1"`, which name sizes and declare ranges.
             An argument that is missing or does not fit its spec is made up from the spec.
         **options: `dims` (such as `{"N": (1, 100_000)}`), `dtype`, `autocast`, `eval`, `capture`,
-            `select`, `ignore`, `strict`, `severity`, `dependencies`, `scale`, `max_paths` and
-            `assume_no_overflow`. They override `[tool.fxlint]` in the nearest `pyproject.toml`.
+            `select`, `ignore`, `strict`, `severity`, `dependencies`, `scale`, `max_paths`,
+            `assume_no_overflow`, `confirm` and `confirm_seconds`. They override `[tool.fxlint]` in the
+            nearest `pyproject.toml`.
 
     Raises:
         FxlintError: If an option is malformed, the inputs do not fit, or the model raises on them.

@@ -15,6 +15,7 @@ from fxlint.errors import UsageError
 from fxlint.finding import Unchecked
 from fxlint.live_report import report_on_session
 from fxlint.ops.table import has_model
+from fxlint.releases import log_notice
 from fxlint.report.result import Report
 from fxlint.report.source import display_path
 from fxlint.rules import all_rules
@@ -40,6 +41,7 @@ def watch(**options: Any) -> AbstractContextManager[Report]:
     Raises:
         FxlintError: If an option is malformed.
     """
+    log_notice()
     for name in options:
         if name not in _OPTIONS:
             raise UsageError(f"`fxlint.watch` has no option `{name}`{suggest(name, _OPTIONS, 'it has')}")

@@ -70,7 +70,9 @@ def polar(op: Call, length: Range, turn: Range) -> Range:
 def angle(op: Call, x: Range) -> Range:
     if x.dtype.kind != "complex":
         lo = pick(x.has_positive | x.has_zero, 0.0, math.pi)
-        return op.floats(lo, greatest(pick(x.has_negative, math.pi, 0.0), lo), nan=x.nan)
+        # Newer releases of torch give pi for -0.0, and older ones 0.
+        has_sign = x.has_negative | (x.has_zero & op.proving & x.dtype.is_float)
+        return op.floats(lo, greatest(pick(has_sign, math.pi, 0.0), lo), nan=x.nan)
     # The sign of a zero decides between 0 and pi, which only a proof needs to care about.
     size = pick(x.is_only(0) & (not op.proving), 0.0, math.pi)
     return op.floats(-size, size, nan=x.nan, ulps=2)

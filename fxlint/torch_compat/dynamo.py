@@ -25,6 +25,8 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 
+from fxlint.torch_compat.recompiles import isolated_compile
+
 Function = Callable[..., Any]
 _F = TypeVar("_F", bound=Function)
 
@@ -176,9 +178,13 @@ def compiling_apart(backend: Function) -> Iterator[Callable[[Function], Function
     silenced = logging.root.manager.disable
     logging.disable(logging.WARNING)  # Dynamo gives advice on each graph break.
     try:
-        with warnings.catch_warnings(), torch.compiler.set_stance("default"):
+        with (
+            warnings.catch_warnings(),
+            torch.compiler.set_stance("default"),
+            isolated_compile(backend) as compile_,
+        ):
             warnings.simplefilter("ignore")
-            yield functools.partial(torch.compile, backend=backend, dynamic=False, isolate_recompiles=True)
+            yield functools.partial(compile_, dynamic=False)
     finally:
         logging.disable(silenced)
         pgo._CODE_STATE = sizes_seen

@@ -23,6 +23,7 @@ from fxlint.cli.crash import internal_error, print_traceback_if_debugging
 from fxlint.cli.scripts.process import ORDER, RESULT, TRACE, Order
 from fxlint.cli.workers.child import preload
 from fxlint.errors import FxlintError
+from fxlint.releases import take_notice
 from fxlint.report.result import Report
 
 
@@ -40,6 +41,7 @@ def main(folder: str) -> NoReturn:
     tempfile.tempdir = None
     try:
         preload()
+        take_notice()  # The parent has given it.
         from fxlint.cli.scripts.first_step import lint_first_step
     except FxlintError as error:
         finish(partial(Report, error=str(error)))

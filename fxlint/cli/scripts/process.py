@@ -16,7 +16,6 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import fxlint
 from fxlint.cli.workers.deaths import ended, timed_out
 from fxlint.cli.workers.reaper import HAS_GROUPS, Reaper
 from fxlint.cli.workers.worker import interrupts_deferred
@@ -25,6 +24,7 @@ from fxlint.report.result import Report
 
 ORDER, RESULT, TRACE = "order", "result", "trace"
 
+_HOLDS_FXLINT = Path(__file__).parents[3]
 _TIME_TO_DUMP_THE_STACK = 2.0
 _AFTER_A_PROGRESS_BAR = "\x1b[?25h"
 """Shows the cursor, which a script that is stopped short may have left hidden."""
@@ -53,7 +53,7 @@ def carry_out(order: Order, timeout: float) -> Report:
     with tempfile.TemporaryDirectory(prefix="fxlint-") as name, closing(Reaper()) as reaper:
         folder = Path(name)
         (folder / ORDER).write_bytes(pickle.dumps(order))
-        command = [sys.executable, "-u", "-c", _START, str(Path(fxlint.__file__).parents[1]), name]
+        command = [sys.executable, "-u", "-c", _START, str(_HOLDS_FXLINT), name]
         process = None
         try:
             with interrupts_deferred():
