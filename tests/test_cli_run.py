@@ -79,6 +79,12 @@ def test_the_first_step_is_reported_and_nothing_follows_it(project, run):
     assert not is_running(int(Path("workers").read_text()))
 
 
+@pytest.mark.parametrize(("flags", "status"), [([], 1), (["--repaired"], 0)])
+def test_the_example(run, flags, status):
+    outcome, out, err = run(str(Path(__file__).parents[1] / "examples" / "train.py"), *flags)
+    assert (outcome, "warning[div-by-zero]" in out, "epoch 0" in err) == (status, bool(status), False)
+
+
 def test_a_module_that_only_infers_says_so_and_can_have_a_baseline(project, run):
     project.write("tool/__init__.py", "")
     project.write("tool/infer.py", "import torch\nprint(torch.nn.ReLU()(torch.randn(3)).log())\n")
