@@ -1,6 +1,12 @@
 """Short ways to ask the linter about a function."""
 
+import torch
+
 import fxlint
+
+_at_bound = torch.zeros((), requires_grad=True)
+CLAMP_STOPS_GRADIENT_AT_BOUND = not torch.autograd.grad(_at_bound.clamp(min=0), _at_bound)[0]
+"""In newer releases of torch it does, and so keeps an infinite slope there from the weights."""
 
 
 def warnings_in(function, *args, **options):

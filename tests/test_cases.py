@@ -11,8 +11,10 @@ from fxlint.capture.construction import watch_allocations
 from fxlint.capture.program import Program
 from fxlint.config import Options
 from fxlint.linter import lint
+from tests.checking import CLAMP_STOPS_GRADIENT_AT_BOUND
 
 CASES = sorted(Path(__file__).with_name("cases").glob("*.py"))
+MENDED_BY_TORCH = {"gaze_angle_clamped_to_closed_interval"} if CLAMP_STOPS_GRADIENT_AT_BOUND else set()
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda path: path.stem)
 
 
@@ -38,7 +40,7 @@ def markers(case):
 def test_the_fault_is_reported_at_a_marked_line_and_nothing_else_is(case):
     marked = markers(case)
     shown = check(case, "Model").shown
-    assert shown
+    assert bool(shown) == (case.stem not in MENDED_BY_TORCH)
     for finding in shown:
         assert finding.line in marked
         assert finding.rule in set().union(*marked.values())
@@ -54,7 +56,7 @@ def test_the_repair_is_analysed_in_full_and_quiet(case):
 def test_real_torch_shows_the_fault_and_not_after_the_repair(case):
     module = runpy.run_path(str(case))
     torch.manual_seed(0)
-    assert module["goes_wrong"](module["Model"])
+    assert bool(module["goes_wrong"](module["Model"])) == (case.stem not in MENDED_BY_TORCH)
     assert not module["goes_wrong"](module["Fixed"])
 
 

@@ -16,7 +16,7 @@ ONE_OF_EACH_KIND = (
     "core_search_nan_to_index",
     "core_voxel_key_int64",
     "diffusion_timestep_through_bf16",
-    "gaze_angle_clamped_to_closed_interval",
+    "set_norm_epsilon_outside_the_root",
     "nucleus_filter_guard_on_batch_axis",
     "ppo_last_minibatch_has_one_sample",
     "relative_attention_bias_never_initialised",

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import where
 
 import fxlint
-from tests.checking import proven, warnings_in
+from tests.checking import CLAMP_STOPS_GRADIENT_AT_BOUND, proven, warnings_in
 
 torch.manual_seed(0)
 X = torch.randn(6, 4)
@@ -252,7 +252,7 @@ VALUES = [
     (shifted_by_segment, []),
     (inverse_degree, []),
     (spans_are_checked, []),
-    (lambda x: x.clamp(min=0).sqrt(), ["singular-gradient"]),
+    (lambda x: x.clamp(min=0).sqrt(), [] if CLAMP_STOPS_GRADIENT_AT_BOUND else ["singular-gradient"]),
     (lambda x: x.square().sum(1).sqrt() + 1e-8, ["singular-gradient"]),
     (lambda x: where(x > 0, x.sqrt(), 0.0), ["masked-nan-gradient"]),
     (lambda x: where(x > 20, x, x.exp().log1p()), ["masked-nan-gradient"]),

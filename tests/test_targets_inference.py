@@ -62,12 +62,16 @@ def conv_stack(channels, features, *layers):
         (conv_stack(4, 4 * 10 * 10, nn.MaxPool2d(8)), "input=float32[2,4,84,84]"),
         (conv_stack(3, 4 * 41 * 41), "input=float32[2,3,45,45]"),
         (nn.Sequential(nn.LazyConv2d(4, 3), nn.LazyBatchNorm2d()), "input=float32[2,3,64,64]"),
-        (torch.jit.script(nn.Linear(7, 3)), "input=float32[2,7]"),
     ],
     ids=lambda value: type(value).__name__ if isinstance(value, nn.Module) else "",
 )
 def test_layers_say_what_they_take(model, specs):
     assert inferred(model) == specs
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
+def test_a_scripted_layer_says_what_it_takes():
+    assert inferred(torch.jit.script(nn.Linear(7, 3))) == "input=float32[2,7]"
 
 
 def unpacks(self, x):

@@ -6,8 +6,9 @@ special value reaches that point and the gradient reaches something trainable. A
 `svd` or `eigh`, if the matrix can be 0 or the identity.
 
 ## Why it matters
-The loss is finite, so nothing looks wrong until the weights are NaN. `clamp(min=0)` and an epsilon
-outside the root protect the value only. `torch.linalg.vector_norm` has slope 0 at 0.
+The loss is finite, so nothing looks wrong until the weights are NaN. An epsilon outside the root
+protects the value only. So does `clamp(min=0)` in torch 2.13; in 2.16 it stops the gradient at its
+bound, and is safe. `torch.linalg.vector_norm` has slope 0 at 0.
 
 ## Example
 ```python

@@ -1,4 +1,4 @@
-"""Source spans for dynamo's nodes, whose stack traces show only where each expression starts."""
+"""Source spans for dynamo's nodes, whose stack traces may show only where each expression starts."""
 
 from __future__ import annotations
 
@@ -33,16 +33,16 @@ class NodeSites:
     """Gives each node of one graph its site. Ask in the graph's order."""
 
     def __init__(self) -> None:
-        self._asked: Counter[tuple[str, str]] = Counter()
+        self._asked: Counter[tuple[object, str]] = Counter()
 
     def site_of(self, node: fx.Node) -> Site:
-        trace = node.meta.get("stack_trace") or ""
+        starts = tuple(_FRAME.findall(node.meta.get("stack_trace") or ""))
         callee = node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")
         # Both divisions of `a / b / c` start at `a`. They come in the order in which they run.
-        turn = self._asked[trace, callee]
-        self._asked[trace, callee] += 1
+        turn = self._asked[starts, callee]
+        self._asked[starts, callee] += 1
         frames = []
-        for file, line, function, indent in reversed(_FRAME.findall(trace)):
+        for file, line, function, indent in reversed(starts):
             if not is_internal(file):
                 frames.append(_span(file, int(line), len(indent), callee, turn, _unresumed(function)))
             callee, turn = function, 0
