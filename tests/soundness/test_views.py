@@ -27,7 +27,9 @@ MOVES = {
     "expand": lambda x: x[:, :1].expand(3, 2, 7, 4, 5),
     "permute": lambda x: (x.permute(2, 0, 3, 1), x.transpose(-1, 1), x[0, 0].t()),
     "select": lambda x: (x[1, -1], x[..., 2], *x.unbind(1)),
-    "slice": lambda x: (x[:, 1:], x[..., -4::2], x[:, :, 1:2], x[:, :, 3:99], x.narrow_copy(2, -3, 2)),
+    "slice": lambda x: (x[:, 1:], x[..., -4::2], x[:, :, 1:2], x[:, :, 3:99], x.narrow(2, -3, 2)),
+    # Torch 2.11 has no derivative for it.
+    "narrow_copy": lambda x: (x if torch.__version__ >= "2.13" else x.detach()).narrow_copy(2, -3, 2),
     "split": lambda x: (*x.split(2, -1), *x.split([1, 0, 3], 2)),
     "diagonal": lambda x: (x.diagonal(1, 2, 3), x.diagonal(-1, 3, 1)),
     "unfold": lambda x: (x.unfold(3, 3, 1), x.unfold(2, 1, 2)),

@@ -65,7 +65,10 @@ def test_pooling_and_resizing_are_sound(name, dtype):
     assert_sound(POOLS[name], torch.full((2, 4, 6, 7), 0.7, dtype=dtype), rounds=1)
 
 
-@pytest.mark.parametrize("mode", ["bilinear", "bicubic", "lanczos"])
+LANCZOS = ["lanczos"] if hasattr(torch.ops.aten, "_upsample_lanczos2d_aa") else []
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic", *LANCZOS])
 def test_antialiased_resizing_is_sound_at_its_worst(mode):
     # Each row of the result is largest for the signs of its own weights.
     for length, size in itertools.product((2, 3, 5, 12), (1, 2, 7, 31)):

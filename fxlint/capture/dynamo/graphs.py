@@ -101,7 +101,7 @@ class CompiledGraph:
 
 def _copied(module: fx.GraphModule, around: Origin | None = None) -> fx.Graph:
     """`around` is the higher-order op that has this graph for a body, unless checks can go inside it."""
-    graph, finder = fx.Graph(), NodeSites()
+    graph, finder = fx.Graph(), NodeSites(module.graph)
     sites: dict[fx.Node, Site] = {}
     for node in module.graph.nodes:
         if node.op.startswith("call"):

@@ -11,7 +11,7 @@ from functools import lru_cache
 
 from torch import fx
 
-from fxlint.capture.dynamo.syntax import nodes_on_line, qualified_name
+from fxlint.capture.dynamo.syntax import extent_of, nodes_on_line, qualified_name
 from fxlint.capture.sites import Site, is_internal
 from fxlint.finding import Location
 from fxlint.source import character_column
@@ -28,27 +28,40 @@ _OPERATORS = {
     ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge",
 }  # fmt: skip
 
+_Origin = tuple[tuple[tuple[str, ...], ...], str]
+"""The frames of a node's stack trace, and the name of what it calls."""
+
 
 class NodeSites:
     """Gives each node of one graph its site. Ask in the graph's order."""
 
-    def __init__(self) -> None:
-        self._asked: Counter[tuple[object, str]] = Counter()
+    def __init__(self, graph: fx.Graph) -> None:
+        self._alike = Counter(map(_origin, graph.nodes))
+        self._has_columns = any(indent for starts, _ in self._alike for *_, indent in starts)
+        self._asked: Counter[_Origin] = Counter()
 
     def site_of(self, node: fx.Node) -> Site:
-        starts = tuple(_FRAME.findall(node.meta.get("stack_trace") or ""))
-        callee = node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")
+        starts, callee = origin = _origin(node)
         # Both divisions of `a / b / c` start at `a`. They come in the order in which they run.
-        turn = self._asked[starts, callee]
-        self._asked[starts, callee] += 1
+        turn, alike = self._asked[origin], self._alike[origin]
+        self._asked[origin] += 1
         frames = []
         for file, line, function, indent in reversed(starts):
             if not is_internal(file):
-                frames.append(_span(file, int(line), len(indent), callee, turn, _unresumed(function)))
-            callee, turn = function, 0
+                name = qualified_name(file, int(line)) or _unresumed(function)
+                if self._has_columns:
+                    frames.append(_span(file, int(line), len(indent), callee, turn, name))
+                else:
+                    frames.append(_span_without_column(file, int(line), callee, turn, alike, name))
+            callee, turn, alike = function, 0, 1
         paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
         module = users_name(paths[-1]).partition(".")[2] if paths else None
         return Site(tuple(frames), module or None)
+
+
+def _origin(node: fx.Node) -> _Origin:
+    callee = node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")
+    return tuple(_FRAME.findall(node.meta.get("stack_trace") or "")), callee
 
 
 def users_name(source: str) -> str:
@@ -81,7 +94,6 @@ def _unresumed(function: str) -> str:
 @lru_cache(maxsize=4096)
 def _span(file: str, line: int, offset: int, callee: str, turn: int, function: str) -> Location:
     """The expression that starts `offset` characters into the text of a line, and calls `callee`."""
-    function = qualified_name(file, line) or function
     text = linecache.getline(file, line)
     column = len(text) - len(text.lstrip()) + offset + 1
     starting = [node for node in nodes_on_line(file, line) if _start(node, file) == (line, column)]
@@ -91,9 +103,27 @@ def _span(file: str, line: int, offset: int, callee: str, turn: int, function: s
     candidates = named or [node for node in calls if not _is_method_of_result(node)] or calls
     if not candidates:
         return Location(file, line, function=function)
-    chosen = candidates[-1 - turn % len(candidates)]
-    end_line = chosen.end_lineno or line
-    end = character_column(file, end_line, chosen.end_col_offset or 0)
+    return _location(candidates[-1 - turn % len(candidates)], file, function)
+
+
+@lru_cache(maxsize=4096)
+def _span_without_column(file: str, line: int, callee: str, turn: int, alike: int, function: str) -> Location:
+    """For torch 2.11, whose traces give only lines. `alike` nodes of this line call `callee`."""
+    starting = [node for node in nodes_on_line(file, line) if _start(node, file)[0] == line]
+    named = [node for node in starting if _operation(node) == callee]
+    calls = [node for node in starting if isinstance(node, ast.Call)]
+    candidates = named or (calls if len(calls) == 1 else [])
+    # Python may have evaluated some of them itself, and then the turn says nothing.
+    if not candidates or alike % len(candidates):
+        return Location(file, line, function=function)
+    in_order = sorted(candidates, key=lambda node: (*extent_of(node)[2:], -node.col_offset))
+    return _location(in_order[turn % len(in_order)], file, function)
+
+
+def _location(node: ast.expr | ast.stmt, file: str, function: str) -> Location:
+    line, column = _start(node, file)
+    end_line = node.end_lineno or line
+    end = character_column(file, end_line, node.end_col_offset or 0)
     return Location(file, line, column, end_line, end, function)
 
 
