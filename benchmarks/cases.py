@@ -4,8 +4,9 @@ Usage: python benchmarks/cases.py [check|dynamo|watch|confirm]...
 """
 
 import argparse
-import runpy
+import importlib
 import statistics
+import sys
 import time
 import warnings
 from collections import Counter
@@ -28,14 +29,14 @@ ROUTES = [*OPTIONS, "watch"]
 def report_on(case, name, route):
     """The report, and the CPU time that it took."""
     torch.manual_seed(0)
-    module = runpy.run_path(str(case))
+    module = vars(importlib.import_module(case.stem))
     with watch_allocations() as allocations:
         model = module[name](*module.get("get_init_inputs", list)())
     inputs = tuple(module["get_inputs"]())
     start = time.process_time()
     if route == "watch":
         with fxlint.watch() as report:
-            losses = [each.sum() for _, each in tensors_in(model(*inputs)) if each.requires_grad]
+            losses = [each.float().sum() for _, each in tensors_in(model(*inputs)) if each.requires_grad]
             if losses:
                 sum(losses).backward()
     else:
@@ -79,6 +80,7 @@ def main():
     if not set(routes) <= set(ROUTES):
         parser.error(f"the routes are {', '.join(ROUTES)}")
     warnings.simplefilter("ignore")
+    sys.path.append(str(CASES[0].parent))
     for route in routes:
         measure(route)
 
