@@ -78,6 +78,30 @@ def assigned_name(location: Location | None) -> str | None:
     return None
 
 
+def spells_out_tensor(location: Location | None) -> bool:
+    """Whether the call at this location makes a tensor of written numbers and shapes alone."""
+    call = expression_at(location)
+    if not (isinstance(call, ast.Call) and call.args):
+        return False
+    name = getattr(call.func, "attr", None) or getattr(call.func, "id", "")
+    return name.lower().endswith("tensor") and _is_spelled_out(call.args[0])
+
+
+def _is_spelled_out(node: ast.AST) -> bool:
+    match node:
+        case ast.List(parts) | ast.Tuple(parts):
+            return all(map(_is_spelled_out, parts))
+        case ast.BinOp(left, _, right):
+            return _is_spelled_out(left) and _is_spelled_out(right)
+        case ast.UnaryOp(_, operand):
+            return _is_spelled_out(operand)
+        case ast.Subscript(ast.Attribute(_, "shape")) | ast.Attribute(_, "shape"):
+            return True
+        case ast.Call(ast.Attribute(_, "size" | "numel")) | ast.Constant():
+            return True
+    return False
+
+
 def raises_unless(location: Location, outcome: bool) -> bool:
     """Whether the test at this location is a plain check: with the other outcome, the code raises."""
     around = list(_nodes_around(location))

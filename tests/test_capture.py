@@ -161,6 +161,19 @@ def test_a_value_that_cannot_be_followed_is_listed_and_proves_nothing(escape):
     assert report.outputs == (fxlint.Bounds(None, None, nan=True, inf=True),)
 
 
+def test_after_an_escape_only_a_tensor_of_unknown_data_is_an_input():
+    def spelled_out(x):
+        x.detach().numpy()
+        return x / torch.tensor(-2.0) / torch.as_tensor(x.shape[1:]).prod() / x.new_tensor([x.size(0) + 1])
+
+    def counted(x):
+        count = torch.tensor((x.detach().numpy() > -9).sum())
+        return x / count
+
+    assert warnings_in(spelled_out, X) == []
+    assert only_warning(counted, X).steps[0].message.startswith("`count` can be")
+
+
 def test_printing_a_value_is_not_an_escape(capsys):
     def logged(x):
         loss = x.square().mean()

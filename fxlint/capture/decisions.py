@@ -7,15 +7,16 @@ from contextlib import contextmanager
 from typing import Any
 
 import sympy
+import torch
 from torch import fx
 
 from fxlint.capture.budget import Loops
-from fxlint.capture.graph import Branch, Escape, GraphBuilder, Recording, SourceKind, info_of, type_of
+from fxlint.capture.graph import Branch, Escape, GraphBuilder, Recording, Source, info_of, type_of
 from fxlint.capture.sites import SiteFinder, innermost_user_frame, is_internal
 from fxlint.capture.symbols import Symbols
 from fxlint.domain.dtypes import BOOL
 from fxlint.finding import Unchecked
-from fxlint.source import raises_unless
+from fxlint.source import assigned_name, expression_at, raises_unless, short_text, spells_out_tensor
 from fxlint.torch_compat.dispatch import running_autograd_node
 
 _CONVERSIONS = {
@@ -41,7 +42,7 @@ class Decisions:
         """Whether numbers and sizes that depend on data become symbols, or keep the example's values."""
         self.torch_call: str | None = None
         """The name of the torch function that the program is in."""
-        self.kind_of_literals: SourceKind = "literal"
+        self.has_exported = False
         """Once a whole tensor has escaped, a tensor built from Python data may be made of its values."""
         self.escaped_from: dict[int, dict[str, Any]] = {}
         """The globals of each module in which a number escaped."""
@@ -82,6 +83,15 @@ class Decisions:
 
     def _unknown(self, nodes: Sequence[fx.Node]) -> fx.Node:
         return self._builder.call("fxlint::unknown", nodes, (BOOL, ()))
+
+    def source_of_literal(self, value: torch.Tensor) -> Source:
+        """For a tensor that the program has just built from Python data."""
+        location = self._sites.here().location if self.has_exported else None
+        if not self.has_exported or spells_out_tensor(location):
+            return Source("literal", "a literal", value)
+        return Source(
+            "input", assigned_name(location) or short_text(expression_at(location)) or "a tensor", value
+        )
 
     def copied_out(self, node: fx.Node) -> fx.Node:
         """A value that carried gradient, as Python holds it."""

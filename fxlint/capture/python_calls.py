@@ -44,7 +44,7 @@ class PythonCalls(TorchFunctionMode):
         if name in _PRINTING or name in _EXPORTS:
             if name in _EXPORTS and info_of(node := recorder.node_of(args[0])).varies:
                 decisions.escape(node, f"the tensor passed to {_EXPORTS[name]}")
-                decisions.kind_of_literals = "input"
+                decisions.has_exported = True
             elif name in _EXPORTS:
                 self._watch(args[0], node)
             with without_modes():

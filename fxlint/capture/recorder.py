@@ -196,7 +196,7 @@ class Recorder(DispatchMode):
 
     def _record(self, func: Op, info: OpInfo, args: Any, kwargs: dict[str, Any]) -> Any:
         if info.name == "lift_fresh" and self.memory.read(args[0]) is None:
-            self.add_source(args[0], Source(self.decisions.kind_of_literals, "a literal", args[0].clone()))
+            self.add_source(args[0], self.decisions.source_of_literal(args[0].clone()))
         operands = {key: value for key, value in kwargs.items() if key not in info.out_names}
         node_args = self._argument(args)
         node_kwargs = {key: self._argument(arg) for key, arg in operands.items()}

@@ -62,7 +62,7 @@ class LiveCalls(PythonCalls):
             return  # Such as a sampler's order.
         if info_of(node := recorder.node_of(tensor)).varies and not is_only_shown(recorder.sites.here()):
             recorder.decisions.escape(node, f"the tensor passed to {how}")
-            recorder.decisions.kind_of_literals = "input"
+            recorder.decisions.has_exported = True
         elif how != ".tolist()" and not info_of(node).varies:
             recorder.memory.forget(tensor)  # A write through NumPy would show in no op.
 
