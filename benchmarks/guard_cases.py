@@ -47,6 +47,33 @@ def error_of(case, name, **options):
     return errors[0] if errors else None
 
 
+def goes_wrong_unguarded(case, name, inductor):
+    program = vars(importlib.import_module(case.stem))
+    backend = "inductor" if inductor else "eager"
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    return program["goes_wrong"](lambda *args: torch.compile(program[name](*args), backend=backend))
+
+
+def outcome_of(case, name, options):
+    """A verdict, and the guard's error. What also happens without the guard has a verdict of its own."""
+    try:
+        error = error_of(case, name, **options)
+    except Exception as crash:
+        try:
+            goes_wrong_unguarded(case, name, options["inductor"])
+        except type(crash):
+            return "torch.compile fails, unguarded too", None
+        raise
+    if name == "Fixed":
+        return "FALSE ALARM" if error else "quiet", error
+    if error:
+        return "caught" if is_marked(case, error.finding) else "ELSEWHERE", error
+    # Inductor rounds in other places than eager code does.
+    goes_wrong = goes_wrong_unguarded(case, name, options["inductor"])
+    return "NOT RAISED" if goes_wrong else "does not go wrong once compiled", None
+
+
 def is_marked(case, finding):
     return finding.file == str(case) and "# hazard:" in case.read_text().splitlines()[finding.line - 1]
 
@@ -62,27 +89,22 @@ def main():
     warnings.simplefilter("ignore", fxlint.HazardWarning)
     logging.disable(logging.NOTSET if arguments.verbose else logging.WARNING)
     sys.path.append(str(CASES[0].parent))
-    totals = Counter()
+    totals = {"Model": Counter(), "Fixed": Counter()}
     for case in CASES:
         if arguments.names and not any(name in case.stem for name in arguments.names):
             continue
-        outcome = OTHER_FAILURES.get(case.stem)
-        if outcome is None:
-            error = error_of(case, "Model", **options)
-            is_caught = error is not None and is_marked(case, error.finding)
-            outcome = "caught" if is_caught else "NOT RAISED" if error is None else "ELSEWHERE"
-            outcome += f": {str(error) if arguments.verbose else str(error).splitlines()[0]}" if error else ""
-            totals.update(faults=1, caught=int(is_caught))
-        false_alarm = error_of(case, "Fixed", **options)
-        totals.update(repairs=1, quiet=int(false_alarm is None))
-        print(
-            f"{case.stem}: {outcome}" + (f"\n  FALSE ALARM: {false_alarm}" if false_alarm else ""), flush=True
-        )
-    print(
-        "\n{caught}/{faults} raised at a marked line; {quiet}/{repairs} repairs raised nothing".format_map(
-            totals
-        )
-    )
+        for name, counts in totals.items():
+            if name == "Model" and case.stem in OTHER_FAILURES:
+                print(f"{case.stem}:{name}: {OTHER_FAILURES[case.stem]}")
+                continue
+            verdict, error = outcome_of(case, name, options)
+            counts[verdict] += 1
+            detail = f": {error if arguments.verbose else str(error).splitlines()[0]}" if error else ""
+            print(f"{case.stem}:{name}: {verdict}{detail}", flush=True)
+    for name, counts in totals.items():
+        print(f"\n{name}, of {counts.total()}:")
+        for verdict, count in counts.most_common():
+            print(f"{count:4} {verdict}")
 
 
 if __name__ == "__main__":
