@@ -169,7 +169,11 @@ def test_no_process_survives_the_parent(project, number, status):
         "t.py:starts_a_child_and_hangs",
     ]
     with subprocess.Popen(
-        [*argv, "--jobs", "1"], stderr=terminal, env={**os.environ, "TERM": "xterm"}
+        [*argv, "--jobs", "1"],
+        stderr=terminal,
+        env={**os.environ, "TERM": "xterm"},
+        # If the tests are a shell's background job, the command would inherit that Ctrl-C is ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as run:
         try:
             eventually(Path("pids").exists)
