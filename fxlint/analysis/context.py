@@ -71,7 +71,15 @@ class Context:
         operands = values_in([value.args, list(value.kwargs.values())])
         # A copy for each operand, since the model tells them apart by identity.
         given = {operand: range_of(operand).but(shape=operand.shape) for operand in operands}
-        call = Call(value.name, value.results, span_of_symbol, proving, may_overflow, ceiling)
+        call = Call(
+            value.name,
+            value.results,
+            span_of_symbol,
+            proving,
+            may_overflow,
+            ceiling,
+            value.info.matmul_precision,
+        )
         kwargs = {name: substituted(argument, given.__getitem__) for name, argument in value.kwargs.items()}
         return Run(
             call, evaluate(value.model, call, substituted(value.args, given.__getitem__), kwargs), given

@@ -56,6 +56,8 @@ class NodeInfo:
     decomposed_from: str | None = None
     called_as: str | None = None
     """The torch function that the program called, such as `half` or `linear`."""
+    matmul_precision: str = "ieee"
+    """Torch's setting for float32 matrix products when the op ran."""
     gradient_inputs: tuple[fx.Node, ...] = ()
     """The arguments that carried gradient when the op ran."""
     leaves_autograd: bool = False

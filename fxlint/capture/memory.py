@@ -46,11 +46,16 @@ class Memory:
         self._slots: dict[int, tuple[torch.Tensor, _Slot]] = {}
         self._owners: dict[int, torch.Tensor] = {}
         self._source_of_root: dict[_Slot, tuple[fx.Node, torch.Tensor]] = {}
+        self.on_value: Callable[[torch.Tensor, fx.Node], None] = lambda tensor, node: None
+        """Called when a tensor is known to hold a node's value."""
 
     def read(self, tensor: torch.Tensor) -> fx.Node | None:
         """The node for a tensor's value now, or None if it comes from outside the recording."""
         slot = self._slot(tensor)
-        return self._current(slot) if slot else None
+        if slot is None:
+            return None
+        self.on_value(tensor, node := self._current(slot))
+        return node
 
     def bind(self, tensor: torch.Tensor, node: fx.Node) -> None:
         """Note a tensor with memory of its own."""
@@ -59,6 +64,7 @@ class Memory:
         self._owners.setdefault(storage_id(tensor), tensor)
         if info_of(node).source:
             self._source_of_root[slot] = (node, tensor)
+        self.on_value(tensor, node)
 
     def bind_view(
         self,
@@ -83,6 +89,7 @@ class Memory:
     def write(self, tensor: torch.Tensor, node: fx.Node) -> None:
         slot = self._slot(tensor)
         assert slot is not None
+        self.on_value(tensor, node)
         chain = [(slot, node)]
         while slot.parent is not None:
             if slot.view is not None and info_of(slot.view).name == "as_strided":

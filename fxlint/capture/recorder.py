@@ -16,8 +16,9 @@ from fxlint.capture.decisions import Decisions
 from fxlint.capture.graph import GraphBuilder, Recording, Source, info_of, type_of
 from fxlint.capture.isolation import Undo
 from fxlint.capture.memory import Memory
+from fxlint.capture.precision import matmul_precision
 from fxlint.capture.results import Results, listed
-from fxlint.capture.sites import SiteFinder
+from fxlint.capture.sites import SiteFinder, is_called_back_by_autograd
 from fxlint.capture.symbols import SYMBOLIC_NUMBERS, Symbols
 from fxlint.capture.weightless.mode import still_sparing
 from fxlint.capture.weightless.tensors import is_made_up
@@ -143,21 +144,30 @@ class Recorder(DispatchMode):
         if len(self.recording.graph.nodes) > MAX_NODES:
             raise OutOfBudget
         self.decisions.loops.on_op()
+        context: dict[str, Any] = {"matmul_precision": matmul_precision()}
         running = running_autograd_node()
         if running is None:
-            self.builder.context = {"site": self.sites.here(), "called_as": self.decisions.torch_call}
+            self.builder.context = context | {
+                "site": self.sites.here(),
+                "called_as": self.decisions.torch_call,
+            }
             return
         number, is_custom = running
-        forward = self._forward_nodes.get(number)
+        is_custom = is_custom or is_called_back_by_autograd()
+        forward = self.forward_node(number)
         site = self.sites.here() if is_custom or forward is None else None
         if forward is not None and not (site and site.frames):
             site = info_of(forward).site
-        self.builder.context = {
+        self.builder.context = context | {
             "site": site,
             "phase": "backward",
             "forward": forward,
             "is_derivative": not is_custom,
         }
+
+    def forward_node(self, sequence_number: int) -> fx.Node | None:
+        """The op that made an autograd node."""
+        return self._forward_nodes.get(sequence_number)
 
     def __torch_dispatch__(self, func: Op, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

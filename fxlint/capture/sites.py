@@ -15,7 +15,7 @@ import torch
 from fxlint.errors import TargetError
 from fxlint.finding import Location
 from fxlint.source import character_column
-from fxlint.torch_compat.dispatch import in_custom_forward
+from fxlint.torch_compat.dispatch import in_custom_forward, is_autograd_engine
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _FXLINT = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -98,6 +98,16 @@ def innermost_user_frame() -> FrameType | None:
     while frame is not None and is_internal(frame.f_code.co_filename):
         frame = frame.f_back
     return frame
+
+
+def is_called_back_by_autograd() -> bool:
+    """In a backward pass, whether the program's own code is running, as a tensor's hook does."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and not is_autograd_engine(frame):
+        if not is_internal(frame.f_code.co_filename):
+            return True
+        frame = frame.f_back
+    return False
 
 
 def location_of(frame: FrameType) -> Location:

@@ -66,6 +66,8 @@ class Call:
     """False where wide sums and products are assumed to stay finite."""
     ceiling: tuple[Array, Array] | None = None
     """Bounds on the first result that follow from a relation between the arguments."""
+    matmul_precision: str = "ieee"
+    """What a float32 matrix product may round its factors to."""
     flags: list[Flag] = field(default_factory=list)
     checks: list[Hazard] = field(default_factory=list)
     """The hazards that the model looked for, found or not."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache, partial
+from types import FrameType
 from typing import Any, TypeAlias
 
 import torch
@@ -15,6 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 Op: TypeAlias = torch._ops.OpOverload
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_RUN_BACKWARD = torch.autograd.graph._engine_run_backward
 # Their schemas do not say that they update the running statistics at these positions.
 _BATCH_NORMS = {"native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"}
 _RUNNING_STATISTICS, _TRAINING = (3, 4), 5
@@ -201,6 +203,11 @@ def running_autograd_node() -> tuple[int, bool] | None:
     if node is None:
         return None
     return node._sequence_nr(), isinstance(node, torch.autograd.function.BackwardCFunction)
+
+
+def is_autograd_engine(frame: FrameType) -> bool:
+    """Whether a frame is the one from which a backward pass runs."""
+    return frame.f_code is _RUN_BACKWARD.__code__
 
 
 def in_custom_forward() -> bool:
