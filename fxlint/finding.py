@@ -57,6 +57,8 @@ class Finding:
     """The input that `--confirm` found, in a sentence, and what then goes wrong."""
     advisory: bool = False
     """It is shown but fails no check, as it is in a dependency and the settings ask for that."""
+    trigger: Literal["example"] | None = None
+    """`example` if it happens on the very batch that was given."""
 
     @property
     def file(self) -> str | None:

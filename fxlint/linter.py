@@ -9,18 +9,22 @@ from pathlib import Path
 from fxlint.analysis.layers import layer_ranges
 from fxlint.analysis.paths import Exploration, explore, explore_example
 from fxlint.analysis.reach import Reach
-from fxlint.analysis.result import Analysis
 from fxlint.analysis.summary import assumptions_of, output_bounds, tensor_ranges
 from fxlint.capture.copies import in_dtype, materialised
 from fxlint.capture.program import Program
 from fxlint.capture.tracer import Tracer
 from fxlint.config import Options
+from fxlint.errors import TargetError
+from fxlint.example import evidence_from_example, runs_unrecorded
 from fxlint.finding import Finding, Severity
 from fxlint.ops.table import has_model
 from fxlint.policy import Policy
 from fxlint.report.baseline import read_baseline
 from fxlint.report.result import Report
-from fxlint.rules._findings import findings_from_events, findings_from_searches
+from fxlint.rules import non_finite_result
+from fxlint.rules._findings import finding_of, findings_from_events, flagged_in
+from fxlint.spelling import quoted
+from fxlint.targets.signatures import Call, Parameters
 from fxlint.witness.verdicts import OnConfirmed, confirmer
 
 
@@ -38,8 +42,10 @@ def lint(
         program = in_dtype(program, options.dtype)
     found = _explored(program, options)
     confirm = confirmer(program, found, options, on_confirmed) if options.confirm else None
-    report = report_on(found, options, ranges=ranges, revise=confirm)
-    report = replace(report, inferred=program.inferred, assumptions=(*report.assumptions, *program.assumed))
+    evidence = evidence_from_example(program, found, options)
+    report = report_on(found, options, ranges=ranges, revise=confirm, seen=evidence.findings)
+    assumed = (*report.assumptions, *program.assumed, *evidence.assumptions, *_left_out(program))
+    report = replace(report, inferred=program.inferred, assumptions=assumed)
     return replace(report, layers=layer_ranges(found.paths[0])) if layers else report
 
 
@@ -49,9 +55,11 @@ def report_on(
     *,
     ranges: bool = False,
     revise: Callable[[Finding], Finding] | None = None,
+    seen: Sequence[Finding] = (),
 ) -> Report:
+    """`seen` has what went wrong on the example."""
     policy, reach = Policy(options), Reach(found.paths)
-    findings = [*findings_in(found.paths), *_at_other_batch_sizes(found)]
+    findings = [*seen, *findings_in(found), *_at_other_batch_sizes(found)]
     findings = policy.apply(
         [*(map(revise, findings) if revise else findings), *policy.invalid_comments(reach.files)]
     )
@@ -71,10 +79,13 @@ def report_on(
     return read_baseline(options.baseline).subtracted_from(report, options.root or Path.cwd())
 
 
-def findings_in(paths: Sequence[Analysis]) -> Iterator[Finding]:
-    for path in paths:
-        yield from findings_from_events(path)
-        yield from findings_from_searches(path)
+def findings_in(found: Exploration) -> Iterator[Finding]:
+    for path in found.paths:
+        yield from (each.finding for each in flagged_in(path))
+    if found.untried_at is not None:
+        yield finding_of(
+            non_finite_result.RULE.name, non_finite_result.untried_combinations(found.untried_at)
+        )
 
 
 def selected(findings: Iterable[Finding], options: Options) -> list[Finding]:
@@ -88,7 +99,28 @@ def _explored(program: Program, options: Options) -> Exploration:
 
         tracer = DynamoTracer(program, options, has_model)
         return explore_example(tracer.record_example(), options, tracer)
-    return explore(Tracer(program, options, has_model), options)
+    recorder = Tracer(program, options, has_model)
+    try:
+        return explore(recorder, options)
+    except (TargetError, RuntimeError):
+        if recorder.failed is None or not runs_unrecorded(program, options):
+            raise
+    return explore_example(recorder.unfinished(), options)
+
+
+def _left_out(program: Program) -> Iterator[str]:
+    """The optional arguments that may switch code on, such as the `targets` that a loss needs."""
+    parameters = Parameters(program.function)
+    given = parameters.by_name(Call(program.args, program.kwargs))
+    defaults = {name: each.default for name, each in parameters.named.items() if name not in given}
+    names = [name for name in defaults if defaults[name] is None]
+    names += [name for name in defaults if isinstance(defaults[name], bool)]
+    if names:
+        is_one = len(names) == 1
+        yield (
+            f"{quoted(names, limit=12)} {'is' if is_one else 'are'} not passed, "
+            f"so code that needs {'it' if is_one else 'them'} is not analysed"
+        )
 
 
 def _at_other_batch_sizes(found: Exploration) -> Iterator[Finding]:

@@ -36,6 +36,7 @@ def _report(steps: Sequence[Recorded], session: Session, options: Options, layer
         [each.paths[0] for each in each_found],
         [*(gap for each in each_found for gap in each.unchecked), *session.gaps],
         is_exhaustive=False,
+        untried_at=next(filter(None, (each.untried_at for each in each_found)), None),
     )
     report = report_on(found, options)
     return replace(

@@ -142,9 +142,11 @@ def _merged(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def in_source_order(findings: Iterable[Finding]) -> list[Finding]:
-    def position(finding: Finding) -> tuple[str, int, int, str]:
+    """What happens on the example itself comes first."""
+
+    def position(finding: Finding) -> tuple[bool, str, int, int, str]:
         place = own_location(finding) or finding.location or Location("", 0)
-        return place.file, place.line, place.column or 0, finding.rule
+        return finding.trigger != "example", place.file, place.line, place.column or 0, finding.rule
 
     return sorted(findings, key=position)
 

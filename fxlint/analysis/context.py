@@ -11,10 +11,12 @@ from torch import fx
 from fxlint.analysis.relations import Ceiling, Learned
 from fxlint.analysis.values import Value, Witness, substituted, values_in
 from fxlint.config import Options
+from fxlint.domain.arrays import anywhere
+from fxlint.domain.hazards import Hazard
 from fxlint.domain.ranges import Range
 from fxlint.domain.sizes import Span
 from fxlint.domain.specials import Cause
-from fxlint.ops.call import Call
+from fxlint.ops.call import Call, Flag
 from fxlint.ops.evaluation import evaluate
 
 
@@ -81,6 +83,13 @@ class Context:
             value.info.matmul_precision,
         )
         kwargs = {name: substituted(argument, given.__getitem__) for name, argument in value.kwargs.items()}
-        return Run(
-            call, evaluate(value.model, call, substituted(value.args, given.__getitem__), kwargs), given
-        )
+        results = evaluate(value.model, call, substituted(value.args, given.__getitem__), kwargs)
+        if value.is_total and value.model and value.info.phase == "forward" and (total := results[0]):
+            _flag_infinite_terms(call, value, given, total)
+        return Run(call, results, given)
+
+
+def _flag_infinite_terms(call: Call, value: Value, given: dict[Value, Range], total: Range) -> None:
+    for position, terms in enumerate(value.args):
+        if isinstance(terms, Value) and anywhere(given[terms].inf) and anywhere(total.inf):
+            call.flags.append(Flag(Hazard.INFINITE_TERM, total.inf & ~total.has_finite, position))

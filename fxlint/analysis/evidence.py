@@ -29,7 +29,7 @@ from fxlint.ops.call import Flag
 
 _BAD_POINTS = {Hazard.ZERO_DIVISOR, Hazard.POLE, Hazard.OUT_OF_DOMAIN}
 _NEAR = 0.05
-_NEED_NONFINITE = {Hazard.INVALID, Hazard.ALL_MASKED}
+_NEED_NONFINITE = {Hazard.INVALID, Hazard.ALL_MASKED, Hazard.INFINITE_TERM}
 _AT_SINGULAR_SLOPES = {Hazard.ZERO_DIVISOR, Hazard.POLE, Hazard.INVALID}
 
 
@@ -79,7 +79,7 @@ def weigh(
         if value.name in NEED_FULL_RANK and hazard in _BAD_POINTS and event.operand:
             event.witnesses = singular_when(event.operand)
         if faults and (not event.has_cause or _follows_from_nonfinite(flag, suspects)):
-            if likely_flag is not None and verdict.inherited is None:
+            if likely_flag is not None and verdict.inherited is None and hazard is not Hazard.INFINITE_TERM:
                 verdict.inherited = flag
         elif event.has_evidence:
             return Verdict(event, verdict.inherited, outcomes)

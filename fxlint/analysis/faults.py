@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from fxlint.analysis.evidence import Verdict
+from fxlint.analysis.lanes import keeps_every_element
 from fxlint.analysis.relations import COMPARISONS
 from fxlint.analysis.scenarios import unreached_slots
 from fxlint.analysis.values import Event, Fact, Value
@@ -14,6 +15,11 @@ from fxlint.domain.arrays import NO, anywhere
 from fxlint.domain.hazards import Hazard
 from fxlint.domain.ranges import Range, aligned
 
+_SELECT = {
+    "where", "tril", "triu", "nansum", "fmax", "fmin", "topk", "kthvalue", "nanmedian", "nll_loss_forward",
+    "nll_loss2d_forward", "slice_scatter", "select_scatter", "diagonal_scatter", "fxlint::part_of",
+    "fxlint::overwrite_part", "as_strided",
+}  # fmt: skip
 _HASHING = {"bitwise_xor", "bitwise_and", "__xor__", "__and__"}
 """A value that goes into these has wrapped on purpose."""
 
@@ -92,6 +98,26 @@ def _only_in_slots(fault: Event, subject: object) -> bool:
         and bool(fault.witnesses)
         and all(any(cause.subject == subject for cause in witness.causes) for witness in fault.witnesses)
     )
+
+
+def shows_all_of(value: Value, fault: Event) -> bool:
+    """Whether a value is sure to be NaN or inf if the fault happens anywhere, and not only in some row."""
+    pending, seen = [value], {value}
+    while pending:
+        step = pending.pop()
+        if step.event is fault or step.node is fault.value.node:
+            return True
+        if step.model is not None and not _may_drop_elements(step):
+            earlier = [each for each in step.inputs if each not in seen and each.index >= fault.value.index]
+            pending += earlier
+            seen.update(earlier)
+    return False
+
+
+def _may_drop_elements(value: Value) -> bool:
+    if value.is_movement:
+        return not keeps_every_element(value)
+    return value.name in _SELECT or value.name.startswith(("scatter", "index_", "masked_"))
 
 
 def without_faults(fact: Fact) -> Range:

@@ -40,6 +40,8 @@ class Hints:
     tables: dict[fx.Node, list[Table]] = field(default_factory=dict)
     tested_for_nan: set[fx.Node] = field(default_factory=set)
     tested_for_inf: set[fx.Node] = field(default_factory=set)
+    written: set[fx.Node] = field(default_factory=set)
+    """The sources that the program updates."""
     thresholds: dict[fx.Node, list[float]] = field(default_factory=dict)
     """The numbers that a value is compared with."""
 

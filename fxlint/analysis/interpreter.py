@@ -14,11 +14,11 @@ from torch import fx
 from fxlint.analysis import lanes
 from fxlint.analysis.constraints import between, outcome_of, truth
 from fxlint.analysis.context import Context
-from fxlint.analysis.faults import tainted
+from fxlint.analysis.faults import shows_all_of, tainted
 from fxlint.analysis.hints import find_hints
 from fxlint.analysis.refinement import Refiner
 from fxlint.analysis.result import Analysis
-from fxlint.analysis.sources import source_fact
+from fxlint.analysis.sources import carried_into, source_fact
 from fxlint.analysis.transfer import SINGULAR_SLOPES, Step, transfer
 from fxlint.analysis.values import Doubt, Event, Fact, FactOf, Value, key_of, unmoved, values_in
 from fxlint.capture.graph import NodeInfo, Recording, info_of
@@ -49,6 +49,7 @@ class Interpreter:
         """`given` replaces the facts on some sources, such as the buffers that each step updates."""
         self._given = given or {}
         self._hints = find_hints(recording.graph)
+        self._hints.written.update(recording.updates)
         self._context = Context(options, self._hints.thresholds)
         self._refiner = Refiner(self._reevaluate)
         self._analysis = Analysis(recording, options)
@@ -56,7 +57,6 @@ class Interpreter:
         self._siblings: dict[fx.Node, list[Value | None]] = {}
         self._last_products: dict[Any, Value] = {}
         self._origins = 0
-        self._input_origins = 0
         self._is_unlikely = False
         self._absent: set[Event] = set()
 
@@ -110,11 +110,12 @@ class Interpreter:
         value = Value(len(self._analysis.values), node, info, "source", None, (), {}, results, ())
         self._analysis.values.append(value)
         value.fact = source_fact(value, self._hints, self._context)
+        if not (value.fact.proven.is_finite or value.is_meant_non_finite or _is_unknown(info)):
+            self._analysis.spoilt_sources.append(value)
         if node in self._given:
-            value.fact = self._given[node]
+            value.fact = carried_into(value, self._given[node])
         self._analysis.on_entry[node] = value.fact
         value.origins = 0 if value.fact.is_constant else self._new_origin()
-        self._input_origins |= value.origins if info.source.kind == "input" else 0
         value.is_weight = info.source.kind in ("parameter", "frozen")
         if value.event:
             self._analysis.events.append(value.event)
@@ -183,7 +184,7 @@ class Interpreter:
         ):
             value.origins |= operand.origins
         value.origins = self._new_origin() if is_fresh else value.origins
-        value.is_proven_safe = step.is_proven_safe
+        value.flags, value.is_proven_safe = step.flags, not step.flags
         self._note_event(value, step, forward, hidden)
 
         outputs: list[Value | None] = []
@@ -236,8 +237,8 @@ class Interpreter:
         for fault in hidden | step.absorbed if info.phase == "forward" else ():
             if value.dtype.kind != "bool":
                 fault.masked_at = fault.masked_at or value
-        if step.is_risky and step.is_proven_safe and not info.is_derivative and value.origins:
-            analysis.proven_safe += 1
+        if step.is_risky and value.is_proven_safe and not info.is_derivative and value.origins:
+            analysis.safe.append(value)
         if event is None:
             return
         if forward is not None and event.hazard is not Hazard.OVERFLOW:
@@ -267,11 +268,13 @@ class Interpreter:
         )
         is_guessed = condition.info.is_made_up and not is_check
         self._is_unlikely |= (is_forced or is_guessed) and likely is (not outcome)
-        if is_check and node.kwargs.get("by_torch") and condition.origins & ~self._input_origins:
+        if is_check and node.kwargs.get("by_torch") and not _tests_only_inputs(condition):
             return  # That a distribution rejects a scale of 0 does not keep the model from producing one.
         tested = self._refiner.learn(condition, truth(condition.dtype, outcome), self._context)
-        self._absent |= tested
-        for fault in tested if is_check else ():
+        self._absent.update(fault for value, fault in tested if shows_all_of(value, fault))
+        if tested and not is_check:
+            self._analysis.excludes_nan.add(node)
+        for _, fault in tested if is_check else ():
             if fault.hazard is not Hazard.NAN_INPUT:
                 fault.raises_at = fault.raises_at or condition
 
@@ -303,6 +306,10 @@ class Interpreter:
                     fault.reaches_gradient = True
                     fault.always_shows |= anywhere(~fact.proven.has_finite)
 
+        for gradient in filter(None, recording.optional_gradients.values()):
+            for fault in filter(self._can_happen, analysis.by_node[gradient].fact.faults):
+                fault.needs_optional_gradient |= not fault.reaches_gradient
+                fault.reaches_gradient = True
         if recording.is_cut_off and not recording.outputs:
             self._follow_faults_to_the_cut()
 
@@ -321,6 +328,26 @@ class Interpreter:
             return False
         is_excluded = (self._context.is_ruled_out(each.causes, each.extent) for each in event.witnesses)
         return event.by_range or not event.witnesses or not all(is_excluded)
+
+
+def _is_unknown(info: NodeInfo) -> bool:
+    """Whether a source's values were never seen."""
+    source = info.source
+    return (
+        source is None
+        or source.example is None
+        or source.kind == "unknown"
+        or bool(info.is_made_up or source.allocated_at)
+    )
+
+
+def _tests_only_inputs(condition: Value) -> bool:
+    """Whether a test is on inputs as they came, so that it states what the caller must pass."""
+    condition = unmoved(condition)
+    if condition.dtype.kind == "bool" and condition.inputs:
+        return all(map(_tests_only_inputs, condition.inputs))
+    source = condition.info.source
+    return condition.fact.is_constant or (source is not None and source.kind in ("input", "size"))
 
 
 def _recognise_square(value: Value) -> None:

@@ -7,12 +7,14 @@ import itertools
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 import torch
 
+from fxlint.analysis.later_steps import Record, first_paths_of_steps
 from fxlint.analysis.result import Analysis
-from fxlint.analysis.state import analyse, carried_between
+from fxlint.analysis.state import Key, analyse, carried_between
 from fxlint.analysis.values import Fact, Value
 from fxlint.capture.graph import Branch, Recording, info_of, type_of
 from fxlint.capture.sites import Site, raised_at
@@ -36,6 +38,8 @@ class Exploration:
     unchecked: list[Unchecked] = field(default_factory=list)
     is_exhaustive: bool = True
     """Whether every combination of outcomes was analysed, and not only both sides of each branch."""
+    untried_at: Site | None = None
+    """A branch of which both sides were analysed, but not with every outcome of the other branches."""
     other_batches: dict[int, Analysis] = field(default_factory=dict)
     """The example's path at other batch sizes, with only the events that come from a size."""
 
@@ -46,6 +50,8 @@ class _Turn:
 
     forced: tuple[bool, ...]
     branch: Branch
+    is_taken_by_nan: bool = False
+    """NaN fails every comparison, so it goes on along a combination of sides that may be its own."""
 
     @property
     def side(self) -> tuple[Any, bool]:
@@ -54,47 +60,54 @@ class _Turn:
 
 def explore(tracer: Tracer, options: Options) -> Exploration:
     example = tracer.record_example()
-    carried: dict[str, Fact] = {}
+    record = cache(tracer.record)
+    carried: dict[Key, Fact] = {}
     # One step may take one path and the next another, so each must allow for what the others write.
     for rounds in itertools.count():
-        found = _explore_from(example, tracer, options, carried)
+        found = Exploration()
+        for first in first_paths_of_steps(example, found.paths, record, found.unchecked):
+            _explore_step(first, found, record, options, carried)
         if not (wider := carried_between(found.paths, carried, rounds)):
             break
         carried |= wider
+    for path in found.paths:
+        found.unchecked += [*path.recording.unchecked, *path.unchecked, *_escapes(path)]
     found.other_batches = dict(_other_batches(tracer, found.paths[0], options))
     return found
 
 
-def _explore_from(
-    example: Recording, tracer: Tracer, options: Options, carried: dict[str, Fact]
-) -> Exploration:
-    found = Exploration([analyse(example, options, carried)])
-    seen = set(_sides(found.paths[0].recording))
-    pending = list(_turns(found.paths[0]))
-    while pending and len(found.paths) <= options.max_paths and _size_of(found) <= _MAX_NODES_IN_ALL:
-        turn = next((each for each in pending if each.side not in seen), None)
-        if turn is None and len(found.paths) + len(pending) > _MAX_PATHS_FOR_EVERY_COMBINATION:
+def _explore_step(
+    first: Recording, found: Exploration, record: Record, options: Options, carried: dict[Key, Fact]
+) -> None:
+    """Add the paths of one step."""
+    found.paths.append(path := analyse(first, options, carried))
+    seen, pending, taken = set(_sides(first)), list(_turns(path)), 0
+    while pending and taken < options.max_paths and _size_of(found) <= _MAX_NODES_IN_ALL:
+        wanted = [each for each in pending if each.is_taken_by_nan or each.side not in seen]
+        if not wanted and 1 + taken + len(pending) > _MAX_PATHS_FOR_EVERY_COMBINATION:
             break
-        turn = turn or pending[0]
+        turn = max(wanted or pending, key=lambda each: each.is_taken_by_nan)
         pending.remove(turn)
-        recording = tracer.record(turn.forced)
-        path = analyse(recording, options, carried)
-        found.paths.append(path)
-        seen.update(_sides(recording), [turn.side])
+        taken += 1
+        found.paths.append(path := analyse(record(turn.forced, None, first.step), options, carried))
+        seen.update(_sides(path.recording), [turn.side])
         pending.extend(_turns(path))
         if (problem := _why_unfinished(path, turn)) is not None:
             found.is_exhaustive = False
             found.unchecked.append(_unchecked("branch", problem, turn.branch.site))
-    is_large = len(found.paths) <= options.max_paths
-    budget = f"{_MAX_NODES_IN_ALL:,} operations" if is_large else f"{options.max_paths} paths"
+    budget = (
+        f"{_MAX_NODES_IN_ALL:,} operations" if taken < options.max_paths else f"{options.max_paths} paths"
+    )
     for turn in pending:
         found.is_exhaustive = False
         if turn.side not in seen:
             detail = f"the side where this is {turn.forced[-1]}, past the budget of {budget}"
             found.unchecked.append(_unchecked("branch", detail, turn.branch.site))
-    for path in found.paths:
-        found.unchecked += [*path.recording.unchecked, *path.unchecked, *_escapes(path)]
-    return found
+        elif turn.is_taken_by_nan:
+            detail = f"the way that a NaN takes from here, past the budget of {budget}"
+            found.unchecked.append(_unchecked("branch", detail, turn.branch.site))
+        else:
+            found.untried_at = found.untried_at or turn.branch.site
 
 
 def _size_of(found: Exploration) -> int:
@@ -111,9 +124,9 @@ def explore_example(recording: Recording, options: Options, tracer: Tracer | Non
         if turn.side not in seen
     ]
     unchecked = [*recording.unchecked, *path.unchecked, *_escapes(path), *unseen]
-    return Exploration(
-        [path], unchecked, not turns, dict(_other_batches(tracer, path, options) if tracer else ())
-    )
+    untried_at = next((turn.branch.site for turn in turns if turn.side in seen), None)
+    other_batches = dict(_other_batches(tracer, path, options) if tracer else ())
+    return Exploration([path], unchecked, not turns, untried_at, other_batches)
 
 
 def _sides(recording: Recording) -> Iterator[tuple[Any, bool]]:
@@ -123,9 +136,10 @@ def _sides(recording: Recording) -> Iterator[tuple[Any, bool]]:
 def _turns(path: Analysis) -> Iterator[_Turn]:
     recording = path.recording
     outcomes = [branch.outcome for branch in recording.branches]
+    leaves_nan = next((each for each in recording.branches if each.node in path.excludes_nan), None)
     for position, branch in enumerate(recording.branches):
         if position >= recording.forced and not branch.is_check and branch.node not in path.decided:
-            yield _Turn((*outcomes[:position], not branch.outcome), branch)
+            yield _Turn((*outcomes[:position], not branch.outcome), branch, branch is leaves_nan)
 
 
 def _why_unfinished(path: Analysis, turn: _Turn) -> str | None:
@@ -159,10 +173,8 @@ def _escapes(path: Analysis) -> Iterator[Unchecked]:
     for node, update in path.recording.updates.items():
         if type_of(node) != type_of(update) and (source := info_of(node).source):
             yield Unchecked("branch", f"later steps, on which `{source.name}` has another dtype or shape")
-    for escape in path.recording.escapes:
-        value = path.by_node.get(escape.node)
-        if value is not None and (info_of(escape.node).is_made_up or not value.fact.is_constant):
-            yield _unchecked("scalar", escape.detail, escape.site)
+    for escape in path.live_escapes:
+        yield _unchecked("scalar", escape.detail, escape.site)
 
 
 def _unchecked(kind: Any, detail: str, site: Site) -> Unchecked:

@@ -146,19 +146,19 @@ class Refiner:
         proven = intersection(union(first.proven, second.proven), fact.proven)
         return replace(fact, proven=proven, likely=likely, specials=all_within(fact.specials, likely))
 
-    def learn(self, value: Value, allowed: Range, context: Context) -> frozenset[Event]:
-        """From here on, every element of a value is allowed. Returns the faults that this tests for."""
+    def learn(self, value: Value, allowed: Range, context: Context) -> list[tuple[Value, Event]]:
+        """From here on, every element of a value is allowed. Returns each fault that this clears."""
         for special in value.fact.specials:
             if not anywhere(overlap(*aligned(special.range, allowed))):
                 context.ruled_out.append(Witness(special.causes, special.extent))
-        tested: frozenset[Event] = frozenset()
+        tested: list[tuple[Value, Event]] = []
         changed = []
         for each, limit in consequences_for_all(value, allowed, context).items():
             fact = restricted(each.fact, limit)
             if not everywhere(overlap(*aligned(each.fact.likely, limit))):
                 # The likely range has nothing to say about a path that it does not expect.
                 fact = replace(fact, likely=intersection(fact.proven, _finite_part(fact.proven)), vague=True)
-            tested |= each.fact.faults - fact.faults
+            tested += [(each, fault) for fault in each.fact.faults - fact.faults]
             each.fact = fact
             changed.append(each)
         self._update_users(changed, context)

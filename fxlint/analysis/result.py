@@ -14,7 +14,7 @@ from fxlint.finding import Unchecked
 if TYPE_CHECKING:
     from torch import fx
 
-    from fxlint.capture.graph import Recording
+    from fxlint.capture.graph import Escape, Recording
 
 
 @dataclass
@@ -30,7 +30,30 @@ class Analysis:
     decided: set[fx.Node] = field(default_factory=set)
     """The branches whose other side is proven unreachable."""
     assumed: list[Value] = field(default_factory=list)
-    proven_safe: int = 0
+    spoilt_sources: list[Value] = field(default_factory=list)
+    """The inputs, weights and buffers that hold a NaN or inf which the program does not expect."""
+    excludes_nan: set[fx.Node] = field(default_factory=set)
+    """The branches whose outcome shows that some fault's NaN is not there."""
+    safe: list[Value] = field(default_factory=list)
+    """The risky ops that are free of every hazard."""
+
+    @property
+    def live_escapes(self) -> list[Escape]:
+        """Where the program went on with the example's value of something that can differ."""
+        return [
+            escape
+            for escape in self.recording.escapes
+            if (value := self.by_node.get(escape.node))
+            and (escape.node.meta["fxlint"].is_made_up or not value.fact.is_constant)
+        ]
+
+    @property
+    def proven_safe(self) -> int:
+        """What follows a value's escape may use it, or a size made from it, and so is not proven."""
+        if any(gap.kind == "scalar" for gap in self.recording.unchecked):
+            return 0
+        end = min((self.by_node[each.node].index for each in self.live_escapes), default=len(self.values))
+        return sum(value.index <= end for value in self.safe)
 
     @cached_property
     def gradient_flow(self) -> GradientFlow:

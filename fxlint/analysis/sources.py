@@ -42,6 +42,9 @@ def source_fact(value: Value, hints: Hints, context: Context) -> Fact:
         return _shaped(value, Fact(Range.anything(dtype), Range.finite(dtype), doubt=Doubt.ALL, vague=True))
     if source.example is None:
         return _shaped(value, Fact(Range.finite(dtype), Range(dtype, -1, 1)))
+    if source.kind == "draw":
+        drawn = _declared(source.declared, dtype, context) or Range.finite(dtype)
+        return _shaped(value, Fact(drawn, drawn))
     if dtype.name == "opaque":
         return _shaped(value, Fact(Range.anything(dtype), Range.finite(dtype)))
     if source.kind == "input":
@@ -51,7 +54,8 @@ def source_fact(value: Value, hints: Hints, context: Context) -> Fact:
             else _integer_input(value, source, hints, context)
         )
     elif source.kind == "parameter":
-        fact = Fact(Range.finite(dtype), _near(seen_in(source.example)))
+        seen = seen_in(source.example)
+        fact = Fact(Range.finite(dtype).but(nan=seen.nan, pinf=seen.pinf, ninf=seen.ninf), _near(seen))
     elif value.info.is_made_up:
         fact = _sampled(source, seen_in(source.example))
     else:
@@ -61,7 +65,40 @@ def source_fact(value: Value, hints: Hints, context: Context) -> Fact:
     if source.allocated_at is not None:
         value.event = Event(value, Flag(Hazard.UNINITIALIZED, YES, 0), by_range=True)
         fact = Fact(Range.anything(dtype), fact.likely.but(nan=YES), faults=frozenset({value.event}))
+    elif not (fact.proven.is_finite or value.info.is_made_up):
+        fact = _with_non_finite(value, source, fact, hints)
     return _shaped(value, fact)
+
+
+def carried_into(value: Value, fact: Fact) -> Fact:
+    """The fact on a piece of state over all steps, in place of that on its present value."""
+    first, later = value.fact.proven.merged(), fact.proven.merged()
+    is_new = (later.nan & ~first.nan) | (later.pinf & ~first.pinf) | (later.ninf & ~first.ninf)
+    value.is_meant_non_finite &= not anywhere(is_new)
+    return fact if fact.proven.shape == value.shape else _shaped(value, replace(fact, specials=()))
+
+
+def _with_non_finite(value: Value, source: Source, fact: Fact, hints: Hints) -> Fact:
+    """Tell a mask, and what the program tests for, from a weight that has gone bad."""
+    assert source.example is not None
+    seen = seen_in(source.example)
+    is_expected = (not seen.nan or value.node in hints.tested_for_nan) and (
+        not seen.inf or value.node in hints.tested_for_inf or _is_mask(seen, source, value, hints)
+    )
+    value.is_meant_non_finite = is_expected or source.kind == "literal"
+    is_bad = seen.nan or (seen.pinf and source.kind != "buffer")
+    if value.is_meant_non_finite or source.kind == "input" or not is_bad:
+        return fact
+    value.event = Event(value, Flag(Hazard.NON_FINITE_SOURCE, YES, 0), by_range=True)
+    likely = fact.likely.but(nan=seen.nan, pinf=seen.pinf, ninf=seen.ninf)
+    return replace(fact, likely=likely, faults=frozenset({value.event}))
+
+
+def _is_mask(seen: Range, source: Source, value: Value, hints: Hints) -> bool:
+    is_additive = seen.min == 0 == seen.max
+    if source.kind == "buffer":  # A running minimum starts at inf, and a table of logarithms may hold -inf.
+        return bool(is_additive or (seen.has_finite and not seen.pinf) or value.node in hints.written)
+    return bool(source.kind != "parameter" and is_additive and not seen.pinf)
 
 
 def _sampled(source: Source, seen: Range) -> Fact:

@@ -12,24 +12,25 @@ from fxlint.analysis.interpreter import Interpreter
 from fxlint.analysis.result import Analysis
 from fxlint.analysis.scenarios import all_within
 from fxlint.analysis.values import Doubt, Fact, Value
-from fxlint.capture.graph import Recording, info_of
+from fxlint.capture.graph import Recording, info_of, type_of
 from fxlint.config import Options
+from fxlint.domain.dtypes import DType
 from fxlint.domain.ranges import Range, intersection, is_within, union
+from fxlint.domain.specials import Special
+
+Key = tuple[str, DType]
+"""The path and the dtype of a piece of state."""
 
 _ROUNDS_BEFORE_GIVING_UP = 4
 _LIKELY_STEPS = 1 << 20
 
 
-def analyse(recording: Recording, options: Options, carried: Mapping[str, Fact] | None = None) -> Analysis:
+def analyse(recording: Recording, options: Options, carried: Mapping[Key, Fact] | None = None) -> Analysis:
     """Interpret a path, widening the facts on its state until another step cannot leave them.
 
-    `carried` has the facts on buffers, by name, with what other paths leave in them.
+    `carried` has the facts on buffers, by name, with what other paths and steps leave in them.
     """
-    given = (
-        {node: carried[name] for node, name in _buffers(recording).items() if name in carried}
-        if carried
-        else {}
-    )
+    given = {node: carried[key] for node, key in _buffers(recording).items() if carried and key in carried}
     first = Interpreter(recording, options, given).run()
     changing = [node for node in recording.updates if _is_read_again(node, first)]
     start = {node: first.on_entry[node] for node in changing}
@@ -51,34 +52,33 @@ def analyse(recording: Recording, options: Options, carried: Mapping[str, Fact] 
     return Interpreter(recording, options, given | narrowed).run()
 
 
-def carried_between(paths: Sequence[Analysis], carried: Mapping[str, Fact], rounds: int) -> dict[str, Fact]:
+def carried_between(paths: Sequence[Analysis], carried: Mapping[Key, Fact], rounds: int) -> dict[Key, Fact]:
     """Wider facts on the buffers in which one path can leave a value that another does not expect."""
-    left: dict[str, list[Fact]] = {}
+    left: dict[Key, list[Fact]] = {}
     for path in paths:
-        for node, name in _buffers(path.recording).items():
-            if node in path.recording.updates:
-                left.setdefault(name, []).append(_after(path, node))
-    wider: dict[str, Fact] = {}
+        for name, node in path.recording.written.items():
+            if (value := path.by_node.get(node)) is not None:
+                left.setdefault((name, value.dtype), []).append(value.fact)
+    wider: dict[Key, Fact] = {}
     for path in paths:
-        for node, name in _buffers(path.recording).items():
+        for node, key in _buffers(path.recording).items():
             if node not in path.on_entry or (
                 node in path.recording.updates and not _is_read_again(node, path)
             ):
                 continue
             value, expected = path.by_node[node], path.on_entry[node]
-            for after in left.get(name, ()):
-                if after.proven.dtype is value.dtype and not is_within(
-                    after.proven.merged(), expected.proven
-                ):
-                    current = wider.get(name) or carried.get(name, expected)
-                    wider[name] = _joined(value, current, after, rounds)
+            for after in left.get(key, ()):
+                if not is_within(after.proven.merged(), expected.proven):
+                    current = wider.get(key) or carried.get(key, expected)
+                    # On each step the buffer starts from another example, and all of them must be held.
+                    wider[key] = _joined(value, _joined(value, current, expected, 0), after, rounds)
     return wider
 
 
-def _buffers(recording: Recording) -> dict[fx.Node, str]:
+def _buffers(recording: Recording) -> dict[fx.Node, Key]:
     sources = {node: info_of(node).source for node in recording.graph.find_nodes(op="placeholder")}
     return {
-        node: source.name
+        node: (source.name, type_of(node)[0])
         for node, source in sources.items()
         if source and source.kind in ("buffer", "frozen")
     }
@@ -98,7 +98,18 @@ def _joined(value: Value, current: Fact, after: Fact, rounds: int) -> Fact:
     likely = union(current.likely.merged(), _finite_part(after.likely))
     proven, likely = (each.but(shape=value.shape, symbolic=None) for each in (proven, likely))
     # The order in which the paths follow each other is not known, so the ends of this are no evidence.
-    return Fact(proven, likely, doubt=after.doubt | Doubt.SIGN | Doubt.ENDS, vague=after.vague)
+    doubt = after.doubt | Doubt.SIGN | Doubt.ENDS
+    specials = all_within(_zeros_left(value, after) or current.specials, likely)
+    return Fact(proven, likely, specials, doubt=doubt, vague=after.vague)
+
+
+def _zeros_left(value: Value, after: Fact) -> list[Special]:
+    """A 0 that one step has a reason to store is there on the next."""
+    zeros = [each for each in after.specials if each.range.value == 0 and after.likely.shape == value.shape]
+    if not zeros or value.info.source is None:
+        return []
+    text = f"`{value.info.source.name}` can hold 0 from the step before"
+    return [special(value, 0, text, min((each.gaps for each in zeros), key=len))]
 
 
 def _is_read_again(node: fx.Node, analysis: Analysis) -> bool:
@@ -143,7 +154,8 @@ def _narrowed(value: Value, start: Fact, wide: Fact, after: Fact) -> Fact:
         if first.value is None
         else [special(value, first.value, f"`{name}` is {{value}} on the first step")]
     )
-    if first.min > 0:
+    specials += _zeros_left(value, after) if first.value != 0 else []
+    if first.min > 0 and len(specials) == (first.value is not None):
         specials.append(
             special(value, 0, f"`{name}` can decay to 0 over many steps", range(len(value.shape)))
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from fxlint.analysis.bounding import ranges_of, weight_of
@@ -14,6 +15,7 @@ from fxlint.analysis.scenarios import Scenario, all_within, scenarios_of
 from fxlint.analysis.values import Event, Fact, FactOf, Value, number_in
 from fxlint.domain.ranges import Range
 from fxlint.domain.specials import Special, most_useful
+from fxlint.ops.call import Flag
 
 SINGULAR_SLOPES = {
     "sqrt", "pow", "acos", "asin", "acosh", "logsumexp", "logaddexp", "logaddexp2", "logcumsumexp", "hypot",
@@ -28,7 +30,8 @@ class Step:
     verdict: Verdict
     is_risky: bool
     """Whether the model looked for any hazard."""
-    is_proven_safe: bool
+    flags: Sequence[Flag]
+    """The hazards that the proven ranges allow."""
     restarts: bool
     absorbed: frozenset[Event] = frozenset()
 
@@ -48,7 +51,7 @@ def transfer(value: Value, fact_of: FactOf, context: Context, forward: Value | N
         verdict = weigh(value, proven, likely, scenarios, own_doubt, fact_of, context, forward)
     event = verdict.event if verdict.event and verdict.event.has_evidence else None
 
-    step = Step([], verdict, bool(proven.call.checks), not proven.call.flags, restarts=weight is not None)
+    step = Step([], verdict, bool(proven.call.checks), proven.call.flags, restarts=weight is not None)
     for position, (proven_range, likely_range) in enumerate(zip(proven.results, likely.results, strict=True)):
         if proven_range is None or likely_range is None:
             step.facts.append(None)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntFlag
 from functools import cached_property
@@ -28,6 +29,10 @@ _ELEMENTWISE_LOSSES = {
     "mse_loss", "smooth_l1_loss", "huber_loss", "soft_margin_loss", "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
 }  # fmt: skip
+
+
+_TOTALS = {"sum", "nansum", "mean", "dot", "nll_loss_forward", "nll_loss2d_forward"}
+_TAKE_AN_ORDER = {"linalg_vector_norm", "norm", "dist", "_cdist_forward", "_pdist_forward", "renorm"}
 
 
 class Doubt(IntFlag):
@@ -89,8 +94,12 @@ class Value:
     round: int = 0
     """For a product, how many rounds of a loop have made both of its factors anew."""
     event: Event | None = None
+    flags: Sequence[Flag] = ()
+    """The hazards that the op is not proven free of."""
     is_proven_safe: bool = False
     """Whether the op is free of every hazard, wrap-around included."""
+    is_meant_non_finite: bool = False
+    """For a source, whether its NaN or inf is a mask's, or one that the program tests for."""
 
     def __repr__(self) -> str:
         return f"%{self.index}:{self.name}"
@@ -120,6 +129,18 @@ class Value:
     @property
     def is_movement(self) -> bool:
         return self.model is not None and self.model.family is Family.MOVEMENT
+
+    @property
+    def is_total(self) -> bool:
+        """Whether the op adds up elements, or terms of a loss."""
+        is_reduced = self.name in _ELEMENTWISE_LOSSES or self.name in ("add", "sub", "rsub")
+        return self.name in _TOTALS or (is_reduced and not self.shape)
+
+    @property
+    def has_non_finite_literal(self) -> bool:
+        """Whether an argument such as a fill value is NaN or infinite."""
+        numbers = (each for each in (*self.args, *self.kwargs.values()) if isinstance(each, float))
+        return not (self.name in _TAKE_AN_ORDER or all(map(math.isfinite, numbers)))
 
     @property
     def is_cast(self) -> bool:
@@ -171,6 +192,8 @@ class Event:
     """The program compares the operand with the bad point, so it expects to meet it."""
     slope_of: Value | None = None
     """For an event in one of torch's derivatives, the forward op."""
+    in_formula: Hazard | None = None
+    """For a derivative that is only known not to be finite, the hazard that its formula meets."""
     on_unlikely_path: bool = False
 
     consequences: list[tuple[Value, Hazard]] = field(default_factory=list)
@@ -182,6 +205,10 @@ class Event:
     """The forward op whose derivative picks the bad value up."""
     reaches_output: bool = False
     reaches_gradient: bool = False
+    needs_optional_gradient: bool = False
+    """The only gradient that it reaches is that of an input which is not known to need one."""
+    is_observed: bool = False
+    """It happened on the example."""
     always_shows: bool = False
     """An output or a gradient holds its NaN or inf for every input."""
 
@@ -195,9 +222,8 @@ class Event:
 
     @property
     def has_cause(self) -> bool:
-        return bool(
-            self.is_certain or self.by_range or self.witnesses or self.cancellation or self.lost_guard
-        )
+        is_shown = self.is_certain or self.is_observed or self.by_range
+        return bool(is_shown or self.witnesses or self.cancellation or self.lost_guard)
 
     @property
     def operand(self) -> Value | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any
 
 import sympy
@@ -17,16 +18,27 @@ from fxlint.capture.weightless.tensors import has_no_values, sample_of
 from fxlint.torch_compat.dispatch import map_leaves, without_modes
 
 
+class Gradients(Enum):
+    """Which float inputs carry gradient besides those that require it. A mask never does."""
+
+    OF_ALL = auto()
+    IF_NONE_IS_MARKED = auto()
+    """All of them, unless some input or weight requires gradient."""
+    AS_MARKED = auto()
+
+
 @dataclass
 class Arguments:
     recorder: Recorder
     program: Program
     named_sizes: set[str]
     """The sizes that vary. The others keep the example's value."""
-    assumes_gradient: bool
-    """Whether every float input that is not a mask carries gradient."""
+    gradients: Gradients
+    is_any_marked: bool
     leaves: dict[fx.Node, torch.Tensor] = field(default_factory=dict)
     """The tensors to differentiate by."""
+    optional: set[fx.Node] = field(default_factory=set)
+    """The leaves whose gradient is taken only in case it is needed."""
 
     def prepared(self) -> tuple[list[Any], dict[str, Any]]:
         """Copies of the positional and the keyword arguments."""
@@ -54,12 +66,17 @@ class Arguments:
         recorder, leaf = self.recorder, example.detach().clone()
         if (shape := self._declared(path).shape) is not None:
             leaf = recorder.symbols.wrap(leaf, list(map(self._symbolic, shape, example.shape)))
-        is_assumed = self.assumes_gradient and may_carry_gradient(example)
+        is_wanted = self.gradients is Gradients.OF_ALL or (
+            self.gradients is Gradients.IF_NONE_IS_MARKED and not self.is_any_marked
+        )
+        is_assumed = is_wanted and not example.requires_grad and may_carry_gradient(example)
         source = Source("input", path, example.detach(), self._limits(path), gradient_is_assumed=is_assumed)
         node = recorder.add_source(leaf, source)
         if not (example.requires_grad or is_assumed):
             return leaf
         self.leaves[node] = leaf.requires_grad_()
+        if is_assumed and self.is_any_marked:
+            self.optional.add(node)
         # The program may write to its argument, which autograd forbids on a leaf.
         with recorder.running():
             return leaf.clone()

@@ -12,7 +12,7 @@ from torch import fx
 
 from fxlint.capture.budget import Loops
 from fxlint.capture.graph import Branch, Escape, GraphBuilder, Recording, Source, info_of, type_of
-from fxlint.capture.sites import SiteFinder, innermost_user_frame, is_internal
+from fxlint.capture.sites import SiteFinder, innermost_user_frame, is_called_back_by_autograd, is_internal
 from fxlint.capture.symbols import Symbols
 from fxlint.domain.dtypes import BOOL
 from fxlint.finding import Unchecked
@@ -70,7 +70,9 @@ class Decisions:
         if isinstance(value, bool) or self.torch_call in _TRUTH_TESTS:
             return type(value)(self._branch(nodes[0], bool(value)))
         is_finite = isinstance(value, int | float) and value - value == 0
-        if self.symbolic and is_finite and self.torch_call not in _CONVERSIONS:
+        # In a backward pass, a question about the number could not be told from one of torch's own.
+        is_followed = self.symbolic and not (running_autograd_node() and is_called_back_by_autograd())
+        if is_followed and is_finite and self.torch_call not in _CONVERSIONS:
             return self._symbols.item(nodes[0], value)
         self.escape(nodes[0], f"the value read by {_CONVERSIONS.get(self.torch_call or '', '.item()')}")
         return value

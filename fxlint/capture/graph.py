@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal
@@ -14,14 +14,16 @@ from torch import fx
 
 from fxlint.capture.program import Declaration
 from fxlint.capture.sites import Site
+from fxlint.capture.weightless.costs import Allowance
 from fxlint.capture.weightless.tensors import is_made_up
 from fxlint.domain.dtypes import DType
 from fxlint.domain.sizes import Shape
 from fxlint.finding import Phase, Unchecked
 
 Type = tuple[DType, Shape]
-SourceKind = Literal["input", "parameter", "frozen", "buffer", "literal", "seed", "size", "unknown"]
-"""`frozen` is a parameter that is not trained; `seed` is the gradient that starts the backward pass."""
+SourceKind = Literal["input", "parameter", "frozen", "buffer", "literal", "seed", "size", "draw", "unknown"]
+"""`frozen` is a parameter that is not trained; `seed` is the gradient that starts the backward pass;
+`draw` is a random number that torch did not draw."""
 
 
 @dataclass
@@ -35,7 +37,7 @@ class Source:
     allocated_at: Site | None = None
     """Set if the tensor's memory was never initialised."""
     gradient_is_assumed: bool = False
-    """It carries gradient only because the program has nothing else that does."""
+    """It carries gradient though the program does not say so."""
 
 
 @dataclass
@@ -97,6 +99,36 @@ class Escape:
     site: Site
 
 
+@dataclass(frozen=True)
+class BackwardError:
+    """What the example's backward pass raised."""
+
+    kind: str
+    message: str
+    node: fx.Node
+    """The op whose derivative was being computed."""
+    site: Site
+    may_be_ours: bool
+    """It arose inside fxlint, so it need not happen in a plain run."""
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One call in a series, told by the state that it finds."""
+
+    history: tuple[tuple[Step, tuple[bool, ...]], ...] = ()
+    """The earlier calls, each with the outcomes of its branches."""
+    differences: frozenset[tuple[str, Hashable]] = frozenset()
+    """By path, how the state differs from the first call's, apart from the values in its tensors."""
+
+    def after(self, recording: Recording, differences: frozenset[tuple[str, Hashable]]) -> Step:
+        outcomes = tuple(branch.outcome for branch in recording.branches)
+        return Step((*self.history, (self, outcomes)), differences)
+
+
+FIRST_STEP = Step()
+
+
 @dataclass
 class Recording:
     """One path through a program."""
@@ -106,8 +138,14 @@ class Recording:
     differentiable_outputs: list[fx.Node] = field(default_factory=list)
     gradients: dict[fx.Node, fx.Node | None] = field(default_factory=dict)
     """The gradient of each source that requires one."""
+    optional_gradients: dict[fx.Node, fx.Node | None] = field(default_factory=dict)
+    """Those of the other float inputs, which need one where the program is a layer of a larger model."""
     updates: dict[fx.Node, fx.Node] = field(default_factory=dict)
     """The value that each buffer or parameter written by the program has afterwards."""
+    assigned: dict[str, fx.Node] = field(default_factory=dict)
+    """By path, the tensors and numbers that the program has put into its state."""
+    step: Step = FIRST_STEP
+    next_step: Step | None = None
     branches: list[Branch] = field(default_factory=list)
     forced: int = 0
     """How many of the first branches had their outcome dictated."""
@@ -119,6 +157,17 @@ class Recording:
     """It ran past a budget, so it has no outputs and no backward pass."""
     error: BaseException | None = None
     """What the program raised, if it did not finish."""
+    backward_error: BackwardError | None = None
+    is_real: bool = False
+    """Whether every op ran on real values."""
+    has_non_finite_result: bool = False
+    cost: Allowance | None = None
+
+    @property
+    def written(self) -> dict[str, fx.Node]:
+        """By path, all that the program leaves in its state."""
+        updated = {source.name: new for node, new in self.updates.items() if (source := info_of(node).source)}
+        return updated | self.assigned
 
 
 class GraphBuilder:

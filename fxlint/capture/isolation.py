@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-import copy
 import gc
 import random
 import sys
 import warnings
-from collections import deque
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
 from fxlint.capture.weightless.tensors import has_no_values
-from fxlint.torch_compat.dispatch import restore_version, version_of, without_modes
+from fxlint.torch_compat.dispatch import base_of, restore_version, version_of, without_modes
 from fxlint.torch_compat.patches import Shared
-
-_CONTAINERS = (dict, list, set, deque)
 
 
 class Undo:
@@ -38,10 +33,19 @@ class Undo:
             with without_modes():  # The copy must be real, however large it is.
                 self._cleanup.callback(_restore_contents, tensor, tensor.detach(), tensor.detach().clone())
         self._cleanup.callback(restore_version, tensor, version_of(tensor))
+        if not tensor.requires_grad:
+            self._cleanup.callback(_drop_history, tensor)
 
     def before_rebinding(self, tensor: torch.Tensor) -> None:
         """`tensor.data = ...` is about to run."""
         self._cleanup.callback(setattr, tensor, "data", tensor.data)
+
+
+def _drop_history(tensor: torch.Tensor) -> None:
+    """Writing a value that carries gradient into a buffer makes the buffer carry it too."""
+    if tensor.grad_fn is not None:
+        with without_modes():
+            base_of(tensor).detach_()
 
 
 def _restore_contents(tensor: torch.Tensor, memory: torch.Tensor, contents: torch.Tensor) -> None:
@@ -107,39 +111,3 @@ def without_compiling() -> AbstractContextManager[Any]:
     """Run whatever the program has given to `torch.compile` as plain Python, and compile nothing."""
     # If dynamo is not loaded, nothing is compiled yet, and loading it would take seconds.
     return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
-
-
-@contextmanager
-def same_attributes(modules: list[nn.Module]) -> Iterator[None]:
-    """Undo assignments to the modules' attributes, and changes to the containers and generators in them."""
-    containers: list[tuple[Any, Any]] = []
-    generators: list[tuple[torch.Generator, torch.Tensor]] = []
-    seen: set[int] = set()
-
-    def remember(value: Any, depth: int) -> None:
-        if isinstance(value, torch.Generator):
-            generators.append((value, value.get_state()))
-        elif isinstance(value, _CONTAINERS) and id(value) not in seen:
-            seen.add(id(value))
-            containers.append((value, dict(value) if isinstance(value, dict) else copy.copy(value)))
-            for item in (value.values() if isinstance(value, dict) else value) if depth else ():
-                remember(item, depth - 1)
-
-    for module in modules:
-        remember(vars(module), depth=3)
-    try:
-        yield
-    finally:
-        for container, contents in containers:
-            _refill(container, contents)
-        for generator, state in generators:
-            generator.set_state(state)
-
-
-def _refill(container: Any, contents: Any) -> None:
-    def items(each: Any) -> list[int]:
-        return [id(item) for item in ((*each, *each.values()) if isinstance(each, dict) else each)]
-
-    if (container or contents) and items(container) != items(contents):
-        container.clear()
-        (container.extend if isinstance(container, list | deque) else container.update)(contents)

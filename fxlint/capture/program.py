@@ -49,6 +49,8 @@ class Program:
     """Where each never-initialised tensor was allocated, by its `storage_id`."""
     inferred: tuple[str, ...] = ()
     """The specs of the inputs that nobody gave, as `--input` takes them."""
+    is_made_up: bool = False
+    """Whether fxlint chose the values of some input, which are then no evidence of anything."""
     assumed: tuple[str, ...] = ()
     """What was assumed in building the model, such as a config's defaults."""
     construction: Construction | None = None

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from fxlint.capture.recorder import Recorder, active_recorder
+from fxlint.capture.reruns import gradients_by_rerun, note_second_derivative
 from fxlint.capture.weightless.mode import results_if_skipped
 from fxlint.torch_compat.dispatch import Op, run_composite, without_modes
 
@@ -71,7 +72,7 @@ class _Whole(torch.autograd.Function):
         args += (layer.is_batch_first, dropout if is_training else 0.0)
         results = recorder.record_whole("_cudnn_rnn", args, compute, shapes)
         ctx.save_for_backward(x, *rest)
-        ctx.recorder, ctx.state_count = weakref.proxy(recorder), layer.state_count
+        ctx.recorder, ctx.layer, ctx.state_count = weakref.proxy(recorder), layer, layer.state_count
         return tuple(results)
 
     @staticmethod
@@ -79,12 +80,19 @@ class _Whole(torch.autograd.Function):
         inputs = x, *rest = ctx.saved_tensors
         states, weights = rest[: ctx.state_count], rest[ctx.state_count :]
 
-        def shaped_like_inputs(*_: Any) -> list[torch.Tensor]:
-            return [torch.zeros_like(each) for each in ctx.recorder.symbols.plain(inputs)]
+        def run(x: torch.Tensor, *rest: torch.Tensor) -> Any:
+            with torch.autocast("cpu", enabled=False):
+                return ctx.layer.run(x, rest[: ctx.state_count], rest[ctx.state_count :])
+
+        def compute(*_: Any) -> list[torch.Tensor | None]:
+            given, seeds = ctx.recorder.symbols.plain((inputs, gradients))
+            return gradients_by_rerun(run, given, [True] * len(given), seeds)
+
+        note_second_derivative(ctx.recorder, "a long recurrent layer")
 
         args = (x, weights, 0, None, *(*states, None)[:2], None, *(*gradients, None)[:3])
         shapes = [each.shape for each in inputs]
-        return None, None, *ctx.recorder.record_whole("_cudnn_rnn_backward", args, shaped_like_inputs, shapes)
+        return None, None, *ctx.recorder.record_whole("_cudnn_rnn_backward", args, compute, shapes)
 
 
 def _recurrence(op: Op, mode: int, is_packed: bool, x: torch.Tensor, *args: Any) -> Any:

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
+from traceback import walk_tb
 from types import CodeType, FrameType, TracebackType
 
 import torch
@@ -123,6 +124,16 @@ def raised_at(traceback: TracebackType | None) -> Location | None:
             location = _locate(code, traceback.tb_lasti)
         traceback = traceback.tb_next
     return location
+
+
+def is_raised_by_fxlint(error: BaseException) -> bool:
+    """Whether an error comes out of fxlint's own code, or out of a kernel that it ran."""
+    files = [frame.f_code.co_filename for frame, _ in walk_tb(error.__traceback__)]
+    return next((file.startswith(_FXLINT) for file in files[::-1] if not _is_torch_plumbing(file)), False)
+
+
+def _is_torch_plumbing(file: str) -> bool:
+    return file.startswith(_PLUMBING) and not file.startswith(_FXLINT)
 
 
 def failure_on_example(error: BaseException) -> BaseException:

@@ -73,13 +73,23 @@ def owned_tensors(function: Any) -> dict[str, torch.Tensor]:
     return found
 
 
+def entry_of(function: Any) -> Any:
+    """What takes a callable's arguments: a module's `forward`, or its own `__call__` if it has none."""
+    forward = getattr(function, "forward", function)
+    has_only_call = (
+        getattr(forward, "__func__", None) is nn.Module.forward
+        and type(function).__call__ is not nn.Module.__call__
+    )
+    return function.__call__ if has_only_call else forward
+
+
 def positional_names(program: Program) -> list[str]:
     """The name of the parameter that receives each positional argument."""
     function = program.function
     if isinstance(function, nn.parallel.DistributedDataParallel):
         function = function.module
     try:
-        parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
+        parameters = inspect.signature(entry_of(function)).parameters.values()
     except (TypeError, ValueError):  # Built-in functions have no signature.
         parameters = {}.values()
     names = [

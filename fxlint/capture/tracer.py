@@ -3,34 +3,33 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import fx, nn
 
-from fxlint.capture.arguments import Arguments
-from fxlint.capture.arguments import may_carry_gradient as may_carry_gradient
+from fxlint.capture.arguments import Arguments, Gradients
+from fxlint.capture.backward import following_exports, note_failure, record_backward, trains_anything
 from fxlint.capture.budget import OutOfBudget
+from fxlint.capture.draws import following_draws
 from fxlint.capture.environment import gaps_in_building
 from fxlint.capture.gpu import usage
 from fxlint.capture.gpu.stand_in import cpu_as_gpu
-from fxlint.capture.graph import Recording, Source, SourceKind, info_of
-from fxlint.capture.isolation import (
-    same_attributes,
-    same_randomness,
-    training_settings,
-    without_collecting,
-    without_compiling,
-)
-from fxlint.capture.passes import autocasting, gradients_of
+from fxlint.capture.graph import FIRST_STEP, Recording, Source, SourceKind, Step, info_of
+from fxlint.capture.isolation import same_randomness, training_settings, without_collecting, without_compiling
+from fxlint.capture.observations import Observations, has_non_finite
+from fxlint.capture.passes import autocasting
 from fxlint.capture.program import Program
 from fxlint.capture.python_calls import PythonCalls, symbolic_builtins
 from fxlint.capture.recorder import HasModel, Recorder
 from fxlint.capture.replay import Replay
-from fxlint.capture.sites import Site, SiteFinder, failure_on_example
+from fxlint.capture.sites import Site, SiteFinder, failure_on_example, raised_at
+from fxlint.capture.state import State, same_state
+from fxlint.capture.steps import Transition
 from fxlint.capture.structure import modules_of, owned_tensors, tensors_in
 from fxlint.capture.weightless import costs
 from fxlint.capture.weightless.mode import Sparing, still_sparing
@@ -49,7 +48,7 @@ class _Method:
     """How closely to follow the program. Each step down works on more programs and proves less."""
 
     symbolic: bool = True
-    implicit_gradients: bool = True
+    gradients: Gradients = Gradients.OF_ALL
     shadowed: dict[int, dict[str, Any]] = field(default_factory=dict)
     """The globals of the modules in which `int`, `float` and `len` are replaced."""
 
@@ -59,13 +58,14 @@ class Tracer:
 
     def __init__(self, program: Program, options: Options, has_model: HasModel) -> None:
         self.program, self._options, self._has_model = program, options, has_model
+        self.failed: Recording | None = None
+        """How far the example got, if it raised under every method."""
         self._method = _Method()
         self._limits = costs.RECORDING
         self._sparing = Sparing(self._limits)
         self._escaped_from: dict[int, dict[str, Any]] = {}
         self._modules = modules_of(program.function)
-        self._owned = owned_tensors(program.function)
-        self._names = {id(tensor): name for name, tensor in self._owned.items()}
+        self._has_optional_gradients = False
 
     def record_example(self) -> Recording:
         """The example's own path, by the most exact method that the program runs under."""
@@ -73,14 +73,36 @@ class Tracer:
         recording.unchecked += gaps_in_building()
         return recording
 
+    def unfinished(self) -> Recording:
+        """The ops before the failure, for a program that raises only while it is recorded."""
+        recording = self.failed
+        assert recording is not None
+        assert recording.error is not None
+        cause = f"{type(recording.error).__name__}: {str(recording.error).partition(chr(10))[0]}"
+        detail = f"everything from here on, which runs but cannot be recorded ({cause})"
+        recording.unchecked.append(Unchecked.at(raised_at(recording.error.__traceback__), "op", detail))
+        return replace(recording, error=None, is_cut_off=True, outputs=[], differentiable_outputs=[])
+
+    def record_in_full(self, observations: Observations | None = None) -> Recording:
+        """The example's path with every op run for real, whatever that costs."""
+        method = _Method(symbolic=False, gradients=Gradients.AS_MARKED)
+        return self._record(method, costs.UNLIMITED, self.program, (), FIRST_STEP, observations)
+
+    def _methods(self) -> Iterator[_Method]:
+        yield _Method()
+        if self._has_optional_gradients:
+            yield _Method(gradients=Gradients.IF_NONE_IS_MARKED)
+        yield _Method(symbolic=False, gradients=Gradients.IF_NONE_IS_MARKED)
+        yield _Method(symbolic=False, gradients=Gradients.AS_MARKED)
+
     def _by_best_method(self) -> Recording:
-        for method in (_Method(), _Method(symbolic=False), _Method(symbolic=False, implicit_gradients=False)):
+        for method in self._methods():
             self._method = method
             recording = self._unforced()
             if recording.error is None:
                 break
         else:
-            error = recording.error
+            self.failed, error = recording, recording.error
             assert error is not None
             raise failure_on_example(error) from error
         if not method.symbolic:
@@ -123,128 +145,171 @@ class Tracer:
         has_looked = spent.was_read or any(info_of(each.node).is_made_up for each in recording.escapes)
         return recording.error is not None or (has_looked and spent.allowance.would_fit(most))
 
-    def record(self, forced: Sequence[bool] = (), program: Program | None = None) -> Recording:
+    def record(
+        self, forced: Sequence[bool] = (), program: Program | None = None, step: Step = FIRST_STEP
+    ) -> Recording:
         """The path on which the first branches have these outcomes. What the program raises is kept."""
-        modules = list(self._modules.values())
-        program = program or self.program
-        self._sparing = Sparing(self._limits)
-        if not isinstance(still_sparing(), Sparing):  # The model is the caller's own, and lives on.
-            self._sparing.keep_constants_real(each for _, each in tensors_in([program.args, program.kwargs]))
+        return self._record(self._method, self._limits, program or self.program, forced, step)
+
+    def _record(
+        self,
+        method: _Method,
+        limits: costs.Limits,
+        program: Program,
+        forced: Sequence[bool],
+        step: Step,
+        observations: Observations | None = None,
+    ) -> Recording:
+        self._sparing = sparing = Sparing(limits)
+        if limits is not costs.UNLIMITED and not isinstance(still_sparing(), Sparing):
+            # The model is the caller's own, and lives on.
+            sparing.keep_constants_real(each for _, each in tensors_in([program.args, program.kwargs]))
         with ExitStack() as cleanup:
-            for context in (
-                without_collecting(),
-                cpu_as_gpu(),
-                self._sparing.running(undoing=True),
-                same_randomness(),
-                training_settings(),
-                same_attributes(modules),
-                keeping_ops_whole(),
-            ):
+            for context in (without_collecting(), cpu_as_gpu(), sparing.running(undoing=True)):
                 cleanup.enter_context(context)
+            for context in (same_randomness(), training_settings(), keeping_ops_whole(), following_exports()):
+                cleanup.enter_context(context)
+            initial = cleanup.enter_context(same_state(program.function, [program.args, program.kwargs]))
             cleanup.enter_context(without_compiling())
-            cleanup.enter_context(symbolic_builtins(self._method.shadowed.values()))
-            for module in modules if self._options.eval else ():
-                module.eval()
+            cleanup.enter_context(symbolic_builtins(method.shadowed.values()))
+            if self._options.eval:
+                for module in self._modules.values():
+                    module.eval()
+                initial = State(program.function)
             sites = SiteFinder({id(module): path for path, module in self._modules.items()}, sys._getframe())
-            recorder = Recorder(
-                self._has_model, sites, self._identify, cleanup, forced=forced, symbolic=self._method.symbolic
-            )
-            recorder.decisions.loops.is_limited = True
-            recording = recorder.recording
-            try:
-                self._run(recorder, program)
-            except OutOfBudget as stop:
-                recording.unchecked.append(stop.gap)
-                recording.is_cut_off = True
-            except Exception as error:  # The caller decides what a failure means on this path.
-                recording.error = error
+            # The earlier calls only bring the state to where this one starts.
+            for current, outcomes in (*step.history, (step, forced)):
+                before = initial
+                if current is not FIRST_STEP:
+                    before = cleanup.enter_context(same_state(program.function))
+                identify = partial(_identify, program, _names_of(before))
+                recorder = Recorder(
+                    self._has_model, sites, identify, cleanup, forced=outcomes, symbolic=method.symbolic
+                )
+                if observations is not None:
+                    recorder.memory.on_value = observations.note
+                transition = Transition(program.function, current, initial, before, recorder)
+                call = _Call(recorder, program, method, self._options, before)
+                recording = _kept_if_it_fails(recorder, partial(call.run, transition, current is step))
+                self._has_optional_gradients |= bool(call.arguments.optional)
+                if any(info_of(node).is_made_up for node, _ in recorder.memory.sources() if _is_given(node)):
+                    recording.assumptions.append(_WEIGHTLESS)
+                cleanup.callback(recorder.memory.release)
+                if recording.error is not None or recording.is_cut_off:
+                    break
             self._escaped_from = recorder.decisions.escaped_from
             recording.assumptions += usage.used() or ()
-        if any(info_of(node).is_made_up for node, _ in recorder.memory.sources() if _is_given(node)):
-            recording.assumptions.append(_WEIGHTLESS)
-        recorder.memory.release()
-        gradients = [node for node in recording.gradients.values() if node]
-        recording.graph.output((recording.outputs, gradients, list(recording.updates.values())))
+        recording.step, recording.cost = step, sparing.allowance
+        recording.is_real = not sparing.has_skipped and _WEIGHTLESS not in recording.assumptions
+        gradients = [node for node in (recording.gradients | recording.optional_gradients).values() if node]
+        recording.graph.output((recording.outputs, gradients, list(recording.written.values())))
         return recording
 
-    def _run(self, recorder: Recorder, program: Program) -> None:
-        recording = recorder.recording
-        method, given = self._method, (*tensors_in([program.args, program.kwargs]), *self._owned.items())
-        arguments = Arguments(
+
+def _kept_if_it_fails(recorder: Recorder, run: Callable[[], None]) -> Recording:
+    recording = recorder.recording
+    recorder.decisions.loops.is_limited = True
+    try:
+        run()
+    except OutOfBudget as stop:
+        recording.unchecked.append(stop.gap)
+        recording.is_cut_off = True
+    except Exception as error:  # The caller decides what a failure means on this path.
+        recording.error = error
+    return recording
+
+
+class _Call:
+    """One call of the program under a recorder."""
+
+    def __init__(
+        self, recorder: Recorder, program: Program, method: _Method, options: Options, state: State
+    ) -> None:
+        self._recorder, self._program, self._options, self._state = recorder, program, options, state
+        given = (*tensors_in([program.args, program.kwargs]), *owned_tensors(program.function).items())
+        self.arguments = Arguments(
             recorder,
             program,
-            named_sizes=set(self._options.dims) if method.symbolic else set(),
-            assumes_gradient=method.implicit_gradients and not any(each.requires_grad for _, each in given),
+            named_sizes=set(options.dims) if method.symbolic else set(),
+            gradients=method.gradients,
+            is_any_marked=any(each.requires_grad for _, each in given),
         )
-        args, kwargs = arguments.prepared()
-        leaves = arguments.leaves
-        function: Any = program.function
+
+    def run(self, transition: Transition, is_last: bool) -> None:
+        recorder, recording = self._recorder, self._recorder.recording
+        args, kwargs = self.arguments.prepared()
+        function: Any = self._program.function
         if isinstance(function, fx.GraphModule) and not kwargs:
             function = Replay(function, recorder.sites).run
-        with self._autocast(args, kwargs), recorder.running(), PythonCalls(recorder):
+        transition.start()
+        with (
+            autocasting(self._options, args, kwargs),
+            following_draws(recorder, self._state),
+            recorder.running(),
+            PythonCalls(recorder),
+        ):
             result = function(*args, **kwargs)
         outputs = [tensor for _, tensor in tensors_in(result)]
         recording.outputs = [recorder.node_of(tensor) for tensor in outputs]
-        recording.updates = self._updates(recorder)
-        differentiable = [tensor for tensor in (*outputs, *self._kept_losses()) if tensor.requires_grad]
-        recording.differentiable_outputs = [recorder.node_of(tensor) for tensor in differentiable]
+        after = transition.finish()
+        if not is_last:
+            transition.hand_over(after)
+            return
+        # Such as `self.aux_loss = ...`.
+        losses = [
+            each for path, each in after.tensors.items() if path in recording.assigned and not each.dim()
+        ]
+        gradients = self._backward([each for each in (*outputs, *losses) if each.requires_grad])
+        state = [each for node, each in recorder.memory.sources() if node in recording.updates]
+        state += [each for path, each in after.tensors.items() if path in recording.assigned]
+        results = recorder.symbols.plain([*outputs, *gradients, *state])
+        recording.has_non_finite_result = any(map(has_non_finite, results))
+
+    def _backward(self, outputs: list[torch.Tensor]) -> list[torch.Tensor]:
+        """Returns the gradients that the program itself asks for."""
+        recorder, recording = self._recorder, self._recorder.recording
+        leaves, optional = self.arguments.leaves, self.arguments.optional
         for node, tensor in recorder.memory.sources():
             if tensor.requires_grad:
                 leaves.setdefault(node, tensor)
-        recording.gradients = dict.fromkeys(leaves)
-        if not (differentiable and leaves):
-            return
+        besides = {id(leaves[node]) for node in optional}
+        recording.differentiable_outputs = [
+            recorder.node_of(each) for each in outputs if not besides or trains_anything(each, besides)
+        ]
+        recording.gradients = {node: None for node in leaves if node not in optional}
+        if not (outputs and leaves):
+            return []
         try:
-            with recorder.running(), recorder.decisions.inside_torch():
-                gradients = _backward(recorder, differentiable, list(leaves.values()))
+            with following_draws(recorder, self._state):
+                gradients = record_backward(recorder, outputs, leaves)
         except Exception as error:
-            if recorder.symbols.in_use and not recording.forced:
-                raise  # Perhaps the symbols' fault, so the next method gets its turn.
+            if (recorder.symbols.in_use or optional) and not recording.forced:
+                raise  # Perhaps the method's fault, so the next one gets its turn.
             recording.gradients = {}
-            detail = (
-                f"the backward pass, which raised {type(error).__name__}: {str(error).partition(chr(10))[0]}"
-            )
-            recording.unchecked.append(Unchecked("op", detail))
-            return
-        for node, gradient in zip(leaves, gradients, strict=True):
-            recording.gradients[node] = None if gradient is None else recorder.node_of(gradient)
+            note_failure(recorder, error, outputs, list(leaves.values()))
+            return []
+        for node, gradient in gradients.items():
+            found = recording.optional_gradients if node in optional else recording.gradients
+            found[node] = None if gradient is None else recorder.node_of(gradient)
+        return [each for node, each in gradients.items() if each is not None and _is_marked(node)]
 
-    def _kept_losses(self) -> list[torch.Tensor]:
-        """The scalars that the forward pass left on a module, as in `self.aux_loss = ...`."""
-        now = owned_tensors(self.program.function).items()
-        return [tensor for name, tensor in now if tensor is not self._owned.get(name) and not tensor.dim()]
 
-    def _autocast(self, args: Any, kwargs: Any) -> Any:
-        return autocasting(self._options, args, kwargs)
+def _names_of(state: State) -> dict[int, tuple[str, torch.Tensor]]:
+    """By the id of each tensor, and by that of its memory: `weight.data` is a new tensor on the weight's."""
+    tensors = list(state.tensors.items())[::-1]
+    by_memory = {storage_id(tensor): (path, tensor) for path, tensor in tensors}
+    return by_memory | {id(tensor): (path, tensor) for path, tensor in tensors}
 
-    def _identify(self, tensor: torch.Tensor) -> Source:
-        name = self._names.get(id(tensor))
-        if name is None:  # `weight.data` is a new tensor on the weight's memory.
-            sharing = (path for path, each in self._owned.items() if storage_id(each) == storage_id(tensor))
-            name = next(sharing, None)
-        owner = self._owned.get(name or "", tensor)
-        kind: SourceKind = (
-            "parameter" if owner.requires_grad else "frozen" if isinstance(owner, nn.Parameter) else "buffer"
-        )
-        allocated_at = self.program.unwritten.get(storage_id(tensor))
-        with without_modes():
-            example = tensor.detach()
-        return Source(
-            kind, name or "a tensor", example, None, None if allocated_at is None else Site(allocated_at)
-        )
 
-    def _updates(self, recorder: Recorder) -> dict[fx.Node, fx.Node]:
-        """The state that the forward pass changed, in place or by assigning to an attribute."""
-        updates = recorder.memory.written_sources()
-        sources = {id(tensor): node for node, tensor in recorder.memory.sources()}
-        for name, tensor in owned_tensors(self.program.function).items():
-            before = self._owned.get(name)
-            if before is not None and before is not tensor and id(before) in sources:
-                updates[sources[id(before)]] = recorder.node_of(tensor)
-        kinds = {node: source.kind for node in updates if (source := info_of(node).source)}
-        return {
-            node: new for node, new in updates.items() if kinds[node] in ("parameter", "frozen", "buffer")
-        }
+def _identify(program: Program, names: dict[int, tuple[str, torch.Tensor]], tensor: torch.Tensor) -> Source:
+    name, owner = names.get(id(tensor)) or names.get(storage_id(tensor)) or ("a tensor", tensor)
+    kind: SourceKind = (
+        "parameter" if owner.requires_grad else "frozen" if isinstance(owner, nn.Parameter) else "buffer"
+    )
+    allocated_at = program.unwritten.get(storage_id(tensor))
+    with without_modes():
+        example = tensor.detach()
+    return Source(kind, name, example, None, None if allocated_at is None else Site(allocated_at))
 
 
 def _is_given(node: fx.Node) -> bool:
@@ -252,8 +317,6 @@ def _is_given(node: fx.Node) -> bool:
     return source is not None and source.kind != "literal"
 
 
-def _backward(recorder: Recorder, outputs: list[torch.Tensor], leaves: list[torch.Tensor]) -> Sequence[Any]:
-    seeds = [torch.ones_like(output) for output in outputs]
-    for seed in seeds:
-        recorder.add_source(seed, Source("seed", "the incoming gradient"))
-    return gradients_of(outputs, leaves, seeds)
+def _is_marked(node: fx.Node) -> bool:
+    source = info_of(node).source
+    return source is not None and not source.gradient_is_assumed

@@ -11,6 +11,7 @@ import torch
 
 from fxlint.capture.recorder import active_recorder
 from fxlint.capture.recurrences import recurrent_kernels
+from fxlint.capture.reruns import gradients_by_rerun, note_second_derivative
 from fxlint.torch_compat.dispatch import overriding, run_composite
 from fxlint.torch_compat.patches import Shared
 
@@ -29,6 +30,7 @@ class _Attention(torch.autograd.Function):
         recorder = active_recorder()
         assert recorder is not None
         *args, compute, ctx.more = given
+        ctx.compute = compute
         query, _, value = args[:3]
         ctx.save_for_backward(*args[:4])
         # A strong reference would close a cycle through autograd, which Python cannot collect.
@@ -41,16 +43,17 @@ class _Attention(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Any) -> Any:
         inputs = ctx.saved_tensors
 
-        def shaped_like_inputs(_: torch.Tensor, *args: Any) -> list[torch.Tensor | None]:
-            # Only the shapes matter: the example's values bound nothing.
+        def compute(gradient: torch.Tensor, *args: Any) -> list[torch.Tensor | None]:
             needed = [True, True, True, ctx.needs_input_grad[3]]
-            return [
-                torch.zeros_like(each) if wanted else None for each, wanted in zip(args, needed, strict=False)
-            ]
+            return gradients_by_rerun(
+                lambda *given: ctx.compute(*given, *args[4:]), args[:4], needed, [gradient]
+            )
+
+        note_second_derivative(ctx.recorder, "attention")
 
         shapes = [each if each is None else each.shape for each in inputs]
         args = (*gradients, *inputs, *ctx.options)
-        results = ctx.recorder.record_whole("fxlint::attention_backward", args, shaped_like_inputs, shapes)
+        results = ctx.recorder.record_whole("fxlint::attention_backward", args, compute, shapes)
         return *results, *(None for _ in ctx.options), None, None
 
 

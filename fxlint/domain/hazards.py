@@ -28,6 +28,12 @@ class Hazard(Enum):
     STALL = auto()
     """A count that stops growing, because adding to it rounds away."""
     UNINITIALIZED = auto()
+    INFINITE_TERM = auto()
+    """A sum or mean that takes in an infinity which was put there on purpose, as a mask's is."""
+    NON_FINITE = auto()
+    """A NaN or inf for which no model gives a more telling reason."""
+    NON_FINITE_SOURCE = auto()
+    """A weight, a buffer or an input that holds NaN or inf already."""
     NAN_INPUT = auto()
     """Not the program's fault: an input that is expected to hold NaN or inf."""
 
@@ -39,7 +45,13 @@ class Hazard(Enum):
         """
         return self in _LIMITS
 
+    @property
+    def gives_non_finite(self) -> bool:
+        """False for the hazards whose result is finite but wrong."""
+        return self not in _STAY_FINITE
 
+
+_STAY_FINITE = {Hazard.BAD_CAST, Hazard.BAD_INDEX, Hazard.WRAP, Hazard.INEXACT, Hazard.STALL}
 _LIMITS = {
     Hazard.OUT_OF_DOMAIN, Hazard.BAD_CAST, Hazard.BAD_INDEX, Hazard.WRAP, Hazard.OVERFLOW,
     Hazard.INEXACT, Hazard.STALL,

@@ -17,7 +17,6 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from fxlint.capture.assumption import telling
 from fxlint.capture.isolation import (
     Undo,
-    same_attributes,
     same_randomness,
     training_settings,
     without_compiling,
@@ -25,6 +24,7 @@ from fxlint.capture.isolation import (
 from fxlint.capture.passes import autocasting, gradients_of
 from fxlint.capture.program import Program
 from fxlint.capture.sites import SiteFinder
+from fxlint.capture.state import same_state
 from fxlint.capture.structure import modules_of, owned_tensors, tensors_in
 from fxlint.config import Options
 from fxlint.equivalence.lifting import Lifting, Line, Trace
@@ -180,7 +180,7 @@ class Side:
     @contextmanager
     def _isolated(self, case: Case) -> Iterator[Undo]:
         modules = list(modules_of(self.function).values())
-        with same_randomness(), training_settings(), same_attributes(modules), ExitStack() as cleanup:
+        with same_randomness(), training_settings(), same_state(others=modules), ExitStack() as cleanup:
             undo = Undo(cleanup)
             torch.default_generator.manual_seed(case.seed)
             for generator in self._generators.values():

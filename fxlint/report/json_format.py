@@ -47,6 +47,7 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "stack": [{"file": display_path(caller.file), "line": caller.line} for caller in finding.stack],
         "confirmed": finding.confirmed,
         "failure": finding.failure,
+        "trigger": finding.trigger,
         "advisory": finding.advisory,
         "steps": [
             {"role": step.role, "message": step.message, **_location(step.location)} for step in finding.steps

@@ -6,12 +6,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from fxlint.analysis.non_finite import Outlet, Proven, origins_in, outlets_of
 from fxlint.analysis.values import Event, Value, unmoved
+from fxlint.domain.arrays import NO
 from fxlint.domain.hazards import Hazard
 from fxlint.finding import SEVERITY_RANK, Finding, Severity, Step
+from fxlint.ops.call import Flag
 from fxlint.rules import all_rules
 from fxlint.rules._rule import Diagnosis
 from fxlint.rules._stories import causes_of, effects_of
+from fxlint.spelling import counted
 
 if TYPE_CHECKING:
     from fxlint.analysis.result import Analysis
@@ -31,16 +35,60 @@ def findings_from_events(analysis: Analysis) -> Iterator[Finding]:
     return (each.finding for each in _flagged_events(analysis))
 
 
-def findings_from_searches(analysis: Analysis) -> Iterator[Finding]:
-    return (each.finding for each in _flagged_by_searches(analysis))
-
-
 def flagged_in(analysis: Analysis) -> list[Flagged]:
-    return [*_flagged_events(analysis), *_flagged_by_searches(analysis)]
+    """All findings on a path. If there are none, no result of it can be NaN or inf."""
+    flagged = [*_flagged_events(analysis), *_flagged_by_searches(analysis)]
+    return [*flagged, *_unexplained(analysis, flagged)]
+
+
+def explained(event: Event, analysis: Analysis) -> Flagged | None:
+    """What the first rule that takes an event says of it."""
+    for rule in sorted(all_rules().values(), key=lambda rule: -rule.precedence):
+        if rule.diagnose and (diagnosis := rule.diagnose(event, analysis)):
+            diagnosis = _completed(diagnosis, event, analysis)
+            return Flagged(finding_of(rule.name, diagnosis), diagnosis, event)
+    return None
+
+
+def event_at(origin: Value, flag: Flag | None, outlet: Outlet, analysis: Analysis) -> Event:
+    """A new event for the op, or the source, at which a NaN or inf starts."""
+    forward = analysis.by_node.get(origin.info.forward) if origin.info.forward else None
+    if origin.info.source is not None:
+        event = Event(origin, Flag(Hazard.NON_FINITE_SOURCE, NO, 0))
+    elif origin.info.is_derivative:  # The other rules speak of ops that someone wrote.
+        event = Event(origin, Flag(Hazard.NON_FINITE, NO, 0), slope_of=forward)
+        event.in_formula = flag.hazard if flag else None
+    else:
+        event = Event(origin, flag or Flag(Hazard.NON_FINITE, NO, 0))
+    event.reaches_gradient, event.reaches_output = outlet.kind == "gradient", outlet.kind != "gradient"
+    return event
+
+
+def _unexplained(analysis: Analysis, flagged: list[Flagged]) -> Iterator[Flagged]:
+    """A note wherever a result may turn non-finite and nothing else is reported."""
+    events = {each.event for each in flagged if each.event}
+    places = {(each.finding.file, each.finding.line, each.finding.module) for each in flagged}
+    origins = origins_in(analysis, outlets_of(analysis), Proven())
+    # State that is not finite on later steps got that from some op, unless it only feeds on itself.
+    state = {analysis.by_node[node] for node in analysis.recording.updates}
+    for origin, outlet in sorted(origins.items(), key=lambda item: item[0] in state):
+        site = origin.info.site
+        place = (site.location.file, site.location.line, site.module) if site.location else None
+        is_unchecked = origin.model is None and origin.info.source is None
+        if is_unchecked or origin.event in events or place in places or (origin in state and events):
+            continue
+        flag = next((each for each in origin.flags if each.hazard.gives_non_finite), None)
+        found = explained(event_at(origin, flag, outlet, analysis), analysis) or explained(
+            event_at(origin, None, outlet, analysis), analysis
+        )
+        assert found is not None
+        assert found.event is not None
+        events.add(found.event)
+        places.update([place] if place else [])
+        yield found._replace(finding=replace(found.finding, severity="note"))
 
 
 def _flagged_events(analysis: Analysis) -> Iterator[Flagged]:
-    rules = sorted(all_rules().values(), key=lambda rule: -rule.precedence)
     bad_indices: set[Value] = set()
     for event in sorted(analysis.events, key=lambda each: (each.slope_of or each.value).index):
         if event.has_evidence and not (event.reaches_output or event.reaches_gradient or event.raises_at):
@@ -49,17 +97,14 @@ def _flagged_events(analysis: Analysis) -> Iterator[Flagged]:
             if unmoved(event.operand) in bad_indices:
                 continue  # Its first use raises, and one repair serves them all.
             bad_indices.add(unmoved(event.operand))
-        for rule in rules:
-            if rule.diagnose and (diagnosis := rule.diagnose(event, analysis)):
-                diagnosis = _completed(diagnosis, event, analysis)
-                yield Flagged(_finding(rule.name, diagnosis), diagnosis, event)
-                break
+        if found := explained(event, analysis):
+            yield found
 
 
 def _flagged_by_searches(analysis: Analysis) -> Iterator[Flagged]:
     for rule in all_rules().values():
         for diagnosis in rule.search(analysis) if rule.search else ():
-            yield Flagged(_finding(rule.name, diagnosis), diagnosis)
+            yield Flagged(finding_of(rule.name, diagnosis), diagnosis)
 
 
 def distinct(findings: Iterable[Finding]) -> list[Finding]:
@@ -83,6 +128,11 @@ def _completed(diagnosis: Diagnosis, event: Event, analysis: Analysis) -> Diagno
         turn = analysis.recording.branches[analysis.recording.forced - 1]
         line = f" on line {turn.site.location.line}" if turn.site.location else ""
         notes += (f"the example does not come this way; it takes the test{line} to be {turn.outcome}",)
+    if earlier := len(analysis.recording.step.history):
+        notes += (f"this happens on a later call, with the state that {counted(earlier, 'call')} can leave",)
+    if in_gradient_only and event.needs_optional_gradient:
+        notes += ("this matters only if an input needs gradient, as it does inside a larger model",)
+        diagnosis = replace(diagnosis, severity="note")
     return replace(
         diagnosis,
         at=diagnosis.at or event.value,
@@ -106,7 +156,7 @@ def _site_of(place: Value | Site) -> Site:
     return place.info.site if isinstance(place, Value) else place
 
 
-def _finding(rule: str, diagnosis: Diagnosis) -> Finding:
+def finding_of(rule: str, diagnosis: Diagnosis) -> Finding:
     assert diagnosis.at is not None
     site = _site_of(diagnosis.at)
 

@@ -1,9 +1,10 @@
-"""Arithmetic that turns an intended inf into NaN.
+"""Arithmetic that turns an intended inf into NaN, or adds it to a total.
 
 ## What it finds
 `inf - inf`, `0 * inf` and `inf / inf`, where the inf is meant: a mask's fill, or the maximum of an
-empty group. Also an input's NaN that is multiplied by a mask, which does not remove it. An inf that
-comes from another fault is reported there instead.
+empty group. A sum, mean or loss that takes in such an inf, as label smoothing does over masked logits.
+Also an input's NaN that is multiplied by a mask, which does not remove it. An inf that comes from
+another fault is reported there instead.
 
 ## Why it matters
 A masked entry has probability 0 and log-probability -inf, so an entropy over it is NaN, though its
@@ -50,6 +51,12 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
             f"{result_name(event.value, 'an input')} can hold NaN, and multiplying by a mask keeps it",
             "replace the NaN first, with `nan_to_num` or `torch.where`",
             at=product,
+        )
+    if event.hazard is Hazard.INFINITE_TERM:
+        name = "loss" if "loss" in event.value.name else op_name(event.value)
+        return Diagnosis(
+            f"this {name} {can(event, 'take')} in an infinity such as a mask's, and is then infinite too",
+            "leave the masked entries out, as with `masked_fill(mask, 0)`, or mask with a finite value",
         )
     if event.hazard is not Hazard.INVALID:
         return None

@@ -98,7 +98,9 @@ def own_classes(module: ModuleType, address: Address) -> list[str]:
 
 def _is_runnable(cls: type[torch.nn.Module]) -> bool:
     return (
-        cls.forward is not torch.nn.Module.forward or hasattr(cls, "training_step")
+        cls.forward is not torch.nn.Module.forward
+        or cls.__call__ is not torch.nn.Module.__call__
+        or hasattr(cls, "training_step")
     ) and not inspect.isabstract(cls)
 
 

@@ -10,7 +10,7 @@ import sympy
 import torch
 
 from fxlint.capture.program import Declaration, Program
-from fxlint.capture.structure import positional_names, tensors_in
+from fxlint.capture.structure import entry_of, positional_names, tensors_in
 from fxlint.domain.sizes import size_symbol
 from fxlint.errors import TargetError, UsageError
 from fxlint.targets.asking import ask_for_inputs
@@ -22,6 +22,7 @@ from fxlint.targets.paths import containers_of, root_of
 from fxlint.targets.request import InputRequest
 from fxlint.targets.signatures import Call, Parameters
 from fxlint.targets.specs import SizeSpec, Spec, TensorSpec, ValueSpec, sizes_in, spec_text
+from fxlint.torch_compat.dispatch import storage_id
 
 
 def make_program(
@@ -31,7 +32,7 @@ def make_program(
 
     `source` says where the example came from, and `target` is for a command that asks for missing inputs.
     """
-    if getattr(getattr(function, "forward", None), "__func__", None) is torch.nn.Module.forward:
+    if getattr(entry_of(function), "__func__", None) is torch.nn.Module.forward:
         raise TargetError(f"`{type(function).__name__}` has no forward method")
     parameters = Parameters(function)
     parameters.check(example, source)
@@ -59,7 +60,9 @@ def make_program(
         raise ask_for_inputs(parameters, known, replace(found, specs=specs), origin, request, target)
     # This is the way that the same specs take as flags, so those repeat the check exactly.
     program = _described(function, parameters, example, replace(request, specs=(*request.specs, *specs)))
-    return replace(program, inferred=tuple(map(spec_text, specs)))
+    return replace(
+        program, inferred=tuple(map(spec_text, specs)), is_made_up=program.is_made_up or bool(specs)
+    )
 
 
 def unpack_exported(exported: torch.export.ExportedProgram) -> tuple[torch.nn.Module, Call]:
@@ -99,7 +102,15 @@ def _described(
             declared[path] = Declaration(spec.shape, spec.low, spec.high)
         elif isinstance(spec, SizeSpec):
             declared[spec.name] = Declaration(None, spec.size, spec.size)
-    return replace(program, declared=declared)
+    is_made_up = any(
+        isinstance(spec, TensorSpec) and not _is_given(values[spec.name], given.get(spec.name))
+        for spec in request.specs
+    )
+    return replace(program, declared=declared, is_made_up=is_made_up)
+
+
+def _is_given(tensor: torch.Tensor, given: Any) -> bool:
+    return isinstance(given, torch.Tensor) and storage_id(tensor) == storage_id(given)
 
 
 def _value(

@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from fxlint.capture.structure import entry_of
 from fxlint.errors import TargetError
 from fxlint.spelling import counted, suggest
 
@@ -42,7 +43,8 @@ def as_call(inputs: Any) -> Call | None:
 def name_of(function: Any) -> str:
     """What messages call a function, a class, or a module's `forward`."""
     if isinstance(function, torch.nn.Module):
-        return f"{type(function).__name__}.forward"
+        is_called = getattr(entry_of(function), "__name__", "") == "__call__"
+        return type(function).__name__ + ("" if is_called else ".forward")
     if inspect.ismethod(function) and isinstance(function.__self__, torch.nn.Module):
         return f"{type(function.__self__).__name__}.{function.__name__}"
     if isinstance(function, functools.partial):
@@ -98,7 +100,7 @@ class Parameters:
         if name not in self.named or (hint := self.named[name].annotation) is Parameter.empty:
             return None
         owner = self._function
-        function = owner.__init__ if inspect.isclass(owner) else getattr(owner, "forward", owner)
+        function = owner.__init__ if inspect.isclass(owner) else entry_of(owner)
         # An inherited method's annotations are written in the names of its own module.
         scope: dict[str, Any] = {}
         for each in (owner, function):
@@ -143,6 +145,6 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature:
     if inspect.isclass(function) and function.__init__ is torch.nn.Module.__init__:
         return inspect.Signature()  # It is declared with *args and **kwargs, and rejects both.
     try:
-        return inspect.signature(function.forward if isinstance(function, torch.nn.Module) else function)
+        return inspect.signature(entry_of(function) if isinstance(function, torch.nn.Module) else function)
     except (TypeError, ValueError):  # Built-in functions and TorchScript have no signature.
         return _OPEN

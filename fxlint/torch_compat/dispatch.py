@@ -187,6 +187,11 @@ def written_by(info: OpInfo, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
     return [each for items in lists for each in items if isinstance(each, torch.Tensor)]
 
 
+def base_of(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor that this one is a view of, or else itself."""
+    return tensor if tensor._base is None else tensor._base
+
+
 def version_of(tensor: torch.Tensor) -> int:
     """A number that grows with each in-place write."""
     return 0 if tensor.is_inference() else int(tensor._version)

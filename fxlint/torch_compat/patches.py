@@ -37,6 +37,9 @@ def replaced(*changes: tuple[Any, str, Any]) -> Iterator[None]:
     """Give each owner's attribute another value."""
     with ExitStack() as undo:
         for owner, name, value in changes:
-            undo.callback(setattr, owner, name, getattr(owner, name))
+            if isinstance(owner, type) and name not in vars(owner):  # It is inherited.
+                undo.callback(delattr, owner, name)
+            else:
+                undo.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, value)
         yield

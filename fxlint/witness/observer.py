@@ -13,6 +13,7 @@ import torch
 
 from fxlint.capture.results import listed
 from fxlint.capture.sites import innermost_user_frame
+from fxlint.domain.hazards import Hazard
 from fxlint.torch_compat.dispatch import (
     DispatchMode,
     Op,
@@ -65,6 +66,10 @@ class Observer(PlaceFinder):
         self._number = next_sequence_number()
         self._spoilt: dict[int, torch.Tensor] = {}
         """By storage, the gradients that are not finite."""
+        self._faulty: dict[int, torch.Tensor] = {}
+        """By storage, the forward values that are infinite for some other reason than a constant."""
+        self._own: dict[int, torch.Tensor] = {}
+        """By storage, the forward values that are not finite because of the suspect's op."""
 
     def __torch_dispatch__(self, func: Op, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, info, running = kwargs or {}, describe(func), running_autograd_node()
@@ -90,6 +95,10 @@ class Observer(PlaceFinder):
             self._check_floats(
                 results, before[info.name in _UNREAD_FIRST :], kwargs, info.is_pointwise, place
             )
+            operands = _tensors(args, kwargs)
+            for spread in (self._own, self._faulty):
+                if any(storage_id(each) in spread for each in operands):
+                    spread.update({storage_id(each): each for each in results if count_non_finite(each)})
             if sign in (Sign.WRAPS, Sign.ROUNDS) and self._suspect.is_at(place):
                 self._check_against_wider(
                     func, before, kwargs, results[0], Incident(place, sign, dtype=results[0].dtype)
@@ -132,17 +141,31 @@ class Observer(PlaceFinder):
                 Incident(place, Sign.NON_FINITE, False, bool(from_finite.any()), result.dtype)
             ):
                 result.masked_fill_(is_new, 1)
+            elif is_new.any():
+                (self._own if self._suspect.is_at(place) else self._faulty)[storage_id(result)] = result
 
     def _check_gradients(
         self, results: list[torch.Tensor], operands: Collection[torch.Tensor], place: Place
     ) -> None:
-        """A derivative that picks up the NaN of a saved tensor has started it, as far as gradients go."""
+        """A derivative that picks up the NaN of a saved tensor has started it, as far as gradients go.
+
+        That does not hold for a NaN which came with the batch, or from an earlier fault.
+        """
         for result in filter(count_non_finite, results):
-            is_new = not any(storage_id(each) in self._spoilt for each in operands)
+            is_new = not any(storage_id(each) in self._spoilt or self._is_foreign(each) for each in operands)
             if is_new and self._found(Incident(place, Sign.NON_FINITE, is_backward=True)):
                 result.masked_fill_(~result.isfinite(), 0)
             else:
                 self._spoilt[storage_id(result)] = result
+
+    def _is_foreign(self, tensor: torch.Tensor) -> bool:
+        event = self._suspect.event
+        if storage_id(tensor) in self._own or (event is not None and event.hazard is Hazard.NAN_INPUT):
+            return False
+        # A mask's -inf is an argument like any other.
+        return bool(count_non_finite(tensor)) and bool(
+            tensor.isnan().any() or storage_id(tensor) in self._faulty
+        )
 
     def _check_against_wider(
         self, func: Op, args: Any, kwargs: Any, result: torch.Tensor, incident: Incident

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
+from fxlint.analysis.observed import non_finite_name
 from fxlint.torch_compat.dispatch import storage_id
 from fxlint.witness.observer import Incident, Observer
 from fxlint.witness.suspects import Sign, Suspect
@@ -56,6 +57,8 @@ def symptom_of(suspect: Suspect, runner: Runner, changed: Tensors, plain: Outcom
     if suspect.sign is not Sign.STALE_MEMORY and watched.damage != plain.damage:
         return None
     mended = run(is_own)
+    if mended.error is not None and watched.error is not None:  # It raises whatever this op gives.
+        watched, mended = replace(watched, error=None), replace(mended, error=None)
     if mended.damage < watched.damage:
         return _visible(watched, suspect.sign)
     if may_look_fine and suspect.sign is not Sign.STALE_MEMORY:
@@ -101,10 +104,7 @@ def _visible(outcome: Outcome, sign: Sign) -> Symptom | None:
 
 
 def _held(tensor: torch.Tensor) -> str:
-    values = dense(tensor)
-    if values.isnan().any():
-        return "NaN"
-    return "inf" if values.is_complex() or values.isposinf().any() else "-inf"
+    return non_finite_name(dense(tensor))
 
 
 def _without_gradient(suspect: Suspect, outcome: Outcome) -> Symptom | None:

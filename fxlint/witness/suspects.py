@@ -79,7 +79,10 @@ def suspect_of(flagged: Flagged, analysis: Analysis) -> Suspect | None:
     finding, diagnosis, event = flagged
     values = tuple(places_of(flagged))
     if event is not None:
-        if finding.severity == "note" and event.hazard is Hazard.OVERFLOW and event.value.info.is_derivative:
+        is_overflow = Hazard.OVERFLOW in (event.hazard, event.in_formula) and event.value.dtype.is_narrow
+        if event.hazard is Hazard.NON_FINITE_SOURCE:
+            return None  # No op is at fault.
+        if finding.severity == "note" and is_overflow and event.value.info.is_derivative:
             return None  # Its size is that of the gradient that arrives, which a loss scaler sets.
         sign = _SIGNS.get(event.hazard, Sign.NON_FINITE)
         if event.flag.raises and sign is not Sign.STALE_MEMORY:

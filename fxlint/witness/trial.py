@@ -16,9 +16,9 @@ import torch
 from fxlint.capture.arguments import may_carry_gradient
 from fxlint.capture.assumption import telling
 from fxlint.capture.graph import Recording, info_of
-from fxlint.capture.isolation import same_attributes
 from fxlint.capture.passes import autocasting, gradients_of
 from fxlint.capture.program import Program
+from fxlint.capture.state import same_state
 from fxlint.capture.structure import modules_of, owned_tensors, positional_names, tensors_in
 from fxlint.config import Options
 from fxlint.torch_compat.dispatch import restore_version, version_of
@@ -93,6 +93,8 @@ class Runner:
         state = [source.example for source in written if source and source.example is not None]
         state += [each for each in self.owned.values() if not isinstance(each, torch.nn.Parameter)]
         self._state = [(each, each.detach().clone(), version_of(each)) for each in state if each.is_leaf]
+        self._has_backward = not any(each.backward_error for each in recordings[:1])
+        """False if the example's own backward pass raises, which then says nothing of other inputs."""
         is_marked = bool(self.weights) or any(each.requires_grad for each in self.inputs.values())
         self.differentiated = [
             name
@@ -129,7 +131,7 @@ class Runner:
                 with autocasting(self._options, call.args, call.kwargs):
                     outcome.outputs = dict(tensors_in(call.function(*call.args, **call.kwargs)))
                 roots = [each for each in outcome.outputs.values() if each.requires_grad]
-                if by is None and roots and outcome.leaves:
+                if by is None and roots and outcome.leaves and self._has_backward:
                     seeds = [(torch.rand_like if is_seed_random else torch.ones_like)(each) for each in roots]
                     found = gradients_of(roots, list(outcome.leaves.values()), seeds)
                     outcome.gradients = dict(zip(outcome.leaves, found, strict=True))
@@ -162,7 +164,7 @@ class Runner:
         random.seed(0)
         np.random.seed(0)
         try:
-            with same_attributes(self._modules):
+            with same_state(self.program.function):
                 for module in self._modules if self._options.eval else ():
                     module.eval()
                 yield

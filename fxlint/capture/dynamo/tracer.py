@@ -11,16 +11,19 @@ import sympy
 import torch
 from torch import fx
 
+from fxlint.capture.arguments import may_carry_gradient
 from fxlint.capture.dynamo.graphs import CompiledGraph
 from fxlint.capture.dynamo.journal import Journal
 from fxlint.capture.dynamo.rerun import record_run
 from fxlint.capture.dynamo.runs import entry_point, journalled
-from fxlint.capture.graph import Recording
-from fxlint.capture.isolation import Undo, same_attributes, same_randomness, training_settings
+from fxlint.capture.graph import FIRST_STEP, Recording, Step
+from fxlint.capture.isolation import Undo, same_randomness, training_settings
+from fxlint.capture.passes import autocasting
 from fxlint.capture.program import Declaration, Program
 from fxlint.capture.sites import raised_at
+from fxlint.capture.state import same_state
 from fxlint.capture.structure import modules_of, owned_tensors, tensors_in
-from fxlint.capture.tracer import Tracer, may_carry_gradient
+from fxlint.capture.tracer import Tracer
 from fxlint.errors import TargetError
 from fxlint.finding import Unchecked
 from fxlint.torch_compat.dispatch import describe, leaves_with_paths, map_leaves, storage_id
@@ -39,17 +42,19 @@ class DynamoTracer(Tracer):
             recording.unchecked.append(Unchecked("scalar", f"the size {name} is fixed to the example's"))
         return recording
 
-    def record(self, forced: Sequence[bool] = (), program: Program | None = None) -> Recording:
+    def record(
+        self, forced: Sequence[bool] = (), program: Program | None = None, step: Step = FIRST_STEP
+    ) -> Recording:
         program = _at_example_sizes(program or self.program)
         marked = [*tensors_in([program.args, program.kwargs]), *owned_tensors(program.function).items()]
         # As when recording: with nothing marked as trainable, every float input is taken to be.
         for implicit in (False,) if any(tensor.requires_grad for _, tensor in marked) else (True, False):
-            recording = self._record(program, implicit)
+            recording = self._compiled(program, implicit)
             if recording.error is None:
                 break
         return recording
 
-    def _record(self, program: Program, implicit_gradients: bool) -> Recording:
+    def _compiled(self, program: Program, implicit_gradients: bool) -> Recording:
         modules = list(modules_of(program.function).values())
         journals: list[Journal] = []
         assumed: set[int] = set()
@@ -69,14 +74,19 @@ class DynamoTracer(Tracer):
         def backend(module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
             return entry_point(CompiledGraph(module, example_inputs), module.forward, keep)
 
-        with same_randomness(), training_settings(), same_attributes(modules), ExitStack() as cleanup:
+        with (
+            same_randomness(),
+            training_settings(),
+            same_state(program.function, [program.args, program.kwargs]),
+            ExitStack() as cleanup,
+        ):
             for module in modules if self._options.eval else ():
                 module.eval()
             args, kwargs = map_leaves(copied, (program.args, dict(program.kwargs)))
             try:
                 with (
                     compiling_apart(backend) as compile_,
-                    self._autocast(args, kwargs),
+                    autocasting(self._options, args, kwargs),
                     _Writes(Undo(cleanup)),
                 ):
                     journalled(compile_(program.function), program.function, keep)(*args, **kwargs)

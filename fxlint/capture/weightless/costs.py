@@ -35,6 +35,7 @@ BUILDING = Limits(1 << 24, 1 << 22, 1 << 24, work=1 << 32, total_bytes=1 << 28, 
 RECORDING = Limits(1 << 18, 1 << 18, 1 << 21, 1 << 26, total_bytes=1 << 28, total_work=1 << 32, floor=1 << 14)
 THOROUGH = Limits(1 << 26, 1 << 26, 1 << 26, work=1 << 35, total_bytes=1 << 30, total_work=1 << 35)
 """For a program that looks at its values, where that is enough to compute them all."""
+UNLIMITED = Limits(1 << 62, 1 << 62, 1 << 62, work=1 << 62, total_bytes=1 << 62, total_work=1 << 62)
 
 _SLOWNESS_OF_16_BITS = 16
 _MATRIX_PRODUCTS = {"mm": 0, "bmm": 0, "addmm": 1, "baddbmm": 1, "addbmm": 1, "_grouped_mm": 0}

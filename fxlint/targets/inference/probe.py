@@ -19,11 +19,11 @@ from torch.utils.weak import WeakIdKeyDictionary
 from fxlint.capture.gpu.stand_in import cpu_as_gpu
 from fxlint.capture.isolation import (
     Undo,
-    same_attributes,
     same_randomness,
     training_settings,
     without_compiling,
 )
+from fxlint.capture.state import same_state
 from fxlint.capture.structure import modules_of
 from fxlint.capture.weightless import costs
 from fxlint.capture.weightless.mode import Sparing
@@ -110,7 +110,7 @@ def probe(function: Callable[..., Any], call: Call, inputs: Mapping[str, Any], *
             Sparing(costs.RECORDING).running(undoing=True),
             same_randomness(),
             training_settings(),
-            same_attributes(modules),
+            same_state(others=modules),
             without_compiling(),
         ):
             cleanup.enter_context(context)

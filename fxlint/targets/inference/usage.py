@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from fxlint.capture.structure import entry_of
 from fxlint.targets.inference.guess import FEATURES, SIGNALS, B, C, S, Shape
 from fxlint.targets.paths import Step
 
@@ -53,7 +54,7 @@ def _position(node: ast.AST) -> tuple[int, int]:
 
 def _statements(function: Callable[..., Any]) -> list[ast.stmt]:
     try:
-        tree = ast.parse(textwrap.dedent(inspect.getsource(getattr(function, "forward", function))))
+        tree = ast.parse(textwrap.dedent(inspect.getsource(entry_of(function))))
     except (OSError, TypeError, SyntaxError):
         return []
     definition = tree.body[0]

@@ -1,0 +1,98 @@
+"""Recording the backward pass, and finding the op at which it raises."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial, wraps
+from typing import Any
+
+import torch
+from torch import fx
+
+from fxlint.capture.graph import BackwardError, Source, info_of
+from fxlint.capture.passes import gradients_of
+from fxlint.capture.python_calls import PythonCalls
+from fxlint.capture.recorder import Recorder, active_recorder
+from fxlint.capture.sites import Site, is_raised_by_fxlint, raised_at
+from fxlint.finding import Unchecked
+from fxlint.torch_compat.dispatch import running_autograd_node
+from fxlint.torch_compat.live import sequence_number_of
+from fxlint.torch_compat.patches import Shared, replaced
+
+
+def _followed(export: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(export)
+    def followed(*args: Any, **kwargs: Any) -> Any:
+        recorder = active_recorder()
+        if recorder is None or running_autograd_node() is None:
+            return export(*args, **kwargs)
+        return PythonCalls(recorder).__torch_function__(export, (), args, kwargs)
+
+    return followed
+
+
+_EXPORTS = [
+    (torch.Tensor, name, _followed(getattr(torch.Tensor, name))) for name in ("numpy", "tolist", "__dlpack__")
+]
+following_exports = Shared(partial(replaced, *_EXPORTS))
+"""Function modes are off in a backward pass, so a value that a hook gives to NumPy would go unseen."""
+
+
+def record_backward(
+    recorder: Recorder, outputs: list[torch.Tensor], leaves: dict[fx.Node, torch.Tensor]
+) -> dict[fx.Node, torch.Tensor | None]:
+    """The gradient of each leaf, for any finite gradient of the outputs."""
+    with recorder.running(), recorder.decisions.inside_torch():
+        seeds = [torch.ones_like(output) for output in outputs]
+        for seed in seeds:
+            recorder.add_source(seed, Source("seed", "the incoming gradient"))
+        return dict(zip(leaves, gradients_of(outputs, list(leaves.values()), seeds), strict=True))
+
+
+def note_failure(
+    recorder: Recorder, error: Exception, outputs: list[torch.Tensor], leaves: list[torch.Tensor]
+) -> None:
+    recording, message = recorder.recording, str(error).partition("\n")[0]
+    # A metric that is returned beside the loss need not be differentiable.
+    losses = [each for each in outputs if not each.dim()] or outputs
+    node = None if recording.forced else _failing_node(recorder, losses, leaves)
+    site = info_of(node).site if node else Site()
+    if (location := raised_at(error.__traceback__)) is not None:
+        site = Site((location,), site.module)
+    detail = f"the backward pass, which raised {type(error).__name__}: {message}"
+    recording.unchecked.append(Unchecked.at(site.location, "op", detail))
+    if node is not None:
+        recording.backward_error = BackwardError(
+            type(error).__name__, message, node, site, is_raised_by_fxlint(error)
+        )
+
+
+def _failing_node(recorder: Recorder, outputs: list[torch.Tensor], leaves: list[torch.Tensor]) -> Any:
+    """Run the backward pass again, to see which op's derivative it does not get past."""
+    entered: list[Any] = []
+    with contextlib.ExitStack() as hooks:
+        for step in autograd_nodes(outputs):
+            hooks.callback(step.register_prehook(partial(lambda step, _: entered.append(step), step)).remove)
+        try:
+            gradients_of(outputs, leaves, [torch.ones_like(each) for each in outputs])
+        except Exception:  # It is the error that the caller has already.
+            numbers = (sequence_number_of(step) for step in reversed(entered))
+            return next((recorder.forward_node(each) for each in numbers if each is not None), None)
+    return None
+
+
+def autograd_nodes(outputs: Sequence[torch.Tensor]) -> Iterator[Any]:
+    found = list(dict.fromkeys(each.grad_fn for each in outputs if each.grad_fn is not None))
+    seen = set(found)
+    for step in found:
+        yield step
+        earlier = [each for each, _ in step.next_functions if each is not None and each not in seen]
+        found += dict.fromkeys(earlier)
+        seen.update(earlier)
+
+
+def trains_anything(output: torch.Tensor, besides: Collection[int]) -> bool:
+    """Whether an output has a gradient for any leaf but those with these ids."""
+    leaves = (getattr(step, "variable", None) for step in autograd_nodes([output]))
+    return output.is_leaf or any(leaf is not None and id(leaf) not in besides for leaf in leaves)

@@ -1,0 +1,51 @@
+"""A NaN or inf that comes in with the batch.
+
+## What it finds
+An input of the example that holds NaN or inf, which then reaches an output or a gradient. An additive
+mask of 0 and -inf is not reported, nor is an input that the program tests with `isnan`, `isfinite` or
+`nan_to_num`.
+
+## Why it matters
+Every op after it gives NaN too, and none of them is at fault. The cause lies in the data or its loading.
+
+## Example
+```python
+def total(readings):
+    return readings.square().sum()
+```
+
+## Use instead
+```python
+def total(readings):
+    return readings.nan_to_num(0.0, 0.0, 0.0).square().sum()
+```
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from fxlint.domain.hazards import Hazard
+from fxlint.rules._rule import Diagnosis, Rule
+from fxlint.rules._sources import cast_note, first_use, holding
+
+if TYPE_CHECKING:
+    from fxlint.analysis.result import Analysis
+    from fxlint.analysis.values import Event
+
+
+def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
+    spoilt = [
+        each for each in analysis.spoilt_sources if each.info.source and each.info.source.kind == "input"
+    ]
+    if event.hazard is not Hazard.NON_FINITE_SOURCE or event.value not in spoilt:
+        return None
+    return Diagnosis(
+        f"{holding(spoilt)} in the example, before the model has done anything",
+        "look at the data and its loading; if such values are expected, replace them with `nan_to_num` first",
+        effects=first_use(event.value),
+        notes=cast_note(event.value, analysis),
+    )
+
+
+RULE = Rule("non-finite-input", __doc__, diagnose, precedence=7)
