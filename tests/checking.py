@@ -35,3 +35,26 @@ def line_of(function, text):
     lines, first = inspect.getsourcelines(function)
     (number,) = [first + offset for offset, line in enumerate(lines) if text in line]
     return number
+
+
+def is_silent(report):
+    """Complete, with not even a note: a claim that no result can be NaN or inf."""
+    return report.status == "complete" and not report.findings
+
+
+def gradients_fail(function, *inputs):
+    """Whether real torch gives a finite result and a gradient that is not."""
+    inputs = [each.detach().requires_grad_() for each in inputs]
+    result = function(*inputs)
+    result.sum().backward()
+    return bool(result.isfinite().all()) and not all(each.grad.isfinite().all() for each in inputs)
+
+
+def penalty(function):
+    """A loss on a function's slope, whose own gradient needs the second derivative."""
+
+    def squashed_slope(x):
+        (slope,) = torch.autograd.grad(function(x).sum(), x, create_graph=True)
+        return slope.tanh().sum()
+
+    return squashed_slope

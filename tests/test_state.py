@@ -1,0 +1,300 @@
+"""What one call leaves for the next, wherever it is kept, and draws from Python's generators."""
+
+import collections
+import dataclasses
+import random
+import types
+from random import uniform
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import fxlint
+from tests.checking import is_silent
+
+Pair = collections.namedtuple("Pair", "first second")
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    value: torch.Tensor
+
+
+class Plain:
+    def __init__(self, value):
+        self.value = value
+
+
+# How a tensor is wrapped, read back, and replaced. The last gives what the attribute holds next.
+PLACES = {
+    "attribute": (lambda t: t, lambda s: s, lambda s, t: t),
+    "tuple": (lambda t: (t, 1), lambda s: s[0], lambda s, t: (t, s[1])),
+    "named tuple": (lambda t: Pair(t, t.clone()), lambda s: s.first, lambda s, t: s._replace(first=t)),
+    "delay line": (lambda t: (t, t.clone()), lambda s: s[0], lambda s, t: (s[1], t)),
+    "list": (lambda t: [t], lambda s: s[0], lambda s, t: s.__setitem__(0, t) or s),
+    "deque": (lambda t: collections.deque([t], 1), lambda s: s[0], lambda s, t: s.append(t) or s),
+    "dict": (lambda t: {"a": [t]}, lambda s: s["a"][0], lambda s, t: s.update(a=[t]) or s),
+    "object": (Plain, lambda s: s.value, lambda s, t: setattr(s, "value", t) or s),
+    "new object": (Plain, lambda s: s.value, lambda s, t: Plain(t)),
+    "slots": (Slotted, lambda s: s.value, lambda s, t: setattr(s, "value", t) or s),
+    "namespace": (
+        lambda t: types.SimpleNamespace(value=t),
+        lambda s: s.value,
+        lambda s, t: setattr(s, "value", t) or s,
+    ),
+    "written in a list": (lambda t: [t], lambda s: s[0], lambda s, t: (s[0].copy_(t), s)[1]),
+}
+
+
+class Remembers(nn.Module):
+    def __init__(self, place, floor):
+        super().__init__()
+        wrap, self.read, self.replace = PLACES[place]
+        self.state, self.floor = wrap(torch.ones(4)), floor
+
+    def forward(self, x):
+        y = x.tanh() / self.read(self.state).clone()
+        self.state = self.replace(self.state, x.detach().clamp(min=self.floor))
+        return y
+
+
+def fails_in_time(model, x, steps=3):
+    return not all(model(x).isfinite().all() for _ in range(steps))
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_zero_that_an_earlier_step_leaves_is_found(place):
+    model = Remembers(place, floor=0)
+    state, held = model.state, model.read(model.state)
+    report = fxlint.check(model, (torch.randn(4),))
+    assert [each.rule for each in report.findings] == ["div-by-zero"]
+    assert model.state is state
+    assert model.read(state) is held
+    assert held.tolist() == [1] * 4
+    assert fails_in_time(model, torch.zeros(4))
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_state_that_stays_positive_is_proven_safe(place):
+    assert is_silent(fxlint.check(Remembers(place, floor=0.5), (torch.randn(4),)))
+
+
+class StartsAsNone(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("last", None)
+
+    def forward(self, x):
+        y = x.tanh() if self.last is None else x.tanh() / self.last
+        self.last = x.detach().relu()
+        return y
+
+
+class StartsAbsent(nn.Module):
+    def forward(self, x):
+        y = x.tanh() / getattr(self, "last", 1)
+        self.last = x.detach().relu()
+        return y
+
+
+class ShiftsBuffers(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("old", torch.ones(4))
+        self.register_buffer("new", torch.ones(4))
+
+    def forward(self, x):
+        y = x.tanh() / self.old
+        self.old, self.new = self.new, x.detach().relu()
+        return y
+
+
+class CountsDown(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.left = 20
+
+    def forward(self, x):
+        self.left -= 1
+        return x.tanh() / self.left
+
+
+class WarmsUp(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.steps = 0
+
+    def forward(self, x):
+        self.steps += 1
+        return x.tanh() if self.steps < 25 else x.relu().log()
+
+
+class ReadsItsHistory(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.history = []
+
+    def forward(self, x):
+        y = x.tanh() / self.history[-1] if self.history else x.tanh()
+        self.history.append(x.detach().relu())
+        return y
+
+
+def in_a_closure():
+    last = torch.ones(4)
+
+    def step(x):
+        nonlocal last
+        y, last = x.tanh() / last, x.detach().relu()
+        return y
+
+    return step
+
+
+LAST = {}
+
+
+def in_a_global():
+    LAST["value"] = torch.ones(4)
+
+    def step(x):
+        y, LAST["value"] = x.tanh() / LAST["value"], x.detach().relu()
+        return y
+
+    return step
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        StartsAsNone,
+        StartsAbsent,
+        ShiftsBuffers,
+        CountsDown,
+        WarmsUp,
+        ReadsItsHistory,
+        in_a_closure,
+        in_a_global,
+    ],
+)
+def test_a_fault_on_a_later_step_has_a_finding(build):
+    assert fails_in_time(build(), torch.zeros(4), steps=30)
+    model = build()
+    assert fxlint.check(model, (torch.randn(4),)).findings
+    assert model(torch.zeros(4)).isfinite().all(), "the check left its own steps in the state"
+
+
+def test_a_finding_says_that_it_needs_a_later_call():
+    (finding,) = fxlint.check(StartsAsNone(), (torch.randn(4),)).shown
+    assert "this happens on a later call, with the state that 1 call can leave" in finding.notes
+
+
+def test_a_log_and_a_counter_leave_the_report_complete():
+    class Logs(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.calls, self.losses, self.last_map = 0, [], None
+
+        def forward(self, x):
+            self.calls += 1
+            self.last_map = x.softmax(-1)
+            self.losses.append(self.last_map.detach().mean())
+            return self.last_map / self.calls
+
+    model = Logs()
+    assert is_silent(fxlint.check(model, (torch.randn(4),)))
+    assert (model.calls, model.losses, model.last_map) == (0, [], None)
+
+
+def test_state_that_never_settles_is_listed():
+    class Cache(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.keys = torch.zeros(0)
+
+        def forward(self, x):
+            self.keys = torch.cat([self.keys, x.detach()])
+            return self.keys.tanh()
+
+    (gap,) = fxlint.check(Cache(), (torch.randn(4),)).unchecked
+    assert "`keys` keeps changing" in gap.detail
+
+
+def test_state_in_numpy_is_listed():
+    class Averages(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.scale = np.ones(1)
+
+        def forward(self, x):
+            self.scale *= 0.5
+            return x.tanh() / float(self.scale[0])
+
+    model = Averages()
+    assert any("`scale`" in gap.detail for gap in fxlint.check(model, (torch.randn(4),)).unchecked)
+    assert model.scale[0] == 1
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: random.random(),
+        lambda: uniform(0, 1),
+        lambda: random.randint(0, 10),
+        lambda: np.random.rand(),
+        lambda: np.random.beta(1, 1),
+    ],
+)
+def test_both_sides_of_a_draw_are_analysed(draw):
+    def layer_drop(x):
+        return x.relu().log() if draw() < 0.05 else x.tanh()
+
+    report = fxlint.check(layer_drop, (torch.randn(4),))
+    assert (report.status, [each.rule for each in report.shown]) == ("complete", ["domain"])
+
+
+def test_a_draw_has_the_range_of_its_distribution():
+    def mixup(a, b):
+        share = np.random.beta(0.4, 0.4)
+        return share * a.tanh() + (1 - share) * b.tanh(), a.tanh() / random.uniform(0.5, 2)
+
+    report = fxlint.check(mixup, (torch.randn(4), torch.randn(4)))
+    assert is_silent(report)
+    assert report.outputs[1].max == pytest.approx(2)
+
+
+GENERATOR = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: random.choice([1, 1, 1, 0]),
+        lambda: np.random.poisson(5),
+        lambda: torch.from_numpy(np.random.rand(4)),
+        lambda: np.random.default_rng().random(),
+        lambda: GENERATOR.random(),
+    ],
+)
+def test_any_other_draw_is_not_taken_for_a_constant(draw):
+    assert fxlint.check(lambda x: x.tanh() / draw(), (torch.randn(4),)).status == "partial"
+
+
+def test_inputs_of_any_container_type_are_left_as_they_were():
+    class Batch(dict):
+        pass
+
+    def cached(batch, extra, record):
+        batch["table"] = torch.arange(6)
+        extra.append(batch.pop("offset"))
+        record.value = record.value.add_(1) * 2
+        return record.value + 1 if extra[-1][0] > 1 else record.value
+
+    batch, extra = Batch(offset=torch.tensor([2, 6])), collections.UserList()
+    record = Plain(held := torch.zeros(2))
+    fxlint.check(cached, (batch, extra, record))
+    assert (set(batch), extra) == ({"offset"}, [])
+    assert record.value is held
+    assert not held.any()
