@@ -127,7 +127,7 @@ def test_an_output_that_may_be_non_finite_has_a_note_where_that_starts():
     def wave(x):
         z = torch.complex(x, x)
         grown = z.sin()
-        return grown.real * 2
+        return grown.real.flip(0)
 
     assert not wave(torch.full((4,), 100.0)).isfinite().all()
     (finding,) = fxlint.check(wave, (torch.randn(4),)).findings

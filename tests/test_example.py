@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import fxlint
-from fxlint.cli import main
+from fxlint.cli.main import main
 from tests.checking import is_silent, line_of
 
 
@@ -185,9 +185,9 @@ def test_a_model_for_inference_need_not_have_a_backward_pass():
     assert fxlint.check(model.requires_grad_(False), (torch.randn(4, 8),)).passed
 
 
-def test_made_up_inputs_are_no_evidence(tmp_path, capsys):
+def test_made_up_inputs_are_no_evidence(tmp_path, capfd):
     (tmp_path / "roots.py").write_text("def roots(x):\n    return x.sqrt()\n")
     main(["check", f"{tmp_path}/roots.py:roots", "--input", "x=float32[64]", "--format", "json", "--strict"])
-    (target,) = json.loads(capsys.readouterr().out)["targets"]
+    (target,) = json.loads(capfd.readouterr().out)["targets"]
     assert target["findings"]
     assert all(each["severity"] != "error" and each["trigger"] is None for each in target["findings"])

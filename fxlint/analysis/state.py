@@ -22,6 +22,7 @@ Key = tuple[str, DType]
 """The path and the dtype of a piece of state."""
 
 _ROUNDS_BEFORE_GIVING_UP = 4
+_NARROWING_STEPS = 3
 _LIKELY_STEPS = 1 << 20
 
 
@@ -45,11 +46,16 @@ def analyse(recording: Recording, options: Options, carried: Mapping[Key, Fact] 
     if not rounds:
         return analysis
     # Widening overshoots, as for a pointer that goes round a ring. One more step takes that back.
-    narrowed = {
-        node: _narrowed(first.by_node[node], start[node], state[node], _after(analysis, node))
-        for node in changing
-    }
-    return Interpreter(recording, options, given | narrowed).run()
+    # A buffer that is filled from another needs a step of its own.
+    for step in range(min(len(changing), _NARROWING_STEPS)):
+        narrowed = {
+            node: _narrowed(first.by_node[node], start[node], state[node], _after(analysis, node))
+            for node in changing
+        }
+        if step and all(is_within(state[node].proven, narrowed[node].proven) for node in changing):
+            break
+        state, analysis = narrowed, Interpreter(recording, options, given | narrowed).run()
+    return analysis
 
 
 def carried_between(paths: Sequence[Analysis], carried: Mapping[Key, Fact], rounds: int) -> dict[Key, Fact]:

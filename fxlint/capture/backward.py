@@ -64,7 +64,12 @@ def note_failure(
     recording.unchecked.append(Unchecked.at(site.location, "op", detail))
     if node is not None:
         recording.backward_error = BackwardError(
-            type(error).__name__, message, node, site, is_raised_by_fxlint(error)
+            type(error).__name__,
+            message,
+            node,
+            site,
+            is_raised_by_fxlint(error),
+            recorder.memory.overwritten_by,
         )
 
 

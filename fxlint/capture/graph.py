@@ -110,6 +110,8 @@ class BackwardError:
     site: Site
     may_be_ours: bool
     """It arose inside fxlint, so it need not happen in a plain run."""
+    overwritten_by: Mapping[fx.Node, fx.Node]
+    """The in-place op that replaced each value, where one did."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -46,6 +46,7 @@ class Memory:
         self._slots: dict[int, tuple[torch.Tensor, _Slot]] = {}
         self._owners: dict[int, torch.Tensor] = {}
         self._source_of_root: dict[_Slot, tuple[fx.Node, torch.Tensor]] = {}
+        self.overwritten_by: dict[fx.Node, fx.Node] = {}
         self.on_value: Callable[[torch.Tensor, fx.Node], None] = lambda tensor, node: None
         """Called when a tensor is known to hold a node's value."""
 
@@ -101,6 +102,7 @@ class Memory:
             chain.append((slot, node))
         slot.writes += 1
         for each, value in chain:
+            self.overwritten_by[each.node] = chain[0][1]
             each.node, each.seen_writes = value, slot.writes
 
     def _write_somewhere(self, root: _Slot, node: fx.Node) -> None:

@@ -344,6 +344,8 @@ def _is_own_file(file: str) -> bool:
 def _is_plain(kind: type) -> bool:
     """Whether a class is one whose instances may hold a model's state, unlike a lock or a logger."""
     package = str(kind.__module__).partition(".")[0]
+    if package == "builtins":  # Also that of a class which `exec` defined.
+        return any(isinstance(member, FunctionType) for member in vars(kind).values())
     return package not in sys.stdlib_module_names and package not in ("torch", "fxlint", "numpy", "sympy")
 
 

@@ -51,19 +51,23 @@ def row(values):
     return values.detach().reshape(-1, 3)[0].clone()
 
 
-def compiled(source, dtype):
-    """The function `f` of some source text, which capture can read as if it were in a file."""
+def executed(source, **names):
+    """The globals of some source text, which capture can read as if it were in a file."""
     name = f"<chain {hash(source)}>"
     linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+    namespace = {"torch": torch, "F": torch.nn.functional, "inf": math.inf, "segment": segment, "row": row}
+    namespace |= names
+    exec(compile(source, name, "exec"), namespace)
+    return namespace
+
+
+def compiled(source, dtype):
     state = torch.nn.Module()
     state.register_buffer("b", torch.tensor([0, 1, 0], dtype=dtype))
-    namespace = {"torch": torch, "F": torch.nn.functional, "inf": math.inf}
-    namespace |= {"segment": segment, "row": row, "state": state}
-    exec(compile(source, name, "exec"), namespace)
-    return namespace["f"]
+    return executed(source, state=state)["f"]
 
 
-def _filled(template, names, rng, fractions):
+def filled(template, names, rng, fractions):
     """The template with a choice made for each capital letter."""
     chosen = {letter: rng.choice([names[-1], rng.choice(names), rng.choice(names[:2])]) for letter in "AB"}
 
@@ -165,7 +169,7 @@ def build_chain(seed, steps):
             if step == "last":
                 first, second = rng.sample(UPDATES, 2)
                 template = rng.choice([first, f"if Q: {first}", f"if Q: {first}\nelse: {second}"])
-            line = _filled(template, names, rng, dtype.is_floating_point).replace("V", name)
+            line = filled(template, names, rng, dtype.is_floating_point).replace("V", name)
             extended = [*names, name] if "V" in template else names
             if chain.runs_on_example(_source([*lines, line], extended)):
                 lines, names = [*lines, line], extended
