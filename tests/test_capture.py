@@ -56,7 +56,8 @@ def test_nodes_of_both_passes_have_their_line_and_module():
 
 def test_a_line_met_in_many_layers_is_reported_once_with_its_callers():
     finding = only_warning(Stack(), X)
-    assert (finding.line, finding.module, finding.phase) == (line_of(Root, "sqrt"), "layers.1", "backward")
+    # The example fails, and the backward pass comes to the last layer first.
+    assert (finding.line, finding.module, finding.phase) == (line_of(Root, "sqrt"), "layers.3", "backward")
     assert finding.stack[0].line == line_of(Stack, "return")
 
 

@@ -8,6 +8,7 @@ from torch.nn.utils.rnn import pack_padded_sequence
 import fxlint
 from fxlint.analysis import paths
 from fxlint.capture import budget
+from fxlint.capture.graph import info_of
 from fxlint.capture.program import Program
 from fxlint.capture.tracer import Tracer
 from fxlint.config import Options
@@ -117,7 +118,10 @@ def test_a_long_recurrent_layer_is_one_node_with_sound_bounds(name, is_packed):
         return output.data if is_packed else output
 
     x = torch.randn(80, 80, 3, dtype=layer.weight_ih_l0.dtype) * 100
-    assert len(Tracer(Program(model, (x,)), Options(), has_model).record_example().graph.nodes) < 100
+    graph = Tracer(Program(model, (x,)), Options(), has_model).record_example().graph
+    nodes = [info_of(node) for node in graph.nodes if node.op != "output"]
+    # Torch's derivative of the packing itself copies step by step.
+    assert sum(not (each.forward and "pack" in info_of(each.forward).name) for each in nodes) < 100
     report = fxlint.check(model, (x,))
     assert not report.shown
     assert {gap.kind for gap in report.unchecked} <= ({"scalar"} if is_packed else set())

@@ -53,6 +53,7 @@ def test_every_field(tmp_path, monkeypatch):
                         "stack": [{"file": "/elsewhere/train.py", "line": 40}],
                         "confirmed": False,
                         "failure": None,
+                        "trigger": None,
                         "advisory": False,
                         "steps": [
                             {

@@ -18,10 +18,10 @@ def finite(function, *args):
     args = [each.clone().requires_grad_(each.is_floating_point()) for each in args]
     try:
         result = function(*args)
+        if result.requires_grad:
+            result.sum().backward()
     except (IndexError, RuntimeError):
         return False
-    if result.requires_grad:
-        result.sum().backward()
     return all(
         each.isfinite().all() for each in (result, *(arg.grad for arg in args if arg.grad is not None))
     )
@@ -57,6 +57,7 @@ FLAT_ROWS = torch.linspace(200, 900, 64)[:, None].expand(64, 7)
 
 # For each rule: an ordinary batch to lint with, and whether a function behaves on a hard one.
 TRIALS = {
+    "backward-error": ((randn(4).requires_grad_(),), lambda f: finite(f, randn(4))),
     "blocked-gradient": ((randn(2, 2, 9).requires_grad_(),), edge_term_trains),
     "cancellation": ((randn(4, 7),), lambda f: finite(f, FLAT_ROWS)),
     "div-by-zero": ((randn(32), torch.arange(32) % 16), lambda f: finite(f, randn(2), slots(0, 1))),
@@ -82,6 +83,9 @@ TRIALS = {
         (randn(2, 5), zeros(2, 5).bool()),
         lambda f: finite(f, randn(2, 5), ones(2, 5).bool()),
     ),
+    "non-finite-input": ((tensor([1.0, torch.nan]),), lambda f: finite(f, tensor([1.0, torch.nan]))),
+    "non-finite-result": ((zeros(3, 3).requires_grad_(),), lambda f: finite(f, zeros(3, 3))),
+    "non-finite-weight": ((randn(2),), lambda f: finite(f, randn(2))),
     "nonzero-in-grad-path": (
         (rand(5).requires_grad_(), rand(5).requires_grad_()),
         lambda f: finite(f, zeros(5), zeros(5)),
@@ -106,9 +110,8 @@ def documented(name, tmp_path):
     return functions
 
 
-def test_there_are_twenty_rules_and_each_has_a_trial():
+def test_each_rule_has_a_trial():
     assert list(all_rules()) == sorted(TRIALS)
-    assert len(TRIALS) == 20
 
 
 @pytest.mark.parametrize("name", TRIALS)
@@ -119,7 +122,11 @@ def test_the_example_fails_and_is_flagged(name, tmp_path):
     assert not behaves(example)
     findings = [each for each in fxlint.check(example, batch).shown if each.rule == name]
     assert findings
-    assert all(each.help and each.line and each.column for each in findings)
+    # A NaN that was there before the first op has no line of its own, only a first use.
+    is_source = name in ("non-finite-input", "non-finite-weight")
+    places = [each.steps[0].location if is_source else each.location for each in findings]
+    assert all(each.help for each in findings)
+    assert all(place.line and place.column for place in places)
 
 
 @pytest.mark.parametrize("name", TRIALS)

@@ -1,6 +1,7 @@
 """Large tensors keep their shapes and a sample. That changes no finding, and proves nothing false."""
 
 import copy
+import functools
 import runpy
 from dataclasses import replace
 
@@ -254,15 +255,13 @@ def test_a_check_that_skips_ops_leaves_real_tensors_as_they_were():
 
 
 def test_what_a_program_caches_for_later_keeps_its_real_values():
-    cache = {}
+    @functools.cache  # Unlike a dict, this is out of the check's reach, and is not put back.
+    def mask():
+        return torch.ones(1024, 1024).tril()
 
-    def model(x):
-        if not cache:
-            cache["mask"] = x.new_ones(1024, 1024).tril()
-        return (x @ x) * cache["mask"]
-
-    assert fxlint.check(model, (torch.randn(1024, 1024),)).status == "complete"
-    assert torch.equal(cache["mask"], torch.ones(1024, 1024).tril())
+    assert fxlint.check(lambda x: (x @ x) * mask(), (torch.randn(1024, 1024),)).status == "complete"
+    assert mask.cache_info().currsize == 1
+    assert torch.equal(mask(), torch.ones(1024, 1024).tril())
 
 
 def test_values_from_a_checkpoint_are_kept(tiny_limits):

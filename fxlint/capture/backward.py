@@ -53,7 +53,7 @@ def record_backward(
 def note_failure(
     recorder: Recorder, error: Exception, outputs: list[torch.Tensor], leaves: list[torch.Tensor]
 ) -> None:
-    recording, message = recorder.recording, str(error).partition("\n")[0]
+    recording, message = recorder.recording, str(error).partition("\n")[0].partition(" Hint: ")[0]
     # A metric that is returned beside the loss need not be differentiable.
     losses = [each for each in outputs if not each.dim()] or outputs
     node = None if recording.forced else _failing_node(recorder, losses, leaves)

@@ -74,7 +74,8 @@ def _unexplained(analysis: Analysis, flagged: list[Flagged]) -> Iterator[Flagged
     for origin, outlet in sorted(origins.items(), key=lambda item: item[0] in state):
         site = origin.info.site
         place = (site.location.file, site.location.line, site.module) if site.location else None
-        is_unchecked = origin.model is None and origin.info.source is None
+        source = origin.info.source
+        is_unchecked = source.kind == "unknown" if source else origin.model is None
         if is_unchecked or origin.event in events or place in places or (origin in state and events):
             continue
         flag = next((each for each in origin.flags if each.hazard.gives_non_finite), None)
