@@ -75,6 +75,27 @@ def test_a_parameters_hook_is_analysed():
     assert [each.rule for each in fxlint.check(layer, (torch.randn(2, 4),)).findings] == ["div-by-zero"]
 
 
+def test_an_inputs_hook_is_analysed():
+    x = torch.randn(4, requires_grad=True)
+    x.register_hook(lambda gradient: gradient / gradient.abs().max())
+    assert [each.rule for each in fxlint.check(torch.tanh, (x,)).findings] == ["div-by-zero"]
+
+
+def test_a_hook_that_runs_after_accumulation_is_listed():
+    layer = nn.Linear(4, 4)
+    layer.weight.register_post_accumulate_grad_hook(lambda weight: None)
+    assert fxlint.check(layer, (torch.randn(2, 4),)).status == "partial"
+
+
+def in_place(x):
+    x.log_()
+
+
+@pytest.mark.parametrize("function", [in_place, lambda x: x.log().sum().item()])
+def test_a_result_need_not_be_a_returned_tensor(function):
+    assert [each.rule for each in fxlint.check(function, (torch.rand(4),)).shown] == ["domain"]
+
+
 def test_numpy_in_a_custom_backward_is_listed():
     class Through(torch.autograd.Function):
         forward = staticmethod(lambda _, x: x.tanh())

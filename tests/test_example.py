@@ -61,6 +61,27 @@ def test_a_gradient_that_nobody_asked_for_is_no_evidence():
     assert not errors(fxlint.check(lambda x: x.sqrt().sum(), (torch.tensor([0.0, 1.0]),)))
 
 
+@pytest.mark.parametrize(
+    "leave", [lambda y: y.sum().item(), lambda y: y.tolist(), lambda y: {"y": y.numpy()}]
+)
+def test_a_nan_that_is_returned_as_a_python_number(leave):
+    (error,) = errors(fxlint.check(lambda x: leave(x.detach().log()), (-torch.rand(4),)))
+    assert (error.rule, error.trigger) == ("domain", "example")
+
+
+def test_a_program_that_calls_backward_itself():
+    layer = nn.Linear(4, 4)
+
+    def step(x, share):
+        loss = (layer(x).abs() * share).sqrt().sum()
+        loss.backward()
+        return loss
+
+    assert not errors(fxlint.check(step, (torch.randn(4), torch.ones(4))))
+    (error,) = errors(fxlint.check(step, (torch.randn(4), torch.zeros(4))))
+    assert "the gradient of `layer.weight` holds NaN" in error.failure
+
+
 def test_a_buffer_that_the_example_spoils():
     class Tracks(nn.Module):
         def __init__(self):

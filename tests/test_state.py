@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import random
 import types
 from random import uniform
@@ -142,6 +143,27 @@ class ReadsItsHistory(nn.Module):
         return y
 
 
+class LearnsInAHook(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale = torch.ones(4)
+
+    def forward(self, x):
+        y = x * 2
+        y.register_hook(lambda gradient: setattr(self, "scale", gradient.abs()))
+        return y.relu() / self.scale
+
+
+class SwitchesFunction(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.activation = torch.tanh
+
+    def forward(self, x):
+        y, self.activation = self.activation(x), torch.log
+        return y
+
+
 def in_a_closure():
     last = torch.ones(4)
 
@@ -175,6 +197,7 @@ def in_a_global():
         CountsDown,
         WarmsUp,
         ReadsItsHistory,
+        SwitchesFunction,
         in_a_closure,
         in_a_global,
     ],
@@ -184,6 +207,36 @@ def test_a_fault_on_a_later_step_has_a_finding(build):
     model = build()
     assert fxlint.check(model, (torch.randn(4),)).findings
     assert model(torch.zeros(4)).isfinite().all(), "the check left its own steps in the state"
+
+
+def test_the_backward_pass_may_write_the_state():
+    model, x = LearnsInAHook(), torch.zeros(4, requires_grad=True)
+    assert [each.rule for each in fxlint.check(model, (torch.randn(4),)).shown] == ["div-by-zero"]
+    model(x).sum().backward()
+    assert model(x).isnan().all()
+
+
+def test_a_whole_training_step_is_put_back():
+    layer = nn.Linear(4, 4)
+    optimizer, before = torch.optim.Adam(layer.parameters()), layer.weight.clone()
+
+    def step(x):
+        loss = layer(x).square().mean()
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    assert not fxlint.check(step, (torch.randn(4),)).shown
+    assert torch.equal(layer.weight, before)
+    assert (layer.weight.grad, optimizer.state) == (None, {})
+
+
+@pytest.mark.parametrize("schedule", [lambda: itertools.count(5, -1), lambda: (n for n in range(50, -1, -1))])
+def test_an_iterator_is_listed_once_it_is_read(schedule):
+    used, unused = schedule(), schedule()
+    (gap,) = fxlint.check(lambda x: x.tanh() / next(used), (torch.randn(4),)).unchecked
+    assert gap.detail == "what `used` yields on later steps"
+    assert is_silent(fxlint.check(lambda x: x.tanh() if unused else x, (torch.randn(4),)))
 
 
 def test_a_finding_says_that_it_needs_a_later_call():
@@ -222,19 +275,20 @@ def test_state_that_never_settles_is_listed():
     assert "`keys` keeps changing" in gap.detail
 
 
-def test_state_in_numpy_is_listed():
+@pytest.mark.parametrize("start", [np.array, np.float32])
+def test_state_in_numpy_is_listed(start):
     class Averages(nn.Module):
         def __init__(self):
             super().__init__()
-            self.scale = np.ones(1)
+            self.scale = start(1.0)
 
         def forward(self, x):
             self.scale *= 0.5
-            return x.tanh() / float(self.scale[0])
+            return x.tanh() / float(self.scale)
 
     model = Averages()
     assert any("`scale`" in gap.detail for gap in fxlint.check(model, (torch.randn(4),)).unchecked)
-    assert model.scale[0] == 1
+    assert model.scale == 1
 
 
 @pytest.mark.parametrize(
@@ -275,6 +329,8 @@ GENERATOR = np.random.default_rng(0)
         lambda: np.random.poisson(5),
         lambda: torch.from_numpy(np.random.rand(4)),
         lambda: np.random.default_rng().random(),
+        lambda: np.random.RandomState().rand(),
+        lambda: random.Random().random(),
         lambda: GENERATOR.random(),
     ],
 )

@@ -294,12 +294,16 @@ class Interpreter:
 
     def _follow_faults_out(self) -> None:
         analysis, recording = self._analysis, self._analysis.recording
-        for node in (*recording.outputs, *recording.differentiable_outputs, *recording.updates.values()):
+        results = [*recording.outputs, *recording.differentiable_outputs, *recording.updates.values()]
+        gradients = list(recording.gradients.values())
+        for each in recording.side_results:
+            (gradients if each.kind == "gradient" else results).append(each.node)
+        for node in results:
             fact = analysis.by_node[node].fact
             for fault in filter(self._can_happen, fact.faults | fact.damage):
                 fault.reaches_output = True
                 fault.always_shows |= anywhere(~fact.proven.has_finite)
-        for gradient in recording.gradients.values():
+        for gradient in gradients:
             if gradient is not None:
                 fact = analysis.by_node[gradient].fact
                 for fault in filter(self._can_happen, fact.faults):

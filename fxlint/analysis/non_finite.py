@@ -53,6 +53,8 @@ def outlets_of(analysis: Analysis, *, with_assumed: bool = True) -> Iterator[Out
             yield Outlet("gradient", values[gradient], source.name)
     for name, node in recording.written.items():
         yield Outlet("state", values[node], name)
+    for each in recording.side_results:
+        yield Outlet(each.kind, values[each.node], each.name)
 
 
 def origins_in(analysis: Analysis, outlets: Iterator[Outlet], contents: Contents) -> dict[Value, Outlet]:

@@ -115,7 +115,7 @@ def _zeros_left(value: Value, after: Fact) -> list[Special]:
     if not zeros or value.info.source is None:
         return []
     text = f"`{value.info.source.name}` can hold 0 from the step before"
-    return [special(value, 0, text, min((each.gaps for each in zeros), key=len))]
+    return [special(value, 0, text, min(zeros, key=lambda each: len(each.gaps)).gaps)]
 
 
 def _is_read_again(node: fx.Node, analysis: Analysis) -> bool:

@@ -15,7 +15,7 @@ from fxlint.capture.program import Declaration, Program
 from fxlint.capture.recorder import Recorder
 from fxlint.capture.structure import positional_names, tensors_in
 from fxlint.capture.weightless.tensors import has_no_values, sample_of
-from fxlint.torch_compat.dispatch import map_leaves, without_modes
+from fxlint.torch_compat.dispatch import gradient_hooks_of, map_leaves, without_modes
 
 
 class Gradients(Enum):
@@ -39,6 +39,8 @@ class Arguments:
     """The tensors to differentiate by."""
     optional: set[fx.Node] = field(default_factory=set)
     """The leaves whose gradient is taken only in case it is needed."""
+    given: dict[str, tuple[torch.Tensor, fx.Node]] = field(default_factory=dict)
+    """By path, each tensor that the program gets, with its node."""
 
     def prepared(self) -> tuple[list[Any], dict[str, Any]]:
         """Copies of the positional and the keyword arguments."""
@@ -60,6 +62,7 @@ class Arguments:
         for path, tensor in tensors_in(value, name):  # Those in an object of the user's own class remain.
             if self.recorder.memory.read(tensor) is None:
                 self.recorder.add_source(tensor, Source("input", path, tensor.detach(), self._limits(path)))
+            self.given[path] = tensor, self.recorder.node_of(tensor)
         return value
 
     def _copied(self, path: str, example: torch.Tensor) -> torch.Tensor:
@@ -75,6 +78,8 @@ class Arguments:
         if not (example.requires_grad or is_assumed):
             return leaf
         self.leaves[node] = leaf.requires_grad_()
+        for hook in gradient_hooks_of(example):
+            leaf.register_hook(hook)  # type: ignore[no-untyped-call,unused-ignore]
         if is_assumed and self.is_any_marked:
             self.optional.add(node)
         # The program may write to its argument, which autograd forbids on a leaf.

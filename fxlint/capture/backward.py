@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch import fx
 
-from fxlint.capture.graph import BackwardError, Source, info_of
+from fxlint.capture.graph import BackwardError, Recording, Source, info_of
 from fxlint.capture.passes import gradients_of
 from fxlint.capture.python_calls import PythonCalls
 from fxlint.capture.recorder import Recorder, active_recorder
 from fxlint.capture.sites import Site, is_raised_by_fxlint, raised_at
 from fxlint.finding import Unchecked
-from fxlint.torch_compat.dispatch import running_autograd_node
+from fxlint.torch_compat.dispatch import has_hook_after_accumulation, running_autograd_node
 from fxlint.torch_compat.live import sequence_number_of
 from fxlint.torch_compat.patches import Shared, replaced
 
@@ -43,11 +43,18 @@ def record_backward(
     recorder: Recorder, outputs: list[torch.Tensor], leaves: dict[fx.Node, torch.Tensor]
 ) -> dict[fx.Node, torch.Tensor | None]:
     """The gradient of each leaf, for any finite gradient of the outputs."""
+    if any(map(has_hook_after_accumulation, leaves.values())):  # It may well step an optimizer.
+        recorder.recording.unchecked.append(Unchecked("op", "the hooks that run once `.grad` is accumulated"))
     with recorder.running(), recorder.decisions.inside_torch():
         seeds = [torch.ones_like(output) for output in outputs]
         for seed in seeds:
             recorder.add_source(seed, Source("seed", "the incoming gradient"))
         return dict(zip(leaves, gradients_of(outputs, list(leaves.values()), seeds), strict=True))
+
+
+def is_after_own_backward(recording: Recording, error: Exception) -> bool:
+    """Whether the graph is gone because the program called `backward` itself, as a training step does."""
+    return "a second time" in str(error) and any(each.kind == "gradient" for each in recording.side_results)
 
 
 def note_failure(

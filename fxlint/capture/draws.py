@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import random
 import sys
 from collections.abc import Callable, Iterator
@@ -62,6 +63,7 @@ _SPANS: dict[Any, dict[str, Callable[..., Span]]] = {
 }  # fmt: skip
 _NO_DRAWS = {
     "seed",
+    "default_rng",
     "getstate",
     "setstate",
     "get_state",
@@ -93,10 +95,7 @@ def _followed(function: Callable[..., Any], name: str, span_of: Callable[..., Sp
         _note_unseen_draws(recorder)
         result = function(*args, **kwargs)
         _last_states[recorder] = _states()
-        is_repeatable = name.endswith("default_rng") and any(each is not None for each in (*args, *kwargs))
-        if is_repeatable or is_internal(sys._getframe(1).f_code.co_filename):
-            return result
-        if name.rpartition(".")[2] in _NO_DRAWS:
+        if name.rpartition(".")[2] in _NO_DRAWS or is_internal(sys._getframe(1).f_code.co_filename):
             return result
         if (span := _span(span_of, result, args, kwargs)) is not None and recorder.decisions.symbolic:
             return _symbolic(recorder, name, result, span)
@@ -126,13 +125,38 @@ def _symbolic(recorder: Recorder, name: str, result: float, span: Span) -> Any:
     return recorder.symbols.item(node, result if is_whole else float(result))
 
 
+def _entropy(function: Callable[..., Any], is_fresh: Callable[..., bool]) -> Any:
+    """Notes a generator that the program seeds from the system, such as `np.random.default_rng()`."""
+
+    @wraps(function)
+    def seeding(*args: Any, **kwargs: Any) -> Any:
+        recorder, caller = active_recorder(), sys._getframe(1)
+        while caller.f_back and caller.f_globals.get("__name__") in ("random", "secrets"):
+            caller = caller.f_back
+        package = str(caller.f_globals.get("__name__")).partition(".")[0]
+        is_programs = package not in (*sys.stdlib_module_names, "torch", "sympy")
+        if recorder is not None and recorder in _last_states and is_programs and is_fresh(*args, **kwargs):
+            detail = "what a generator without a seed draws is fixed to one outcome"
+            recorder.recording.unchecked.append(
+                Unchecked.at(recorder.sites.here().location, "scalar", detail)
+            )
+            recorder.decisions.has_exported = True
+        return function(*args, **kwargs)
+
+    return seeding
+
+
 _STAND_INS = [
     (module, name, _followed(function, f"{module.__name__}.{name}", spans.get(name)))
     for module, spans in _SPANS.items()
     for name in module.__all__
     if not isinstance(function := getattr(module, name), type) and name not in ("getstate", "get_state")
 ]
-_replacing = Shared(partial(replaced, *_STAND_INS))
+_SEEDING = [
+    (random.Random, "seed", _entropy(random.Random.seed, lambda _, a=None, version=2: a is None)),
+    (random, "_urandom", _entropy(os.urandom, bool)),  # NumPy's seeds come from here too.
+]
+_replacing = Shared(partial(replaced, *_STAND_INS, *_SEEDING))
 
 
 @contextmanager

@@ -114,6 +114,15 @@ class BackwardError:
     """The in-place op that replaced each value, where one did."""
 
 
+@dataclass(frozen=True)
+class SideResult:
+    """A value that leaves the program other than as a returned tensor, or in its state."""
+
+    kind: Literal["output", "gradient", "state"]
+    name: str
+    node: fx.Node
+
+
 @dataclass(frozen=True, eq=False)
 class Step:
     """One call in a series, told by the state that it finds."""
@@ -146,6 +155,7 @@ class Recording:
     """The value that each buffer or parameter written by the program has afterwards."""
     assigned: dict[str, fx.Node] = field(default_factory=dict)
     """By path, the tensors and numbers that the program has put into its state."""
+    side_results: list[SideResult] = field(default_factory=list)
     step: Step = FIRST_STEP
     next_step: Step | None = None
     branches: list[Branch] = field(default_factory=list)

@@ -23,7 +23,7 @@ def gradients_by_rerun(
         return [torch.zeros_like(each) if wanted else None for each, wanted in pairs]
     with without_modes(), torch.enable_grad():
         given = [each if each is None else each.detach().requires_grad_(wanted) for each, wanted in pairs]
-        leaves = [each for each, wanted in zip(given, needed, strict=True) if wanted]
+        leaves: list[Any] = [each for each, wanted in zip(given, needed, strict=True) if wanted]
         results = listed(compute(*given))
         found = iter(
             torch.autograd.grad(results, leaves, [each.detach() for each in seeds], materialize_grads=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import functools
 import inspect
+import io
 import random
 import sys
 from collections import UserDict, UserList, deque
@@ -18,6 +19,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from fxlint.capture.sites import is_internal
 from fxlint.capture.structure import modules_of
@@ -32,7 +35,7 @@ _MAX_ARRAY = 1 << 22
 _ABSENT = object()
 _MEMBERS = ("_parameters", "_buffers", "_modules")
 _MODULE_PLUMBING = frozenset(vars(nn.Module())) - {"training"}
-_RECORDS = (SimpleNamespace, argparse.Namespace, UserDict, UserList)
+_RECORDS = (SimpleNamespace, argparse.Namespace, UserDict, UserList, Optimizer, LRScheduler)
 _LEAVES = (torch.Tensor, int, float, str, type(None), np.generic, torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
@@ -116,7 +119,13 @@ class State:
 
     def _add(self, value: Any, path: str, put: Put, depth: int, is_outside: bool = False) -> None:
         """`is_outside` is set for what is reached through a closure, a global or a class."""
+        if path and inspect.isroutine(value) and not is_outside:
+            self._add_leaf(path, value, put)
         if isinstance(value, _LEAVES):
+            self._add_leaf(path, value, put)
+            if isinstance(value, torch.Tensor) and value.requires_grad and value.is_leaf:
+                self._hold(lambda: [("grad", value.grad)], lambda held: setattr(value, "grad", held[0][1]))
+        elif is_opaque_iterator(value):
             self._add_leaf(path, value, put)
         elif isinstance(value, tuple):
             if depth and len(value) <= _MAX_ITEMS:
@@ -146,9 +155,11 @@ class State:
         self._hold_dict(attributes)
         prefix = f"{path}." if path else ""
         for members in (*(attributes.get(name) for name in _MEMBERS), attributes):
-            for name, item in list(members.items()) if isinstance(members, dict) else ():
+            if not isinstance(members, dict):
+                continue
+            for name, item in list(members.items()):
                 if members is not attributes or name not in _MODULE_PLUMBING:
-                    self._add(item, prefix + name, partial(members.__setitem__, name), _MAX_DEPTH)  # type: ignore[union-attr]
+                    self._add(item, prefix + name, partial(members.__setitem__, name), _MAX_DEPTH)
                 elif isinstance(item, dict):
                     self._hold_dict(item)
                 elif isinstance(item, set):
@@ -167,7 +178,7 @@ class State:
             return
         self._add_leaf(path, Length(value, len(items)), put)
         for key, item in items if len(items) <= _MAX_ITEMS and not isinstance(value, set) else ():
-            self._add(item, f"{path}[{_spelled(key)}]", partial(value.__setitem__, key), depth, is_outside)  # type: ignore[union-attr]
+            self._add(item, f"{path}[{_spelled(key)}]", partial(value.__setitem__, key), depth, is_outside)
 
     def _add_numbers(self, value: Any, items: list[tuple[Any, Any]], path: str) -> None:
         """`count = [0]` is state. A longer list outside the model, without tensors, is taken for a log."""
@@ -242,8 +253,8 @@ class State:
         self._add(value, name, put, depth, True)
 
     def _add_opaque(self, value: Any, path: str, put: Put) -> bool:
-        read: Callable[[], Any]
-        write: Callable[[Any], Any]
+        read: Callable[..., Any]
+        write: Callable[..., Any]
         if isinstance(value, torch.Generator):
             self._opaque.append((path, bool, partial(value.set_state, value.get_state())))  # type: ignore[arg-type]
             return True
@@ -260,7 +271,7 @@ class State:
             read, write = partial(getattr, bits, "state"), partial(setattr, bits, "state")
         else:
             return False
-        before = read()
+        before: Any = read()
         self._add_leaf(path, value, put)
         self._opaque.append((path, lambda: not is_same_data(read(), before), partial(write, before)))
         return True
@@ -290,6 +301,11 @@ def same_state(function: Any = None, others: Iterable[Any] = ()) -> Iterator[Sta
         yield state
     finally:
         state.restore()
+
+
+def is_opaque_iterator(value: Any) -> bool:
+    """Such as a generator, `itertools.count()` or the iterator of a `DataLoader`."""
+    return hasattr(type(value), "__next__") and not (_is_plain(type(value)) or isinstance(value, io.IOBase))
 
 
 def is_same_data(a: Any, b: Any) -> bool:

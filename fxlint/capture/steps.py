@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
-from functools import cached_property, wraps
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from functools import cached_property, partial, wraps
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from torch import fx
 
 from fxlint.capture.graph import Source, Step, info_of, type_of
 from fxlint.capture.recorder import Recorder
-from fxlint.capture.state import Length, State, is_same_data
+from fxlint.capture.state import Length, State, is_opaque_iterator, is_same_data
 from fxlint.domain.dtypes import FLOAT64, INT64, PYTHON_INT
 from fxlint.finding import Unchecked
 
@@ -43,6 +44,23 @@ for _name in ("pop", "copy", "count", "index"):
     setattr(_WatchedList, _name, _noting_read(getattr(list, _name)))
 
 
+class _WatchedIterator:
+    """Tells when the program takes an item from an iterator, whose position cannot be read or put back."""
+
+    def __init__(self, iterator: Iterator[Any], on_next: Callable[[], None]) -> None:
+        self._iterator, self._on_next = iterator, on_next
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        self._on_next()
+        return next(self._iterator)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._iterator, name)
+
+
 class Transition:
     """Follows the state through one recorded call."""
 
@@ -63,6 +81,11 @@ class Transition:
                 node = recorder.builder.source(Source("buffer", path, example), (_dtype_of(kind), ()))
                 self._numbers[path] = node, recorder.symbols.item(node, leaf)
                 before.put[path](self._numbers[path][1])
+        for path, leaf in before.leaves.items():
+            if is_opaque_iterator(leaf):
+                before.put[path](
+                    _WatchedIterator(leaf, partial(self._note, f"what `{path}` yields on later steps"))
+                )
         for path in self._differences:
             leaf = before.leaves.get(path)
             if isinstance(leaf, Length) and type(leaf.container) is list:
@@ -100,6 +123,13 @@ class Transition:
         recording.next_step = self._step.after(recording, frozenset(differences.items()))
         return after
 
+    def finish_backward(self, after: State) -> State:
+        """Hooks and custom functions may have written to the state that `finish` returned."""
+        updates = self._recorder.recording.updates
+        written = self._recorder.memory.written_sources().items()
+        is_written = any(_is_state(node) and updates.get(node) is not new for node, new in written)
+        return self.finish() if is_written or after.has_changed else after
+
     def hand_over(self, after: State) -> None:
         """Leave plain values for the next call: no symbols, and no history for autograd."""
         plain = self._recorder.symbols.plain
@@ -119,7 +149,7 @@ class Transition:
     def _is_assigned(self, path: str, after: State) -> bool:
         old = self._numbers[path][1] if path in self._numbers else self._before.leaves.get(path, _GONE)
         new = after.leaves.get(path, _GONE)
-        if old is new:
+        if old is new or is_opaque_iterator(old):
             return False
         is_plain = isinstance(new, int | float | str | np.generic | np.ndarray) and type(old) is type(new)
         return not (is_plain and is_same_data(old, new))
@@ -155,7 +185,7 @@ class Transition:
                 node = builder.call("clamp", (node, -_MOST_STEPS, _MOST_STEPS), (PYTHON_INT, ()))
         return builder.call("fxlint::cast", (node,), type_)
 
-    def _kind(self, path: str, leaves: Mapping[str, Any]) -> Hashable:
+    def _kind(self, path: str, leaves: Mapping[str, Any]) -> Any:
         """What the next step must know of a leaf, or None if that is as it was on the first step."""
         leaf, first = leaves.get(path, _GONE), self._initial.leaves.get(path, _GONE)
         if isinstance(leaf, torch.Tensor) and isinstance(first, torch.Tensor) and self._is_shared(first):
@@ -167,13 +197,17 @@ class Transition:
                 return kind
         return None if self._outline(leaf) == self._outline(first) else self._outline(leaf)
 
-    def _outline(self, leaf: Any) -> Hashable:
+    def _outline(self, leaf: Any) -> Any:
         if isinstance(leaf, torch.Tensor):
             symbols = self._recorder.symbols
             is_lazy = torch.nn.parameter.is_lazy(leaf)
             return "lazy" if is_lazy else (symbols.is_symbolic(leaf), *symbols.type_of(symbols.plain(leaf)))
         if isinstance(leaf, Length):
             return "length", leaf.items
+        if isinstance(leaf, np.ndarray | np.generic):
+            return type(leaf), leaf.tobytes()
+        if inspect.isroutine(leaf):
+            return "function", getattr(leaf, "__qualname__", "")
         return (type(leaf), leaf) if isinstance(leaf, int | float | str | None) else (type(leaf),)
 
     def _is_shared(self, tensor: torch.Tensor) -> bool:

@@ -13,7 +13,13 @@ import torch
 from torch import fx, nn
 
 from fxlint.capture.arguments import Arguments, Gradients
-from fxlint.capture.backward import following_exports, note_failure, record_backward, trains_anything
+from fxlint.capture.backward import (
+    following_exports,
+    is_after_own_backward,
+    note_failure,
+    record_backward,
+    trains_anything,
+)
 from fxlint.capture.budget import OutOfBudget
 from fxlint.capture.draws import following_draws
 from fxlint.capture.environment import gaps_in_building
@@ -27,6 +33,12 @@ from fxlint.capture.program import Program
 from fxlint.capture.python_calls import PythonCalls, symbolic_builtins
 from fxlint.capture.recorder import HasModel, Recorder
 from fxlint.capture.replay import Replay
+from fxlint.capture.side_results import (
+    own_gradients,
+    returned_numbers,
+    returns_non_finite_number,
+    written_inputs,
+)
 from fxlint.capture.sites import Site, SiteFinder, failure_on_example, raised_at
 from fxlint.capture.state import State, same_state
 from fxlint.capture.steps import Transition
@@ -202,7 +214,8 @@ class Tracer:
         recording.step, recording.cost = step, sparing.allowance
         recording.is_real = not sparing.has_skipped and _WEIGHTLESS not in recording.assumptions
         gradients = [node for node in (recording.gradients | recording.optional_gradients).values() if node]
-        recording.graph.output((recording.outputs, gradients, list(recording.written.values())))
+        others = [*recording.written.values(), *(each.node for each in recording.side_results)]
+        recording.graph.output((recording.outputs, gradients, others))
         return recording
 
 
@@ -252,26 +265,37 @@ class _Call:
         outputs = [tensor for _, tensor in tensors_in(result)]
         recording.outputs = [recorder.node_of(tensor) for tensor in outputs]
         after = transition.finish()
-        if not is_last:
-            transition.hand_over(after)
-            return
+        leaves = self._leaves()
+        others = [*written_inputs(recorder, self.arguments.given), *own_gradients(recorder, leaves)]
+        recording.side_results = [*returned_numbers(recorder, result), *(each for each, _ in others)]
         # Such as `self.aux_loss = ...`.
         losses = [
             each for path, each in after.tensors.items() if path in recording.assigned and not each.dim()
         ]
-        gradients = self._backward([each for each in (*outputs, *losses) if each.requires_grad])
+        gradients = self._backward([each for each in (*outputs, *losses) if each.requires_grad], leaves)
+        after = transition.finish_backward(after)
+        if not is_last:
+            transition.hand_over(after)
+            return
         state = [each for node, each in recorder.memory.sources() if node in recording.updates]
         state += [each for path, each in after.tensors.items() if path in recording.assigned]
-        results = recorder.symbols.plain([*outputs, *gradients, *state])
-        recording.has_non_finite_result = any(map(has_non_finite, results))
+        results = recorder.symbols.plain([*outputs, *gradients, *state, *(each for _, each in others)])
+        recording.has_non_finite_result = any(map(has_non_finite, results)) or returns_non_finite_number(
+            result
+        )
 
-    def _backward(self, outputs: list[torch.Tensor]) -> list[torch.Tensor]:
-        """Returns the gradients that the program itself asks for."""
-        recorder, recording = self._recorder, self._recorder.recording
-        leaves, optional = self.arguments.leaves, self.arguments.optional
-        for node, tensor in recorder.memory.sources():
+    def _leaves(self) -> dict[fx.Node, torch.Tensor]:
+        leaves = dict(self.arguments.leaves)
+        for node, tensor in self._recorder.memory.sources():
             if tensor.requires_grad:
                 leaves.setdefault(node, tensor)
+        return leaves
+
+    def _backward(
+        self, outputs: list[torch.Tensor], leaves: dict[fx.Node, torch.Tensor]
+    ) -> list[torch.Tensor]:
+        """Returns the gradients that the program itself asks for."""
+        recorder, recording, optional = self._recorder, self._recorder.recording, self.arguments.optional
         besides = {id(leaves[node]) for node in optional}
         recording.differentiable_outputs = [
             recorder.node_of(each) for each in outputs if not besides or trains_anything(each, besides)
@@ -283,6 +307,9 @@ class _Call:
             with following_draws(recorder, self._state):
                 gradients = record_backward(recorder, outputs, leaves)
         except Exception as error:
+            if is_after_own_backward(recording, error):
+                recording.gradients, recording.differentiable_outputs = {}, []
+                return []
             if (recorder.symbols.in_use or optional) and not recording.forced:
                 raise  # Perhaps the method's fault, so the next one gets its turn.
             recording.gradients = {}

@@ -235,3 +235,11 @@ def restore_version(tensor: torch.Tensor, version: int) -> None:
     """Hide an undone write from autograd, which would refuse an earlier graph's saved copy of the tensor."""
     if not tensor.is_inference():
         torch._C._autograd._unsafe_set_version_counter((tensor,), (version,))
+
+
+def gradient_hooks_of(tensor: torch.Tensor) -> list[Callable[..., Any]]:
+    return list((tensor._backward_hooks or {}).values())
+
+
+def has_hook_after_accumulation(tensor: torch.Tensor) -> bool:
+    return bool(tensor._post_accumulate_grad_hooks)
