@@ -186,6 +186,16 @@ def test_a_masks_infinity_is_a_fault_once_it_is_summed(loss):
     assert errors(fxlint.check(masked, (x,)))
 
 
+def test_a_fault_is_found_past_an_infinity_that_was_only_picked():
+    def shifted(x):
+        masked = x.masked_fill(BANNED, -math.inf)
+        least = masked.amin(1, keepdim=True)
+        return masked - least
+
+    (error,) = errors(fxlint.check(shifted, (torch.randn(3, 4),)))
+    assert (error.line, error.trigger) == (line_of(shifted, "- least"), "example")
+
+
 @pytest.mark.parametrize("confirm", [False, True])
 def test_a_backward_pass_that_raises_fails_the_check_at_its_line(confirm):
     def gated(x):

@@ -41,6 +41,9 @@ class Contents(Protocol):
     def adds_its_own(self, value: Value) -> bool:
         """Whether an op makes a NaN or inf besides those that it is given."""
 
+    def passes_on(self, value: Value, carriers: list[Value]) -> bool:
+        """Whether what an op makes of a mask's -inf is no fault yet."""
+
 
 def outlets_of(analysis: Analysis, *, with_assumed: bool = True) -> Iterator[Outlet]:
     """The outputs, gradients and written buffers. Some gradients are only assumed to be needed."""
@@ -91,7 +94,7 @@ def _starts_a_fault(value: Value, carriers: list[Value], contents: Contents) -> 
         return contents.adds_its_own(value)
     if not (carriers or value.has_non_finite_literal):
         return True
-    return contents.adds_its_own(value) or not passes_constants_on(value, carriers)
+    return contents.adds_its_own(value) or not contents.passes_on(value, carriers)
 
 
 def passes_constants_on(value: Value, carriers: list[Value]) -> bool:
@@ -120,6 +123,9 @@ class Proven:
         return any(flag.hazard.gives_non_finite for flag in value.flags) or (
             _has_nan(value) and not is_given_nan
         )
+
+    def passes_on(self, value: Value, carriers: list[Value]) -> bool:
+        return passes_constants_on(value, carriers)
 
 
 def _has_nan(value: Value) -> bool:

@@ -45,7 +45,7 @@ def failures_in(analysis: Analysis, tensors: Mapping[fx.Node, torch.Tensor]) -> 
         return [
             Failure(value, outlet, observed.flags_of(value), observed.held(outlet), observed.tensor_of(value))
             for value, outlet in origins.items()
-            if not (_reads_unwritten_memory(value) or observed.only_picks_an_infinity(value))
+            if not _reads_unwritten_memory(value)
         ]
 
 
@@ -107,11 +107,10 @@ class _Observed:
             return test(tensor)
         return test(tensor) & (chooser.bool() == (operand is value.args[1]))
 
-    def only_picks_an_infinity(self, value: Value) -> bool:
+    def passes_on(self, value: Value, carriers: list[Value]) -> bool:
         """In log space, the best of some impossible options is impossible too. In a loss it is a fault."""
-        is_fault = not value.shape or value.info.is_derivative or self.adds_its_own(value)
-        carriers = self.carriers(value)
-        return value.name in _PICK_AN_INFINITY and not (is_fault or passes_constants_on(value, carriers))
+        picks = value.name in _PICK_AN_INFINITY and bool(value.shape) and not value.info.is_derivative
+        return picks or passes_constants_on(value, carriers)
 
     def flags_of(self, value: Value) -> tuple[Flag, ...]:
         def seen(each: Value) -> Range:
