@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
+from fxlint.capture.gpu.autocast import autocast_as_on_gpu
 from fxlint.capture.structure import tensors_in
 from fxlint.config import Options
-from fxlint.torch_compat.autocast import autocast_as_on_gpu
 
 
 def autocasting(options: Options, args: Any, kwargs: Any) -> AbstractContextManager[Any]:
@@ -18,7 +18,7 @@ def autocasting(options: Options, args: Any, kwargs: Any) -> AbstractContextMana
         return nullcontext()
     device = next((tensor.device.type for _, tensor in tensors_in([args, kwargs])), "cpu")
     dtype = getattr(torch, options.autocast)
-    return autocast_as_on_gpu(dtype) if device == "cpu" else torch.autocast(device, dtype)
+    return autocast_as_on_gpu(dtype) if device in ("cpu", "cuda") else torch.autocast(device, dtype)
 
 
 def gradients_of(

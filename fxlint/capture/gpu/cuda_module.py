@@ -12,7 +12,8 @@ from typing import Any
 import torch
 
 from fxlint.capture.gpu import usage
-from fxlint.capture.gpu.devices import ASSUMPTION, is_demanded, on_cpu
+from fxlint.capture.gpu.devices import ASSUMPTION, is_demanded, is_redirecting, on_cpu
+from fxlint.capture.sites import is_internal
 from fxlint.torch_compat.devices import default_device_through
 from fxlint.torch_compat.patches import Shared, replaced
 
@@ -52,7 +53,7 @@ class _Function:
         self._original, self._instead = original, instead
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return (self._original if usage.used() is None else self._instead)(*args, **kwargs)
+        return (self._instead if is_redirecting() else self._original)(*args, **kwargs)
 
     def __eq__(self, other: object) -> bool:
         return self._original is getattr(other, "_original", other)
@@ -89,6 +90,12 @@ def _answer(value: Any, *args: Any, **kwargs: Any) -> Any:
     return value
 
 
+def _is_available(is_visible: Callable[[], bool]) -> bool:
+    """The program is told of a GPU that is there. Torch is not, or it would start it."""
+    caller = sys._getframe(2)
+    return not is_internal(caller.f_code.co_filename) and (is_visible() or is_demanded(caller))
+
+
 def _cpu_tensor(name: str, *args: Any, device: Any = None) -> Any:
     usage.note(ASSUMPTION)
     return getattr(torch, name)(*args)
@@ -103,13 +110,13 @@ def _harmless_answers() -> Iterator[None]:
 
     @wraps(choose_device)
     def choose_no_device(self: Any, device: Any) -> None:
-        choose_device(self, device if usage.used() is None else -1)
+        choose_device(self, -1 if is_redirecting() else device)
 
     functions: list[tuple[Any, str, Callable[..., Any]]] = [
         *((cuda, name, partial(_answer, value)) for name, value in _ANSWERS.items()),
         *((cuda.nvtx, name, partial(_answer, 0)) for name in ("range_push", "range_pop", "mark")),
         *((kind, "__new__", partial(_answer, _Idle())) for kind in (cuda.Stream, cuda.Event)),
-        (cuda, "is_available", lambda: is_demanded(sys._getframe(2))),
+        (cuda, "is_available", partial(_is_available, cuda.is_available)),
         (torch, "load", load_on_cpu),
     ]
     classes: list[tuple[Any, str, Callable[..., Any]]] = [

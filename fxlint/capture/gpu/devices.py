@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import linecache
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
@@ -19,18 +21,34 @@ _CPU = torch.device("cpu")
 _IS_CUDA = torch.Tensor.is_cuda.__get__  # type: ignore[attr-defined]
 _DEVICE = torch.Tensor.device.__get__  # type: ignore[attr-defined,unused-ignore]
 
+_thread = threading.local()
+
+
+def is_redirecting() -> bool:
+    return getattr(_thread, "is_redirecting", False)
+
+
+@contextmanager
+def redirecting() -> Iterator[None]:
+    _thread.is_redirecting = True
+    try:
+        with _OnCpu():
+            yield
+    finally:
+        _thread.is_redirecting = False
+
 
 def on_cpu(device: Any) -> Any:
     """The CPU for any way to name a CUDA device; anything else as it is."""
     kind = device.type if isinstance(device, torch.device) else device
     is_cuda = type(kind) is int or (isinstance(kind, str) and kind.partition(":")[0] == "cuda")
-    if not is_cuda or usage.used() is None:
+    if not is_cuda or not is_redirecting():
         return device
     usage.note(ASSUMPTION)
     return _CPU
 
 
-class OnCpu(TorchFunctionMode):
+class _OnCpu(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
@@ -73,7 +91,7 @@ def _cpu_type(kind: Any) -> Any:
 
 def is_demanded(frame: FrameType | None, outcome: bool = True) -> bool:
     """Whether the code that asks for a GPU raises without one. Code with a fallback gets to use it."""
-    if frame is None or usage.used() is None or is_internal(frame.f_code.co_filename):
+    if frame is None or not is_redirecting() or is_internal(frame.f_code.co_filename):
         return False
     if not raises_unless(location_of(frame), outcome):
         return False
