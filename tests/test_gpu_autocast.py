@@ -13,6 +13,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils.checkpoint import checkpoint
 
 import fxlint
+from fxlint.capture.environment import environment
 from fxlint.capture.gpu.stand_in import cpu_as_gpu
 from fxlint.torch_compat.autocast import cuda_autocast_on_cpu
 from fxlint.torch_compat.dispatch import DispatchMode, describe
@@ -154,15 +155,15 @@ def test_results_have_the_dtype_that_they_have_on_cuda_and_both_passes_run(name,
     program = (PROGRAMS | SPECTRA)[name]
     with on_fake_cuda(dtype):
         expected = program(torch.empty(1, 2, 4, 4, 4, dtype=dtype, device="cuda")).dtype
-    seen = []
 
     def model(x):
-        seen.append(result := program(x))
+        result = program(x)
+        assert result.dtype is expected
         return torch.view_as_real(result) if result.is_complex() else result
 
     x = torch.rand(1, 2, 4, 4, 4).to(dtype).requires_grad_()
     report = fxlint.check(model, (x,), autocast=dtype)
-    assert (seen[0].dtype, report.status) == (expected, "complete")
+    assert report.status == "complete"
     assert "autocast-unsafe" not in [each.rule for each in report.findings]
 
 
@@ -232,11 +233,13 @@ def test_a_block_for_the_device_of_a_tensor_is_one_for_cuda():
 def test_a_model_on_the_cpu_stays_there_beside_a_gpu():
     with (
         mock.patch("torch.cuda.is_available", lambda: True),
-        mock.patch("torch.cuda.device_count", lambda: 1),cpu_as_gpu(may_start_gpu=True)
+        mock.patch("torch.cuda.device_count", lambda: 1),
+        environment(weightless=False),
     ):
         with FakeTensorMode():
             assert torch.empty(1, device="cuda").is_cuda
-        assert warnings_in(lambda x: (x + torch.ones(3).cuda()).exp(), torch.randn(3)) == ["exp-overflow"]
+        x = torch.tensor([-1.0, 0.5, 2.0])
+        assert warnings_in(lambda x: (x + torch.ones(3).cuda()).exp(), x) == ["exp-overflow"]
 
 
 def test_tensors_on_a_gpu_stay_there_and_get_its_own_autocast():

@@ -35,7 +35,7 @@ def environment(*, weightless: bool = True) -> Iterator[None]:
 
     A weightless tensor is of no use outside the block.
     """
-    with cpu_as_gpu():
+    with cpu_as_gpu(may_start_gpu=True):
         if not weightless:
             yield
             return
