@@ -144,7 +144,7 @@ class Recorder(DispatchMode):
         if len(self.recording.graph.nodes) > MAX_NODES:
             raise OutOfBudget
         self.decisions.loops.on_op()
-        context: dict[str, Any] = {"matmul_precision": matmul_precision()}
+        context: dict[str, Any] = {"matmul_precision": matmul_precision(self.decisions.torch_call)}
         running = running_autograd_node()
         if running is None:
             self.builder.context = context | {
@@ -163,6 +163,7 @@ class Recorder(DispatchMode):
             "phase": "backward",
             "forward": forward,
             "is_derivative": not is_custom,
+            "matmul_precision": matmul_precision(info_of(forward).called_as if forward else None),
         }
 
     def forward_node(self, sequence_number: int) -> fx.Node | None:
