@@ -13,6 +13,7 @@ from fxlint.domain.arrays import MAX_POSITIONS
 from fxlint.domain.ranges import Range, is_within
 from fxlint.domain.sizes import is_static
 from fxlint.ops.tensors import range_of, tensor_of
+from fxlint.ops.tf32 import may_differ_from_float32
 from fxlint.torch_compat.dispatch import Op, describe
 
 
@@ -27,6 +28,7 @@ def folded(value: Value, run: Run) -> Run:
         or not all(is_static(shape) and math.prod(shape) <= MAX_POSITIONS for shape in shapes)
         or not all(each.is_constant and hasattr(torch, each.dtype.name) for each in run.given.values())
         or any(flag.raises for flag in run.call.flags)
+        or may_differ_from_float32(run.call, _factors(value, run))
     ):
         return run
     tensors = {operand: tensor_of(constant) for operand, constant in run.given.items()}
@@ -47,6 +49,11 @@ def folded(value: Value, run: Run) -> Run:
     return replace(
         run, results=[a if a and b and (a.dtype, a.shape) == (b.dtype, b.shape) else b for a, b in pairs]
     )
+
+
+def _factors(value: Value, run: Run) -> list[Range]:
+    arguments = map(value.argument, value.model.factors if value.model else ())
+    return [run.given[each] for each in arguments if isinstance(each, Value)]
 
 
 def _results(op: Op, value: Value, tensors: dict[Value, torch.Tensor]) -> list[Range | None]:

@@ -24,6 +24,7 @@ from fxlint.ops.estimates import (
 )
 from fxlint.ops.table import model
 from fxlint.ops.terms import blend
+from fxlint.ops.tf32 import as_factor, product_error
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,8 @@ class Attention:
     def largest_product(self) -> Any:
         """The most that q @ k.T reaches, scaled or not."""
         depth = self.op.span(self.q.shape[-1])[1]
-        return product(depth, size_of(self.q), size_of(self.k), max(self.score_scale, 1.0))
+        scale = max(self.score_scale, 1.0) * (1 + product_error(self.op))
+        return product(depth, size_of(self.q), size_of(self.k), scale)
 
     @property
     def adds_mask(self) -> Range | None:
@@ -83,6 +85,15 @@ class Attention:
         bias = self.adds_mask
         bad_bias = bias is not None and anywhere(bias.nan | bias.pinf)
         return not (self.q.is_finite and self.k.is_finite) or bad_bias or self.overflows
+
+    @property
+    def may_ignore_mask(self) -> bool:
+        """Whether a row without any key can attend to all of them.
+
+        Torch has given cuDNN's kernel, which takes 16-bit floats only, a finite bias for a masked key.
+        """
+        name = self.op.name
+        return self.op.dtype.opmath is not self.op.dtype and ("cudnn" in name or name == "fxlint::attention")
 
     def masked_rows(self) -> tuple[Array, Array]:
         """The rows in which the mask can hide every key, and those in which it must."""
@@ -125,19 +136,21 @@ class Attention:
             op.flag(Hazard.INVALID, True, anywhere(bias.is_only(np.inf)), operand=3)
         # Heads that share their values do not line up with them.
         shares_heads = len(v.shape) > 2 and v.shape[-3] != op.shape[-3]
-        values = v.merged([-2, -3] if shares_heads else [-2])
+        values = as_factor(op, v.merged([-2, -3] if shares_heads else [-2]))
         can_hide, must_hide = self.masked_rows()
         drops = as_range(self.dropout).max > 0
         if anywhere(can_hide) and self.mask is not None:
-            op.propose(0, "attention gives 0 for a row in which every key is masked")
+            kernels = ", unless cuDNN runs it" if self.may_ignore_mask else ""
+            op.propose(0, f"attention gives 0 for a row in which every key is masked{kernels}")
         least_weight = 0.0 if drops or (self.is_wild and op.proving) else pick(can_hide, 0.0, 1.0)
         terms = blend(op, values, self.keys, (least_weight, self.dropout_scale))
         # Kernels add up the values before they divide by the total weight.
         terms.peak = size_of(v) * self.keys * self.dropout_scale
         hides_inf = anywhere(v.inf) and (self.mask is not None or self.is_causal or op.proving)
         terms.nan = terms.nan | self.is_wild | hides_inf
-        result = terms.rounded(op, slack=8 * op.dtype.opmath.eps)
-        if anywhere(must_hide) and v.is_finite and not self.is_wild:
+        result = terms.rounded(op, slack=8 * op.dtype.opmath.eps + product_error(op))
+        is_zeroed = not (op.proving and self.may_ignore_mask)
+        if anywhere(must_hide) and is_zeroed and v.is_finite and not self.is_wild:
             return choose(must_hide, Range.exactly(op.dtype, 0), result)
         return result
 
@@ -159,6 +172,7 @@ class Attention:
             # The weights are recomputed as exp(score - log_sum), which large scores make inexact.
             depth = op.span(self.q.shape[-1])[1]
             weight *= np.exp((depth + 8) * op.dtype.opmath.eps * self.largest_product)
+            weight *= (1 + product_error(op)) ** 2
             row_weight = weight * self.keys
         pull = product(2 * width, incoming, size_of(self.v))
         rows = op.span(self.q.shape[-2])[1]
@@ -221,6 +235,24 @@ def attention_backward(
     enable_gqa: bool = False,
 ) -> list[Range]:
     return Attention(op, q, k, v, mask, dropout_p, is_causal, scale).gradients(grad)
+
+
+@model("fxlint::attention_log_sums")
+def attention_log_sums(
+    op: Call, q: Range, k: Range, slopes: Range | None, scale: Any, may_have_no_key: bool
+) -> Range:
+    """The logarithms of flash attention's softmax sums. A row without a key has an infinite one."""
+    scores = Attention(op, q, k, k, None, 0.0, False, scale)
+    distance = max(op.span(q.shape[-2])[1], scores.keys)
+    size = scores.largest_product + product(size_of(slopes, 0), distance) + math.log(scores.keys + 1)
+    result = within(op, size, q, k, slopes, count=op.span(q.shape[-1])[1] + scores.keys)
+    return result.but(pinf=True, ninf=True) if may_have_no_key and op.proving else result
+
+
+@model("fxlint::attention_weights")
+def attention_weights(op: Call, q: Range, k: Range, scale: Any) -> Range:
+    """Flash attention's weights, with a minus sign on those that dropout has dropped."""
+    return within(op, 1.0, wild=Attention(op, q, k, k, None, 0.0, False, scale).is_wild)
 
 
 @model("_scaled_dot_product_flash_attention.default", "_scaled_dot_product_flash_attention_for_cpu")

@@ -10,19 +10,17 @@ from typing import Any
 import numpy as np
 
 from fxlint.domain.arrays import MAX_POSITIONS, Array, anywhere, with_rank
-from fxlint.domain.dtypes import FLOAT32, FLOAT64
+from fxlint.domain.dtypes import FLOAT64
 from fxlint.domain.ranges import Range
 from fxlint.domain.sizes import Shape, Span, is_static
 from fxlint.ops.call import Call
 from fxlint.ops.estimates import keeps_axes, or_zero, output, per_channel
 from fxlint.ops.table import model
 from fxlint.ops.terms import Terms
+from fxlint.ops.tf32 import as_factor
 
 _MAX_PRODUCTS = 1 << 20
 """The most products of bounds that are worth working out one by one."""
-
-_TF32_ERROR = 2.0**-9
-"""By default cuDNN cuts both factors of a float32 product down to 11 bits."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +78,7 @@ class Geometry:
 
 def _convolve(op: Call, x: Range, weight: Range, geometry: Geometry, shape: Shape, operands: Span) -> Terms:
     """The sums that make a result of this shape."""
+    x, weight = as_factor(op, x), as_factor(op, weight)
     channels = op.span(x.shape[1])
     fewest_groups, most_groups = op.span(geometry.groups) if geometry.is_static else (1, max(channels[1], 1))
     most = channels[1] // fewest_groups * geometry.most_taps(op)
@@ -187,7 +186,7 @@ class _Contraction:
 
 def _rounded(op: Call, terms: Terms, narrow_sums: bool) -> Range:
     if op.dtype.is_float:
-        return terms.rounded(op, narrow_sums=narrow_sums, slack=_TF32_ERROR * (op.dtype is FLOAT32))
+        return terms.rounded(op, narrow_sums=narrow_sums)
     exact = terms.rounded(op.step(FLOAT64, quiet=True))
     return op.integers(math.floor(exact.min), math.ceil(exact.max))
 
@@ -238,11 +237,12 @@ def convolution_backward(
     if op.results[0]:
         keeps_axes(op, grad, 0)
         terms = _convolve(op, grad, weight, replace(geometry, transposed=not transposed), x.shape, (0, 2))
-        gradients[0] = terms.rounded(op, narrow_sums=True, slack=_TF32_ERROR)
+        gradients[0] = terms.rounded(op, narrow_sums=True)
     if op.results[1]:
         most = op.count(x if transposed else grad, places)[1]
-        terms = Terms.of_products(op, or_zero(grad.merged()), or_zero(x.merged()), (0, most))
-        gradients[1] = terms.rounded(output(op, 1), narrow_sums=True, slack=_TF32_ERROR)
+        pulls, sources = (or_zero(as_factor(op, each.merged())) for each in (grad, x))
+        terms = Terms.of_products(op, pulls, sources, (0, most))
+        gradients[1] = terms.rounded(output(op, 1), narrow_sums=True)
     if op.results[2]:
         gradients[2] = Terms.of(op, grad.merged(), op.count(grad, places)).rounded(
             output(op, 2), narrow_sums=True
@@ -256,6 +256,6 @@ def convolution_backward(
 
 @model("conv_tbc", factors=(0, 1))
 def time_first_convolution(op: Call, x: Range, weight: Range, bias: Range, pad: int = 0) -> Range:
-    source = or_zero(keeps_axes(op, x, 1))
-    terms = Terms.of_products(op, source, weight.merged(), op.count(weight, [0, 1]))
+    source = or_zero(as_factor(op, keeps_axes(op, x, 1)))
+    terms = Terms.of_products(op, source, as_factor(op, weight.merged()), op.count(weight, [0, 1]))
     return terms.plus(op, bias, operand=2).rounded(op, narrow_sums=True)

@@ -11,6 +11,7 @@ from fxlint.domain.ranges import Range
 from fxlint.ops.call import Call
 from fxlint.ops.estimates import any_nonfinite, product, size_of, within
 from fxlint.ops.table import model
+from fxlint.ops.tf32 import product_error
 
 _NEVER_EXPAND = 2
 """The mode in which cdist subtracts the rows, and does not expand the square into a matrix product."""
@@ -31,7 +32,10 @@ def _distances(op: Call, a: Range, b: Range, p: float, may_expand: bool) -> Rang
     if op.proving and may_expand:
         # The squares and the product cancel, and leave their rounding errors.
         power = product(depth, (size_of(a) + size_of(b)) ** 2)
-        size = np.sqrt(size * size + (depth + 8) * (op.dtype.eps * power + op.dtype.smallest * (power > 0)))
+        error = (depth + 8) * (op.dtype.eps * power + op.dtype.smallest * (power > 0))
+        if share := product_error(op):
+            error = error + share * power + depth * op.dtype.smallest_normal * (1 + size_of(a) + size_of(b))
+        size = np.sqrt(size * size + error)
     elif op.proving and gap > 0:
         # A power that is subnormal can round up to twice itself.
         size = max(size, np.float64(2 * depth * op.dtype.smallest_normal) ** (1 / p))

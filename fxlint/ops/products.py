@@ -19,11 +19,13 @@ from fxlint.ops.casts import Operand, as_range, promote
 from fxlint.ops.estimates import or_zero, product, size_of, within
 from fxlint.ops.table import model
 from fxlint.ops.terms import Terms
+from fxlint.ops.tf32 import as_factor, product_error
 
 
 def matrix_terms(op: Call, a: Range, b: Range, operands: Span = (0, 1)) -> Terms:
     """The sums in `a @ b`, for matrices or batches of them."""
     length = op.span(a.shape[-1])
+    a, b = as_factor(op, a), as_factor(op, b)
     if not (a.layout or b.layout):
         return Terms.of_products(op, a, b, length, operands)
     a, b = _under_cap(a, b)
@@ -85,7 +87,7 @@ def _result(
     if _is(beta, 0):
         addend = None
     if op.dtype.kind == "complex":
-        return _complex_result(op, terms.count, a, b, addend, beta, alpha)
+        return _complex_result(op, terms.count, as_factor(op, a), as_factor(op, b), addend, beta, alpha)
     if not op.dtype.is_float:
         return _integer_result(op, terms, a, b, addend, beta, alpha)
     if not _is(alpha, 1):
@@ -176,8 +178,8 @@ def sparse_mm_reduce(op: Call, a: Range, b: Range, reduce: str) -> list[Range]:
 def addbmm(op: Call, addend: Range, a: Range, b: Range, *, beta: Operand = 1, alpha: Operand = 1) -> Range:
     op.route(a, [None, (0,), None])
     op.route(b, [None, None, (1,)])
-    rows = a.merged([0, 2]).rearranged(lambda bound: bound[0])
-    columns = b.merged([0, 1]).rearranged(lambda bound: bound[0])
+    rows = as_factor(op, a).merged([0, 2]).rearranged(lambda bound: bound[0])
+    columns = as_factor(op, b).merged([0, 1]).rearranged(lambda bound: bound[0])
     terms = Terms.of_products(op, rows, columns, op.count(a, [0, 2]), (1, 2))
     return _result(op, terms, a, b, addend, beta, alpha, narrow_sums=True)
 
@@ -219,7 +221,7 @@ def grouped_mm(
 ) -> Range:
     """The rows past the last offset are never written. Programs drop them, and so does this model."""
     longest = op.span(a.shape[-1])[1]
-    terms = Terms.of_products(op, a.merged(), b.merged(), (0, longest))
+    terms = Terms.of_products(op, as_factor(op, a.merged()), as_factor(op, b.merged()), (0, longest))
     return terms.plus(op, bias and bias.merged()).rounded(op)
 
 
@@ -246,7 +248,7 @@ def trilinear(
         size = count * math.prod(int(arrays.highest(x.magnitude)) for x in (a, b, c))
         return op.integers(-size, size)
     partial = product(count, size_of(a), size_of(b))
-    size = product(partial, size_of(c))
+    size = product(partial, size_of(c), (1 + product_error(op)) ** 2)
     return within(
         op, size, a, b, c, count=count, peak=greatest(partial, count * size_of(c)), narrow_sums=True
     )

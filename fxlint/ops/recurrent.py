@@ -22,6 +22,7 @@ from fxlint.ops.estimates import (
     within,
 )
 from fxlint.ops.table import model
+from fxlint.ops.tf32 import product_error
 
 _RELU, _TANH, _LSTM, _GRU = range(4)
 
@@ -35,6 +36,8 @@ def _gates_are_wild(op: Call, width: int, inputs: Sequence[Range | None], weight
     """Whether a sum that feeds a gate can be NaN."""
     largest_input = max(1.0, *(size_of(x, 0) for x in inputs))
     reach = product(2 * (width + 2), largest_input, max(size_of(weight) for weight in weights))
+    if product_error(op):  # A factor next to the largest float can round to infinity.
+        reach = max(reach, 2 * largest_input)
     overflows = bool(op.proving and op.may_overflow and reach > op.dtype.opmath.max)
     if overflows:
         op.flag(Hazard.OVERFLOW, True, reach=reach, limit=op.dtype.opmath.max)
@@ -108,7 +111,7 @@ def cudnn_rnn(
     largest_weight = max(size_of(weight) for weight in weights)
     size = max(size_of(hidden), 1.0) if mode == _GRU else 1.0
     if projection_size != 0:
-        size = product(units, largest_weight)
+        size = product(units, largest_weight, 1 + product_error(op))
     width = op.span(x.shape[-1])[1] + 3 * units
     boosted = Range.exactly(FLOAT64, min(size / (1 - dropout if dropout < 1 else 1), FLOAT64.max))
     wild = _gates_are_wild(op, width, [x, hidden, boosted], weights) or any_nonfinite(cell)

@@ -14,6 +14,7 @@ from fxlint.domain.ranges import Range
 from fxlint.ops.call import Call
 from fxlint.ops.estimates import keeps_axes, output, product, size_of, within
 from fxlint.ops.table import model
+from fxlint.ops.tf32 import product_error
 
 
 class _Sizes:
@@ -27,6 +28,7 @@ class _Sizes:
 
     def _note(self, size: Any, count: int) -> Any:
         size = size * (1 + self.op.proving * (count * self.op.dtype.opmath.eps + 4 * self.op.dtype.eps))
+        size = size * (1 + product_error(self.op))
         self.stored = max(self.stored, size)
         return size
 

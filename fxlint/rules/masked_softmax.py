@@ -2,8 +2,8 @@
 
 ## What it finds
 A `softmax` or `log_softmax` whose mask can hide a whole row: a sample that is all padding, left
-padding under a causal mask, a filter that drops every candidate. `scaled_dot_product_attention` gives
-zeros for such a row and is not reported; `nn.MultiheadAttention` with `need_weights=True` is.
+padding under a causal mask, a filter that drops every candidate. `scaled_dot_product_attention` keeps
+such a row finite and is not reported; `nn.MultiheadAttention` with `need_weights=True` is.
 
 ## Why it matters
 The row becomes NaN, and the next matrix product spreads it. Ignoring that position in the loss does
@@ -39,7 +39,7 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
     if event.hazard is not Hazard.ALL_MASKED:
         return None
     if event.value.info.called_as == "multi_head_attention_forward":
-        help = "leave each query one key, or pass `need_weights=False`, which gives zeros for such a row"
+        help = "leave each query one key, or pass `need_weights=False`, which keeps such a row finite"
     else:
         help = "keep one entry of each row unmasked, or fill with `torch.finfo(x.dtype).min` instead of -inf"
     return Diagnosis(f"a whole row of this softmax {can(event)} -inf, which makes it NaN", help)
