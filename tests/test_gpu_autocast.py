@@ -105,7 +105,8 @@ def test_every_autocast_op_gets_the_dtypes_that_it_gets_on_cuda(lower):
             try:
                 expected.append(dtypes_below_autocast(op, "cuda", mix, told))
             except RuntimeError as error:
-                assert "unsafe to autocast" in str(error) or "Unexpected floating" in str(error)
+                if "unsafe to autocast" not in str(error) and "Unexpected floating" not in str(error):
+                    raise
                 expected.append("raises")
     differences, refusals = [], []
     with cuda_autocast_on_cpu(lambda _: None, refusals.append), torch.autocast("cuda", lower):
@@ -214,7 +215,7 @@ class Attention(nn.Module):
 def test_a_visible_gpu_changes_no_finding(has_started):
     with (
         mock.patch("torch.cuda.is_available", return_value=True),
-        mock.patch("torch.cuda.is_initialized", lambda: has_started),
+        mock.patch("torch.cuda.is_initialized", return_value=has_started),
     ):
         made_earlier = torch.autocast("cuda", torch.float16)
         for block in (
@@ -232,8 +233,8 @@ def test_a_block_for_the_device_of_a_tensor_is_one_for_cuda():
 
 def test_a_model_on_the_cpu_stays_there_beside_a_gpu():
     with (
-        mock.patch("torch.cuda.is_available", lambda: True),
-        mock.patch("torch.cuda.device_count", lambda: 1),
+        mock.patch("torch.cuda.is_available", return_value=True),
+        mock.patch("torch.cuda.device_count", return_value=1),
         environment(weightless=False),
     ):
         with FakeTensorMode():
@@ -245,7 +246,7 @@ def test_a_model_on_the_cpu_stays_there_beside_a_gpu():
 def test_tensors_on_a_gpu_stay_there_and_get_its_own_autocast():
     with FakeTensorMode(), contextlib.ExitStack() as started:
         x = torch.empty(2, 2, device="cuda")
-        started.enter_context(mock.patch("torch.cuda.is_initialized", lambda: True))
+        started.enter_context(mock.patch("torch.cuda.is_initialized", return_value=True))
         with cpu_as_gpu(), torch.autocast("cuda"):
             assert torch.empty(2, device="cuda:0").is_cuda
             with torch.autocast("cpu", enabled=False):

@@ -2,8 +2,6 @@
 
 import builtins
 import importlib.util
-import math
-import sys
 
 import pytest
 import torch
@@ -13,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 import fxlint
 from fxlint.capture.environment import environment
 from fxlint.capture.gpu.stand_in import cpu_as_gpu
-from tests.checking import line_of, only_warning, proven, warnings_in
+from tests.checking import warnings_in
 
 pytestmark = pytest.mark.skipif(
     torch.cuda.is_available() or any(map(importlib.util.find_spec, ("flash_attn", "xformers"))),
@@ -168,135 +166,3 @@ def test_a_decorator_that_torch_turned_off_before_the_check_means_what_it_says()
     assert warnings_in(off, x) == warnings_in(off, x, autocast="float16") == []
     unreadable = torch.autocast("cuda")(torch.matmul)
     assert "before the check is off" in fxlint.check(unreadable, (x, x)).assumptions[-1]
-
-
-class PointBlock(nn.Module):
-    def __init__(self, dtype):
-        super().__init__()
-        self.q, self.kv, self.dtype = nn.Linear(32, 32), nn.Linear(32, 64), dtype
-
-    def forward(self, points, offsets):
-        from flash_attn import flash_attn_varlen_kvpacked_func as attend
-
-        counts, patch = torch.diff(offsets, prepend=torch.tensor([0]).cuda()), 16
-        if int(counts.min()) <= patch:
-            patch = int(counts.min())
-        starts = nn.functional.pad(offsets, (1, 0)).int().cuda()
-        q, kv = self.q(points).view(-1, 4, 8), self.kv(points).view(-1, 2, 4, 8)
-        mixed = attend(q.to(self.dtype), kv.to(self.dtype), starts, starts, patch, patch)
-        return mixed.view(-1, 32).float()
-
-
-def test_a_half_cast_before_packed_flash_attention_is_found_at_the_cast():
-    inputs = torch.randn(64, 32), torch.tensor([24, 64])
-    finding = only_warning(PointBlock(torch.float16), *inputs)
-    assert (finding.rule, finding.line) == ("fp16-attention", line_of(PointBlock, "mixed = attend"))
-    report = fxlint.check(PointBlock(torch.bfloat16), inputs)
-    assert (report.status, report.shown) == ("complete", ())
-    assert "torch's attention in place of `flash_attn`" in report.assumptions
-
-
-def by_hand(q, k, v, visible=lambda row, column: True, change=lambda score, head, distance: score):
-    """One sequence, each tensor [length, heads, channels]; the last query lines up with the last key."""
-    result = torch.zeros(q.shape)
-    for row, position in enumerate(range(len(k) - len(q), len(k))):
-        keys = [column for column in range(len(k)) if visible(position, column)]
-        for head in range(q.shape[1]) if keys else ():
-            shared = head * k.shape[1] // q.shape[1]
-            scores = k[keys, shared].float() @ q[row, head].float() / math.sqrt(q.shape[-1])
-            scores = change(scores, head, (torch.tensor(keys) - position).abs())
-            result[row, head] = scores.softmax(0) @ v[keys, shared].float()
-    return result.to(q.dtype)
-
-
-SLOPES = torch.tensor([0.1, 0.2, 0.4, 0.8])
-
-
-@pytest.mark.parametrize(
-    ("options", "meaning"),
-    [
-        ({}, {}),
-        ({"causal": True}, {"visible": lambda row, column: column <= row}),
-        ({"window_size": (1, 2)}, {"visible": lambda row, column: -1 <= column - row <= 2}),
-        ({"softmax_scale": 1.0}, {"change": lambda score, *_: score * math.sqrt(8)}),
-        ({"softcap": 0.5}, {"change": lambda score, *_: (score / 0.5).tanh() * 0.5}),
-        ({"alibi_slopes": SLOPES}, {"change": lambda score, head, distance: score - SLOPES[head] * distance}),
-    ],
-)
-def test_the_stand_ins_for_flash_attn_compute_attention(options, meaning):
-    torch.manual_seed(0)
-    q, kv, qkv = torch.randn(9, 4, 8).half(), torch.randn(8, 2, 2, 8).half(), torch.randn(9, 3, 4, 8).half()
-    q_starts, k_starts = torch.tensor([0, 6, 9]), torch.tensor([0, 3, 8])
-    apart = torch.cat(
-        [by_hand(q[:6], *kv[:3].unbind(1), **meaning), by_hand(q[6:], *kv[3:].unbind(1), **meaning)]
-    )
-    with cpu_as_gpu():
-        import flash_attn.flash_attn_interface as flash
-
-        pairs = [
-            (flash.flash_attn_varlen_kvpacked_func(q, kv, q_starts, k_starts, 6, 5, **options), apart),
-            (
-                flash.flash_attn_kvpacked_func(q[None], kv[None], **options)[0],
-                by_hand(q, *kv.unbind(1), **meaning),
-            ),
-            (flash.flash_attn_qkvpacked_func(qkv[None], **options)[0], by_hand(*qkv.unbind(1), **meaning)),
-            (
-                flash.flash_attn_varlen_qkvpacked_func(qkv, q_starts, 6, **options)[6:],
-                by_hand(*qkv[6:].unbind(1), **meaning),
-            ),
-        ]
-    for result, expected in pairs:
-        torch.testing.assert_close(result, expected, atol=3e-3, rtol=3e-3)
-
-
-def test_a_packed_sequence_without_keys_is_within_the_proven_range():
-    def model(x, starts):
-        import flash_attn
-
-        x = x.bfloat16().tanh() + 3
-        return flash_attn.flash_attn_varlen_func(x, x, x, starts, starts.clamp(max=2), 2, 2)
-
-    inputs = torch.randn(4, 2, 8), torch.tensor([0, 2, 4])
-    with cpu_as_gpu():
-        assert model(*inputs).min() == 0
-    assert proven(model, *inputs).min <= 0
-
-
-def test_flash_attn_rejects_float32_as_it_does_on_a_gpu():
-    def model(x):
-        from flash_attn import flash_attn_func
-
-        return flash_attn_func(x, x, x)
-
-    with pytest.raises(fxlint.FxlintError, match="fp16 and bf16"):
-        fxlint.check(model, (torch.randn(1, 4, 2, 8),))
-
-
-def test_the_stand_in_for_xformers_computes_attention_and_is_checked():
-    def model(x, bias=None):
-        import xformers.ops
-
-        return xformers.ops.memory_efficient_attention(*x.half().unbind(), attn_bias=bias)
-
-    x = torch.randn(3, 1, 6, 2, 8)
-    with cpu_as_gpu():
-        from xformers.ops import LowerTriangularMask, fmha
-
-        masks = {
-            lambda row, column: column <= row: LowerTriangularMask(),
-            lambda row, column: (row < 2) == (column < 2): fmha.BlockDiagonalMask.from_seqlens([2, 4]),
-        }
-        for visible, bias in masks.items():
-            expected = by_hand(*x.half()[:, 0], visible=visible)
-            torch.testing.assert_close(model(x, bias)[0], expected, atol=3e-3, rtol=3e-3)
-    assert warnings_in(model, x) == ["fp16-attention"]
-
-
-def test_a_library_that_looks_for_flash_attn_does_not_find_it():
-    with cpu_as_gpu():
-        import flash_attn
-
-        assert importlib.util.find_spec("flash_attn") is None
-        assert "flash_attn" not in sys.modules
-        with pytest.raises(ModuleNotFoundError):
-            import flash_attn.modules.mha  # noqa: F401

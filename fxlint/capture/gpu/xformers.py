@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -12,23 +13,51 @@ from torch import Tensor, unbind
 from torch.nn.functional import scaled_dot_product_attention
 
 from fxlint.capture.gpu import usage
+from fxlint.capture.gpu.attention import on_example
+from fxlint.torch_compat.dispatch import plain_torch
 
 __all__ = [
     "AttentionBias",
     "BlockDiagonalCausalMask",
     "BlockDiagonalMask",
+    "LowerTriangularFromBottomRightMask",
     "LowerTriangularMask",
+    "LowerTriangularMaskWithTensorBias",
+    "MemoryEfficientAttentionCutlassOp",
+    "MemoryEfficientAttentionFlashAttentionOp",
     "memory_efficient_attention",
     "unbind",
 ]
 
+MemoryEfficientAttentionCutlassOp = MemoryEfficientAttentionFlashAttentionOp = (None, None)
+"""Values for `op`, which only picks a kernel."""
+
+
+class _Rejected(ValueError, RuntimeError):
+    """The first is what xformers raises. The second marks an error as the program's, and not fxlint's."""
+
 
 class AttentionBias:
-    pass
+    def to(self, device: Any) -> Any:
+        return self
+
+    def visible(self, queries: int, keys: int) -> Tensor:
+        raise RuntimeError(f"fxlint's stand-in for xformers does not know `{type(self).__name__}`")
 
 
 class LowerTriangularMask(AttentionBias):
-    pass
+    def add_bias(self, bias: Tensor) -> LowerTriangularMaskWithTensorBias:
+        return LowerTriangularMaskWithTensorBias(bias)
+
+
+class LowerTriangularMaskWithTensorBias(LowerTriangularMask):
+    def __init__(self, bias: Tensor) -> None:
+        self._bias = bias
+
+
+class LowerTriangularFromBottomRightMask(AttentionBias):
+    def visible(self, queries: int, keys: int) -> Tensor:
+        return _triangle(queries, keys, keys - queries)
 
 
 @dataclass
@@ -39,8 +68,16 @@ class BlockDiagonalMask(AttentionBias):
     is_causal: ClassVar[bool] = False
 
     @classmethod
-    def from_seqlens(cls, q_seqlen: Sequence[int], kv_seqlen: Sequence[int] | None = None) -> Any:
+    def from_seqlens(
+        cls, q_seqlen: Sequence[int], kv_seqlen: Sequence[int] | None = None, *, device: Any = None
+    ) -> Any:
         return cls(list(q_seqlen), list(q_seqlen if kv_seqlen is None else kv_seqlen))
+
+    @classmethod
+    def from_tensor_list(cls, tensors: Sequence[Tensor]) -> tuple[Any, Tensor]:
+        lengths = [each.shape[1] for each in tensors for _ in range(each.shape[0])]
+        joined = torch.cat([each.flatten(0, 1) for each in tensors]).unsqueeze(0)
+        return cls(lengths, lengths, [each.shape[0] for each in tensors]), joined
 
     def make_causal(self) -> BlockDiagonalCausalMask:
         return BlockDiagonalCausalMask(self.query_lengths, self.key_lengths, self._batch_sizes)
@@ -52,7 +89,7 @@ class BlockDiagonalMask(AttentionBias):
         parts = tensor.split([size * length for size, length in zip(sizes, lengths, strict=True)], 1)
         return [part.reshape(size, -1, *tensor.shape[2:]) for part, size in zip(parts, sizes, strict=True)]
 
-    def visible(self) -> Tensor:
+    def visible(self, queries: int, keys: int) -> Tensor:
         shapes = zip(self.query_lengths, self.key_lengths, strict=True)
         blocks = [torch.ones(shape, dtype=torch.bool) for shape in shapes]
         mask: Tensor = torch.block_diag(*(block.tril() if self.is_causal else block for block in blocks))
@@ -76,8 +113,28 @@ def memory_efficient_attention(
 ) -> Tensor:
     """Each tensor is [batch, length, channels], with any axes for heads before the channels."""
     usage.note("torch's attention in place of `xformers`")
+    bias = getattr(attn_bias, "_bias", attn_bias)
+    is_tensor = isinstance(bias, Tensor) and not hasattr(bias, "materialize")
+    if len({each.dtype for each in (query, key, value, *[bias] * is_tensor)}) > 1:
+        dtypes = ", ".join(str(each.dtype) for each in (query, key, value, *[bias] * is_tensor))
+        raise _Rejected(f"xformers needs the query, key, value and bias in one dtype, but got {dtypes}")
     q, k, v = (each.movedim(1, -2) for each in (query, key, value))
-    is_causal = isinstance(attn_bias, LowerTriangularMask)
-    mask: Any = attn_bias.visible() if isinstance(attn_bias, BlockDiagonalMask) else attn_bias
-    result = scaled_dot_product_attention(q, k, v, None if is_causal else mask, p, is_causal, scale=scale)
+    is_causal = type(attn_bias).__name__ == "LowerTriangularMask"
+    mask = None if is_causal or attn_bias is None else bias if is_tensor else _visible(attn_bias, q, k)
+    if is_tensor and bias is not attn_bias:
+        mask = bias.masked_fill(~_triangle(q.shape[-2], k.shape[-2], 0).to(q.device), -math.inf)
+    with torch.autocast(q.device.type, enabled=False):  # It computes in the dtype that it is given.
+        result = scaled_dot_product_attention(q, k, v, mask, p, is_causal, scale=scale)
     return result.movedim(-2, 1).contiguous().to(output_dtype or result.dtype)
+
+
+def _triangle(queries: int, keys: int, shift: int) -> Tensor:
+    return torch.ones(queries, keys, dtype=torch.bool).tril(shift)
+
+
+def _visible(mask: Any, q: Tensor, k: Tensor) -> Tensor:
+    if isinstance(mask, AttentionBias):
+        return mask.visible(q.shape[-2], k.shape[-2]).to(q.device)
+    with plain_torch():  # It is a mask of the installed package, and depends on sizes alone.
+        visible: Tensor = mask.materialize(on_example((q.shape[-2], k.shape[-2]))) == 0
+        return visible
