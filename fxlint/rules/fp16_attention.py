@@ -156,18 +156,20 @@ def _narrowing_casts(attention: Value) -> list[Value]:
     operands = _queries_and_keys(attention)
     if all(map(_is_small, operands)):
         return []
-    casts = [
-        each
-        for each in _upstream(operands, narrow=True)
-        if each.is_cast and each.info.called_as in _EXPLICIT_CASTS
-    ]
-    return [each for each in casts if not (_is_small(each) or each.is_weight or _was_narrow(each.args[0]))]
+    casts = _explicit_casts(operands)
+    casts += _explicit_casts(tuple(earlier for each in casts for earlier in _narrow_before(each.args[0])))
+    return [each for each in casts if not _narrow_before(each.args[0])]
 
 
-def _was_narrow(value: Value) -> bool:
-    """Whether a value only went up to float32 for a moment, as for a rotary embedding."""
+def _explicit_casts(values: tuple[Value, ...]) -> list[Value]:
+    casts = (each for each in _upstream(values, narrow=True) if each.is_cast and not each.is_weight)
+    return [each for each in casts if each.info.called_as in _EXPLICIT_CASTS and not _is_small(each)]
+
+
+def _narrow_before(value: Value) -> list[Value]:
+    """What a value was in float16, if it only went up to float32 for a moment, as for a rotary embedding."""
     upcasts = (each for each in _upstream((value,), narrow=False) if each.is_cast and each.origins)
-    return value.dtype.is_narrow or any(each.args[0].dtype.is_narrow for each in upcasts)
+    return [each for each in (value, *(cast.args[0] for cast in upcasts)) if each.dtype.is_narrow]
 
 
 RULE = Rule("fp16-attention", __doc__, diagnose, search, precedence=1)
