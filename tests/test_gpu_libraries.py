@@ -549,3 +549,28 @@ def memory_efficient_attention(query, key, value, attn_bias=None):
     with cpu_as_gpu():
         assert_close(efficient(x, x, x, Diagonal()), x)
     assert is_clean(fxlint.check(lambda x: efficient(x, x, x, Diagonal()), (x,)))
+
+
+def test_the_indexing_ops_of_xformers():
+    x, index = torch.arange(6.0).view(3, 1, 2), torch.tensor([2, 0])
+    with cpu_as_gpu():
+        from xformers.ops import index_select_cat, scaled_index_add
+
+        assert index_select_cat([x, -x], [index, index[:1]]).tolist() == [4, 5, 0, 1, -4, -5]
+        added = scaled_index_add(x, index, torch.ones(2, 1, 2), torch.tensor([1.0, 2.0]), 10)
+    assert added.flatten().tolist() == [10, 21, 2, 3, 14, 25]
+
+
+def test_a_half_cast_of_queries_alone_is_found_through_a_turn_in_float32():
+    def model(x):
+        from flash_attn import flash_attn_func
+        from flash_attn.layers.rotary import apply_rotary_emb
+
+        narrow = x.half()
+        q = apply_rotary_emb(narrow, ANGLES.cos().half(), ANGLES.sin().half())
+        return flash_attn_func(q, q, x.tanh().half())
+
+    x = torch.randn(2, 4, 2, 8)
+    finding = only_warning(model, x)
+    assert (finding.rule, finding.line) == ("fp16-attention", line_of(model, "narrow = "))
+    assert not warnings_in(model, x.half())

@@ -152,9 +152,8 @@ def cut(x, bits, carry):
 def test_the_bounds_hold_for_rounded_factors(precision, bits, carry, by_position):
     generator = torch.Generator().manual_seed(0)
     for scale in (1.0, 5000.0, 1e-39, 1e19, torch.finfo().max):
-        for make in (torch.clone, torch.round, lambda x: x.sign() * scale):
-            a, b = (torch.rand(3, 3, generator=generator) * 2 - 1 for _ in range(2))
-            a, b = make(a * scale), b.round() if make is torch.round else b
+        x, y = (torch.rand(3, 3, generator=generator) * 2 - 1 for _ in range(2))
+        for a, b in ((x * scale, y), ((x * scale).round(), y.round()), (x.sign() * scale, y)):
             call = Call("mm", [Result(FLOAT32, (3, 3))], None, proving=True, matmul_precision=precision)
             ranges = [range_of(each, by_position=by_position) for each in (a, b)]
             (claim,) = evaluate(find_model("mm"), call, ranges, {})

@@ -36,7 +36,7 @@ _CONTENTS = {
     "xformers.ops.fmha.attn_bias": xformers,
 }
 _VERSIONS = {"flash_attn": "2.8.0", "flash_attn_interface": "3.0.0", "xformers": "0.0.32"}
-_KERNELS = ("flash_attn_", "apply_rotary", "memory_efficient_attention")
+_KERNELS = ("flash_attn_", "apply_rotary", "memory_efficient_attention", "index_select_", "scaled_index_")
 
 
 @cache

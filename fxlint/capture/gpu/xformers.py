@@ -1,4 +1,4 @@
-"""`xformers.ops.memory_efficient_attention`, and the masks that it takes."""
+"""`xformers.ops.memory_efficient_attention`, the masks that it takes, and two ops that go with them."""
 
 from __future__ import annotations
 
@@ -25,7 +25,9 @@ __all__ = [
     "LowerTriangularMaskWithTensorBias",
     "MemoryEfficientAttentionCutlassOp",
     "MemoryEfficientAttentionFlashAttentionOp",
+    "index_select_cat",
     "memory_efficient_attention",
+    "scaled_index_add",
     "unbind",
 ]
 
@@ -113,11 +115,12 @@ def memory_efficient_attention(
 ) -> Tensor:
     """Each tensor is [batch, length, channels], with any axes for heads before the channels."""
     usage.note("torch's attention in place of `xformers`")
-    bias = getattr(attn_bias, "_bias", attn_bias)
+    bias: Any = getattr(attn_bias, "_bias", attn_bias)
     is_tensor = isinstance(bias, Tensor) and not hasattr(bias, "materialize")
-    if len({each.dtype for each in (query, key, value, *[bias] * is_tensor)}) > 1:
-        dtypes = ", ".join(str(each.dtype) for each in (query, key, value, *[bias] * is_tensor))
-        raise _Rejected(f"xformers needs the query, key, value and bias in one dtype, but got {dtypes}")
+    dtypes = [each.dtype for each in (query, key, value, bias if is_tensor else query)]
+    if len(set(dtypes)) > 1:
+        found = " and ".join(map(str, dict.fromkeys(dtypes)))
+        raise _Rejected(f"xformers needs the query, key, value and any bias in one dtype, but got {found}")
     q, k, v = (each.movedim(1, -2) for each in (query, key, value))
     is_causal = type(attn_bias).__name__ == "LowerTriangularMask"
     mask = None if is_causal or attn_bias is None else bias if is_tensor else _visible(attn_bias, q, k)
@@ -126,6 +129,17 @@ def memory_efficient_attention(
     with torch.autocast(q.device.type, enabled=False):  # It computes in the dtype that it is given.
         result = scaled_dot_product_attention(q, k, v, mask, p, is_causal, scale=scale)
     return result.movedim(-2, 1).contiguous().to(output_dtype or result.dtype)
+
+
+def index_select_cat(sources: Sequence[Tensor], indices: Sequence[Tensor]) -> Tensor:
+    return torch.cat([source[index].flatten() for source, index in zip(sources, indices, strict=True)])
+
+
+def scaled_index_add(
+    input: Tensor, index: Tensor, source: Tensor, scaling: Tensor | None = None, alpha: float = 1.0
+) -> Tensor:
+    scaled = source if scaling is None else source * scaling
+    return input.index_add_(0, index, scaled.to(input.dtype), alpha=alpha)
 
 
 def _triangle(queries: int, keys: int, shift: int) -> Tensor:
