@@ -41,6 +41,20 @@ def on_fake_cuda(dtype):
         torch.set_autocast_dtype("cuda", before)
 
 
+def runs_on_fake_cuda(loss):
+    """Whether torch's own CUDA autocast accepts a function of two tensors."""
+    with FakeTensorMode():
+        args = torch.empty(2, 4, device="cuda").unbind()
+        with mock.patch("torch.cuda.is_available", return_value=True):
+            try:
+                loss(*args)
+            except RuntimeError as error:
+                if "unsafe to autocast" not in str(error):
+                    raise
+                return False
+    return True
+
+
 class Reached(Exception):
     pass
 

@@ -574,3 +574,21 @@ def test_a_half_cast_of_queries_alone_is_found_through_a_turn_in_float32():
     finding = only_warning(model, x)
     assert (finding.rule, finding.line) == ("fp16-attention", line_of(model, "narrow = "))
     assert not warnings_in(model, x.half())
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"alibi_slopes": SLOPES * 50}, {"softmax_scale": 9.0, "softcap": 30.0}]
+)
+def test_real_log_sums_and_weights_are_within_their_proven_ranges(options):
+    def results(q, k):
+        from flash_attn import flash_attn_func
+
+        q, k = q.clamp(-3, 3), k.clamp(-3, 3)
+        return flash_attn_func(q, k, k, 0.1, return_attn_probs=True, **options)[1:]
+
+    q = torch.full((1, 9, 4, 8), 3.0).bfloat16()
+    claims = fxlint.check(results, (q, q[:, :2].clone())).outputs
+    for k in (q[:, :2], -q[:, :2]):
+        with cpu_as_gpu():
+            for result, claim in zip(results(q, k), claims, strict=True):
+                assert -2000 < claim.min <= result.min() <= result.max() <= claim.max < 2000

@@ -18,7 +18,9 @@ backends = torch.backends
 
 
 @pytest.fixture(autouse=True)
-def default_settings():
+def default_settings(monkeypatch):
+    # Torch's own test helpers, which other files import, freeze these settings.
+    monkeypatch.setitem(backends.flags_frozen.__globals__, "__allow_nonbracketed_mutation_flag", True)
     yield
     torch.set_float32_matmul_precision("highest")
     for each in (backends, backends.cudnn, backends.cuda.matmul, backends.mkldnn.matmul):
