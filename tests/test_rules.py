@@ -11,6 +11,7 @@ from torch import ones, rand, randn, tensor, zeros
 
 import fxlint
 from fxlint.rules import all_rules
+from tests.test_gpu_autocast import runs_on_fake_cuda
 
 
 def finite(function, *args):
@@ -57,6 +58,7 @@ FLAT_ROWS = torch.linspace(200, 900, 64)[:, None].expand(64, 7)
 
 # For each rule: an ordinary batch to lint with, and whether a function behaves on a hard one.
 TRIALS = {
+    "autocast-unsafe": ((randn(4), rand(4)), runs_on_fake_cuda),
     "backward-error": ((randn(4).requires_grad_(),), lambda f: finite(f, randn(4))),
     "blocked-gradient": ((randn(2, 2, 9).requires_grad_(),), edge_term_trains),
     "cancellation": ((randn(4, 7),), lambda f: finite(f, FLAT_ROWS)),

@@ -180,7 +180,6 @@ UNCHECKED = {
     "memory shared by resize_": "z = x.detach() * 1\nw = z[0]\nz.resize_(2).fill_(5)\nreturn w",
     "a side on which the shapes do not fit": "z = x[x > 0.1]\nreturn z * 1 if len(z) else z - y",
     "a negative axis of unique": "return x[0].round().unique_consecutive(dim=-1)",
-    "an update in another dtype": "s = state.b.float() * 1\nstate.b = state.b.double() + 1\nreturn s",
 }
 
 
@@ -211,6 +210,7 @@ def test_nothing_is_claimed_beyond_the_example(name):
 
 
 STATEFUL = {
+    "an update in another dtype": "s = state.b.float() * 1\nstate.b = state.b.double() + 1\nreturn s",
     "written on the first step only": (
         "if state.b[0] == 0:\n    state.b.copy_(row(x) + 5)\n    return state.b * 0\nreturn state.b * 1"
     ),
