@@ -171,8 +171,8 @@ class Interpreter:
 
     def _evaluate(self, value: Value) -> list[Value | None]:
         selected = self._refiner.selected(value) if value.model else {}
-        forward = self._forward_of(value)
-        step = transfer(value, lambda each: selected.get(each, each.fact), self._context, forward)
+        forward = value.derivative_of = self._forward_of(value)
+        step = transfer(value, lambda each: selected.get(each, each.fact), self._context)
         hidden = frozenset().union(*(each.fact.faults - fact.faults for each, fact in selected.items()))
         is_fresh = step.restarts or value.model is None or value.model.family is Family.RANDOM
         for operand in (
@@ -210,7 +210,7 @@ class Interpreter:
         return self._analysis.by_node.get(info.forward) if info.is_derivative and info.forward else None
 
     def _reevaluate(self, value: Value, fact_of: FactOf) -> Fact:
-        step = transfer(value, fact_of, self._context, self._forward_of(value))
+        step = transfer(value, fact_of, self._context)
         fact = step.facts[value.position]
         assert fact is not None
         return self._with_own_event(value, fact, step)

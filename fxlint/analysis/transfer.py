@@ -36,8 +36,8 @@ class Step:
     absorbed: frozenset[Event] = frozenset()
 
 
-def transfer(value: Value, fact_of: FactOf, context: Context, forward: Value | None = None) -> Step:
-    """Evaluate an op. If it is part of torch's derivative of another op, that one is `forward`."""
+def transfer(value: Value, fact_of: FactOf, context: Context) -> Step:
+    forward = value.derivative_of
     given = [fact_of(each) for each in value.inputs]
     weight = weight_of(value)
     proven, likely, related = ranges_of(value, fact_of, context, given, weight)

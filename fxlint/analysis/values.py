@@ -93,6 +93,8 @@ class Value:
     """Whether it is made of parameters and constants alone."""
     round: int = 0
     """For a product, how many rounds of a loop have made both of its factors anew."""
+    derivative_of: Value | None = None
+    """For a step in one of torch's derivatives, the op. In a second derivative that is such a step too."""
     event: Event | None = None
     flags: Sequence[Flag] = ()
     """The hazards that the op is not proven free of."""
