@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from fxlint.analysis import relations
+from fxlint.analysis import formulas, relations
 from fxlint.analysis.constants import folded
 from fxlint.analysis.context import Context, Run
+from fxlint.analysis.dominance import RangeOf
 from fxlint.analysis.relations import Ceiling
 from fxlint.analysis.values import Fact, FactOf, Value
 from fxlint.domain.arrays import clip, highest
@@ -53,15 +54,18 @@ def ranges_of(
     if value.name in _NEED_AXES and not value.routes:
         _note_routes(value, context.run(value, likely_of))
     scale = context.options.scale
-    related = not value.info.is_derivative
-    ceiling = relations.ceiling_of(value, likely_of, context.learned, proving=False) if related else None
+
+    def ceiling_of(range_of: RangeOf, proving: bool) -> Ceiling | None:
+        if value.info.is_derivative:
+            return formulas.ceiling_of(value, range_of, proving)
+        return relations.ceiling_of(value, range_of, context.learned, proving)
+
+    ceiling = ceiling_of(likely_of, proving=False)
     likely = _bounded(context.run(value, likely_of, ceiling=(-scale, scale) if weight else ceiling), ceiling)
     _note_routes(value, likely)
     overflows = any(flag.hazard is Hazard.OVERFLOW for flag in likely.call.flags)
     # A relation reads other elements of the operands too, of which a mask on this one says nothing.
-    proven_ceiling = ceiling and relations.ceiling_of(
-        value, lambda each: each.fact.proven, context.learned, proving=True
-    )
+    proven_ceiling = ceiling and ceiling_of(lambda each: each.fact.proven, proving=True)
     may_overflow = overflows or not context.options.assume_no_overflow
     proven = context.run(value, proven_of, proving=True, may_overflow=may_overflow, ceiling=proven_ceiling)
     proven = _bounded(proven, proven_ceiling)

@@ -158,6 +158,15 @@ def leaky_relu_backward(op: Call, grad: Range, x: Range, negative_slope: Operand
     return _either_side(op, grad, x, promote(op, negative_slope), Range.exactly(op.dtype, 1))
 
 
+@pointwise("rrelu_with_noise_backward", operands=2, saturates=True)
+def rrelu_backward(
+    op: Call, grad: Range, x: Range, noise: Range, lower: Operand, upper: Operand, training: bool, is_result: bool
+) -> Range:  # fmt: skip
+    """The noise is what the forward op wrote: the slope that it drew, or 1."""
+    slopes = union(promote(op, lower), promote(op, upper), Range.exactly(op.dtype, 1))
+    return _times(op, grad, reround(op.step(op.dtype), slopes, ulps=2))
+
+
 @pointwise("elu_backward", saturates=True)
 def elu_backward(
     op: Call, grad: Range, alpha: Operand, scale: Operand, input_scale: Operand, is_result: bool, x: Range
