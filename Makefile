@@ -10,9 +10,10 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest -q -n auto --maxprocesses 4
 
-# To shard or resume the first step, pass SWEEP="--shard 1/4 --log sweep.jsonl".
+# To shard or resume a sweep, pass SWEEP="--shard 1/4 --log sweep.jsonl", or the same as DERIVATIVES.
 soundness: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/python -m tests.soundness.sweep $(SWEEP)
+	OMP_NUM_THREADS=1 $(BIN)/python -m tests.soundness.derivatives $(DERIVATIVES)
 	OMP_NUM_THREADS=1 SOUNDNESS_CHAINS=1200 $(BIN)/pytest -q tests/soundness/test_chains.py
 
 lint: $(INSTALLED)

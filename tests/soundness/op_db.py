@@ -54,12 +54,7 @@ def check_entry(name, dtype_name, samples, seed=0):
     with warnings.catch_warnings(), torch.random.fork_rng():
         warnings.simplefilter("ignore")
         torch.manual_seed(seed)
-        offered = entry.sample_inputs("cpu", dtype, requires_grad=False)
-        calls = [_as_call(entry, sample) for sample in itertools.islice(offered, _SAMPLES_TO_CHOOSE_FROM)]
-        rng.shuffle(calls)
-        # Empty tensors and scalars are most of some entries' samples, and say little about ranges.
-        calls[1:] = sorted(calls[1:], key=lambda call: not all(each.numel() > 1 for each in call[1][:1]))
-        for function, tensors, text in itertools.islice(filter(_is_usable, calls), samples):
+        for function, tensors, text in itertools.islice(usable_calls(entry, dtype, rng), samples):
             outcome.counts["samples"] += 1
             try:
                 problems = list(_check_sample(entry, dtype, function, tensors, rng, outcome))
@@ -67,6 +62,16 @@ def check_entry(name, dtype_name, samples, seed=0):
                 problems = [f"crash: {traceback.format_exc(-3)}"]
             outcome.violations += [f"{name} {dtype_name} {text}: {problem}" for problem in problems[:1]]
     return outcome
+
+
+def usable_calls(entry, dtype, rng, max_elements=_MAX_ELEMENTS):
+    """An entry's samples in a random order, each as a function, its tensors and a description."""
+    offered = entry.sample_inputs("cpu", dtype, requires_grad=False)
+    calls = [_as_call(entry, sample) for sample in itertools.islice(offered, _SAMPLES_TO_CHOOSE_FROM)]
+    rng.shuffle(calls)
+    # Empty tensors and scalars are most of some entries' samples, and say little about ranges.
+    calls[1:] = sorted(calls[1:], key=lambda call: not all(each.numel() > 1 for each in call[1][:1]))
+    return (call for call in calls if _is_usable(call, max_elements))
 
 
 def _as_call(entry, sample):
@@ -85,9 +90,9 @@ def _as_call(entry, sample):
     return function, tensors, " ".join(str(shapes).replace("torch.Size", "T").split())[:300]
 
 
-def _is_usable(call):
+def _is_usable(call, max_elements=_MAX_ELEMENTS):
     function, tensors, _ = call
-    if sum(each.numel() for each in tensors) > _MAX_ELEMENTS:
+    if sum(each.numel() for each in tensors) > max_elements:
         return False
     try:
         function(*(each.detach().clone() for each in tensors))

@@ -12,20 +12,20 @@ from tests.soundness.op_db import DTYPES, ENTRIES, INTEGER_ENTRIES, check_entry
 _COLUMNS = ("entries", "samples", "proofs", "proofs for the example only", "results", "single ops")
 
 
-def _arguments():
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse_arguments(description, dtypes, samples):
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("entries", nargs="*", help="check only these entries")
-    parser.add_argument("--samples", type=int, default=3, help="samples for each entry and dtype")
-    parser.add_argument("--dtypes", nargs="+", default=DTYPES)
+    parser.add_argument("--samples", type=int, default=samples, help="samples for each entry and dtype")
+    parser.add_argument("--dtypes", nargs="+", default=dtypes)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--shard", default="1/1", help="check every Nth entry from the Kth: K/N")
     parser.add_argument("--log", type=Path, help="append results here, and skip the entries it has")
     return parser.parse_args()
 
 
-def _rows_for(name, arguments):
+def _rows_for(check, name, arguments):
     for dtype in arguments.dtypes:
-        outcome = check_entry(name, dtype, arguments.samples, arguments.seed)
+        outcome = check(name, dtype, arguments.samples, arguments.seed)
         yield {
             "entry": name,
             "dtype": dtype,
@@ -35,13 +35,16 @@ def _rows_for(name, arguments):
         }
 
 
-def _print_totals(rows):
-    print(f"{'dtype':10}", *(f"{column:>10}" for column in (*_COLUMNS, "violations")), sep="  ")
+def print_table(rows, columns):
+    print(f"{'dtype':10}", *(f"{column:>10}" for column in (*columns, "violations")), sep="  ")
     for dtype in (*dict.fromkeys(row["dtype"] for row in rows), "all"):
         chosen = [row for row in rows if dtype in (row["dtype"], "all")]
         counts = sum((Counter(row["counts"]) for row in chosen), Counter())
-        cells = [f"{counts[column]:>{max(len(column), 10)},}" for column in _COLUMNS]
+        cells = [f"{counts[column]:>{max(len(column), 10)},}" for column in columns]
         print(f"{dtype:10}", *cells, f"{sum(len(row['violations']) for row in chosen):>10}", sep="  ")
+
+
+def _print_coverage(rows):
     entries = {row["entry"] for row in rows} & ENTRIES.keys()
     checked = {row["entry"] for row in rows if row["counts"]["entries"]} & entries
     modelled = checked - {row["entry"] for row in rows if row["unmodelled"]}
@@ -50,24 +53,29 @@ def _print_totals(rows):
     print("Unmodelled:", ", ".join(sorted({op for row in rows for op in row["unmodelled"]})) or "none")
 
 
-def main():
-    arguments = _arguments()
+def sweep(check, entries, arguments):
+    """Check this shard's entries, print the violations, and return a row for each entry and dtype."""
     os.environ["FXLINT_DEBUG"] = "1"
     log = arguments.log
     rows = [json.loads(line) for line in log.read_text().splitlines()] if log and log.exists() else []
     shard, shards = map(int, arguments.shard.split("/"))
     done = {row["entry"] for row in rows}
-    for name in (arguments.entries or [*ENTRIES, *INTEGER_ENTRIES])[shard - 1 :: shards]:
+    for name in (arguments.entries or entries)[shard - 1 :: shards]:
         if name not in done:
-            new = list(_rows_for(name, arguments))
+            new = list(_rows_for(check, name, arguments))
             rows += new
             if log:
                 with log.open("a") as file:
                     file.writelines(json.dumps(row) + "\n" for row in new)
-    violations = [violation for row in rows for violation in row["violations"]]
-    print(*violations, sep="\n")
-    _print_totals(rows)
-    return bool(violations)
+    print(*(violation for row in rows for violation in row["violations"]), sep="\n")
+    return rows
+
+
+def main():
+    rows = sweep(check_entry, [*ENTRIES, *INTEGER_ENTRIES], parse_arguments(__doc__, DTYPES, samples=3))
+    print_table(rows, _COLUMNS)
+    _print_coverage(rows)
+    return any(row["violations"] for row in rows)
 
 
 if __name__ == "__main__":
