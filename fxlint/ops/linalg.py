@@ -43,9 +43,9 @@ def _unproven(op: Call, a: Range, *sources: Range, size: Any = None) -> list[Ran
     """Every result of an op on `a`: floats of an ordinary size, and pivots, ranks and error codes."""
     if size is None:
         size = max(size_of(x) for x in (a, *sources, None))
-    if op.proving and op.may_overflow and not op.flags:
+    if op.proving and not op.flags:
+        # A subnormal pivot is inverted, and what each step of an elimination adds is multiplied by the next.
         op.flag(Hazard.OVERFLOW, True, limit=op.dtype.max)
-    can_fail = bool(op.flags) or any_nonfinite(a, *sources)
     results: list[Range | None] = []
     for position, result in enumerate(op.results):
         if result is None:
@@ -55,7 +55,7 @@ def _unproven(op: Call, a: Range, *sources: Range, size: Any = None) -> list[Ran
             side = _side(op, a)
             results.append(Range(result.dtype, -side if "ldl" in op.name else 0, min(side, result.dtype.max)))
         elif op.proving:
-            results.append(Range.anything(result.dtype) if can_fail else Range.finite(result.dtype))
+            results.append(Range.anything(result.dtype))
         else:
             results.append(within(output(op, position), size, a, *sources))
     return results
@@ -103,20 +103,14 @@ def product_of_reflectors(op: Call, a: Range, scales: Range) -> list[Range | Non
 
 
 @model(
-    "ormqr", "linalg_lu", "linalg_lu_factor_ex", "linalg_ldl_factor_ex", "linalg_pinv",
+    "ormqr", "linalg_lu", "linalg_lu_factor_ex", "linalg_ldl_factor_ex", "linalg_pinv", "linalg_matrix_exp",
     complex=True,
 )  # fmt: skip
-def without_hazards(op: Call, a: Range, *args: Any, **kwargs: Any) -> list[Range | None]:
+def without_singular_point(op: Call, a: Range, *args: Any, **kwargs: Any) -> list[Range | None]:
     results = _unproven(op, a, *ranges_in(args))
     if op.name == "linalg_lu":
         results[0] = Range(op.dtype, 0, 1, whole=True)
     return results
-
-
-@model("linalg_matrix_exp", complex=True)
-def matrix_exp(op: Call, a: Range) -> list[Range | None]:
-    op.flag(Hazard.OVERFLOW, op.proving, limit=op.dtype.max)
-    return _unproven(op, a)
 
 
 @model("lu_unpack", complex=True)
