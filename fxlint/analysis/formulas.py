@@ -1,4 +1,4 @@
-"""Relations inside torch's own derivative formulas, which read the result of their forward op."""
+"""What is known of torch's own derivative formulas: where they are singular, and what bounds them."""
 
 from __future__ import annotations
 
@@ -14,6 +14,41 @@ _NORMS = {"linalg_vector_norm": 1, "norm": 1, "dist": 2}
 """Each with the position of its order."""
 _PICKS = {"amax", "amin", "aminmax", "max", "min", "median", "nanmedian"}
 _PICKS_BY_SEGMENT = {"scatter_reduce", "index_reduce"}
+
+_SINGULAR_SLOPES = {
+    "sqrt", "pow", "acos", "asin", "acosh", "logsumexp", "logaddexp", "logaddexp2", "logcumsumexp", "hypot",
+    "xlogy", "special_xlog1py", "special_entr", "atan2",
+}  # fmt: skip
+"""The ops whose slope can be infinite or NaN where their value is not."""
+KINKED = {*_NORMS, "std", "std_mean", "_euclidean_dist"}
+"""The ops whose formula divides by 0 and masks the result, which protects the first derivative only."""
+
+
+def origin_of(step: Value) -> tuple[Value, int]:
+    """The op that someone wrote, and which of its derivatives a step belongs to."""
+    order = 0
+    while step.derivative_of is not None:
+        step, order = step.derivative_of, order + 1
+    return step, order
+
+
+def singular_op(step: Value) -> Value | None:
+    """The op behind a step of a derivative, if that derivative can fail where the op does not."""
+    op, order = origin_of(step)
+    if op.name == "pow" and (exponent := number_in(op.args[1])) is not None:
+        return op if exponent < order and (exponent < 0 or exponent % 1) else None
+    if op.name in KINKED:
+        return op if order > 1 and step.name in ("div", "pow") else None
+    if op.name == "binary_cross_entropy":
+        return op if order == 1 else None  # The gradient of its target is a logit.
+    if op.name.startswith("log") and all(each.fact.proven.is_finite for each in op.inputs):
+        return None
+    return op if op.name in _SINGULAR_SLOPES else None
+
+
+def is_at_kink(step: Value) -> bool:
+    """Whether a step belongs to a derivative of a kinked op, and so must hand its special values on."""
+    return step.derivative_of is not None and origin_of(step)[0].name in KINKED
 
 
 def ceiling_of(value: Value, range_of: RangeOf, proving: bool) -> Ceiling | None:

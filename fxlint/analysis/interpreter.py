@@ -15,11 +15,12 @@ from fxlint.analysis import lanes
 from fxlint.analysis.constraints import between, outcome_of, truth
 from fxlint.analysis.context import Context
 from fxlint.analysis.faults import shows_all_of, tainted
+from fxlint.analysis.formulas import singular_op
 from fxlint.analysis.hints import find_hints
 from fxlint.analysis.refinement import Refiner
 from fxlint.analysis.result import Analysis
 from fxlint.analysis.sources import carried_into, source_fact
-from fxlint.analysis.transfer import SINGULAR_SLOPES, Step, transfer
+from fxlint.analysis.transfer import Step, transfer
 from fxlint.analysis.values import Doubt, Event, Fact, FactOf, Value, key_of, unmoved, values_in
 from fxlint.capture.graph import NodeInfo, Recording, info_of
 from fxlint.capture.isolation import without_collecting
@@ -246,9 +247,9 @@ class Interpreter:
                 # The slope fails where the value does: one fault, which now reaches the gradient too.
                 value.event = forward.event if event.has_evidence else None
                 return
-            if forward.name not in SINGULAR_SLOPES or _is_rectified(forward.args[0]):
+            event.slope_of = singular_op(value)
+            if event.slope_of is None or _is_rectified(event.slope_of.args[0]):
                 return
-            event.slope_of = forward
         event.on_unlikely_path = self._is_unlikely
         event.raises_at = value if event.flag.raises else None
         value.event = event

@@ -11,17 +11,12 @@ from fxlint.analysis.context import Context, Run
 from fxlint.analysis.doubt import confidence, doubt_from, stretched_by
 from fxlint.analysis.evidence import Verdict, weigh
 from fxlint.analysis.faults import with_faults, without_unfounded
+from fxlint.analysis.formulas import is_at_kink, singular_op
 from fxlint.analysis.scenarios import Scenario, all_within, scenarios_of
-from fxlint.analysis.values import Event, Fact, FactOf, Value, number_in
+from fxlint.analysis.values import Doubt, Event, Fact, FactOf, Value
 from fxlint.domain.ranges import Range
 from fxlint.domain.specials import Special, most_useful
 from fxlint.ops.call import Flag
-
-SINGULAR_SLOPES = {
-    "sqrt", "pow", "acos", "asin", "acosh", "logsumexp", "logaddexp", "logaddexp2", "logcumsumexp", "hypot",
-    "xlogy", "special_xlog1py", "special_entr", "atan2",
-}  # fmt: skip
-"""The ops whose slope can be infinite or NaN where their value is not."""
 
 
 @dataclass
@@ -43,9 +38,10 @@ def transfer(value: Value, fact_of: FactOf, context: Context) -> Step:
     proven, likely, related = ranges_of(value, fact_of, context, given, weight)
     own_doubt = doubt_from(value, lambda each: fact_of(each).likely, related)
 
-    is_judged = not value.info.is_derivative or _can_be_singular(forward)
+    is_judged = not value.info.is_derivative or bool(forward and (forward.event or singular_op(value)))
     is_constant = likely is proven
-    scenarios = scenarios_of(value, fact_of, context) if is_judged and not is_constant else []
+    has_specials = (is_judged or is_at_kink(value)) and not is_constant
+    scenarios = scenarios_of(value, fact_of, context) if has_specials else []
     verdict = Verdict()
     if (proven.call.flags or likely.call.flags) and (is_judged or value.is_cast):
         verdict = weigh(value, proven, likely, scenarios, own_doubt, fact_of, context, forward)
@@ -59,25 +55,28 @@ def transfer(value: Value, fact_of: FactOf, context: Context) -> Step:
         ordinary = (
             likely_range if is_constant else without_unfounded(likely_range, given, verdict, event, position)
         )
+        if value.info.is_derivative and not event and all(each.likely.is_finite for each in given):
+            ordinary = _finite_where_possible(ordinary)
         doubt, vague = confidence(
             value, given, ordinary, proven_range, own_doubt, weight is not None or related
         )
         doubt |= stretched_by(likely, event)
+        if value.name == "div" and is_at_kink(value) and not related:
+            doubt |= Doubt.ENDS | Doubt.SIZE  # What multiplies this quotient shrinks with its divisor.
         fact = Fact(proven_range, ordinary, doubt=doubt, vague=vague)
-        if is_judged and not is_constant:
+        if has_specials:
             fact = replace(fact, specials=_specials(value, position, ordinary, likely, scenarios, fact_of))
         step.facts.append(fact := with_faults(value, fact, given))
         step.absorbed = frozenset().union(*(each.faults for each in given)) - fact.faults - fact.damage
     return step
 
 
-def _can_be_singular(forward: Value | None) -> bool:
-    if forward is None:
-        return False
-    if forward.event is not None:
-        return True
-    exponent = number_in(forward.args[1]) if forward.name == "pow" else None
-    return forward.name in SINGULAR_SLOPES and not (exponent is not None and exponent >= 1)
+def _finite_where_possible(likely: Range) -> Range:
+    """That a formula of torch's is not proven finite is no reason to expect inf in the code that reads it."""
+    if likely.is_finite:
+        return likely
+    certain = ~likely.has_finite
+    return likely.but(nan=likely.nan & certain, pinf=likely.pinf & certain, ninf=likely.ninf & certain)
 
 
 def _specials(

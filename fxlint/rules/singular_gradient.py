@@ -3,12 +3,15 @@
 ## What it finds
 `sqrt` or a fractional power at 0, `acos` and `asin` at ±1, and `logsumexp` of only -inf, where a
 special value reaches that point and the gradient reaches something trainable. Also the vectors of
-`svd` or `eigh`, if the matrix can be 0 or the identity.
+`svd` or `eigh`, if the matrix can be 0 or the identity, and a learned target of `binary_cross_entropy`,
+if the prediction can be 0 or 1. Under a gradient penalty or in a force field, the second derivative
+of a norm or distance of 0, and of the `std` of equal elements.
 
 ## Why it matters
 The loss is finite, so nothing looks wrong until the weights are NaN. An epsilon outside the root
 protects the value only. So does `clamp(min=0)` in torch 2.13; in 2.16 it stops the gradient at its
-bound, and is safe. `torch.linalg.vector_norm` has slope 0 at 0.
+bound, and is safe. `torch.linalg.vector_norm` has slope 0 at 0, but its second derivative
+is NaN there.
 
 ## Example
 ```python
@@ -28,13 +31,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from fxlint.analysis.formulas import KINKED, origin_of
 from fxlint.analysis.matrices import equal_eigenvalues_when
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import can, epsilon, margin, op_name, operand_code, subject
 
 if TYPE_CHECKING:
     from fxlint.analysis.result import Analysis
-    from fxlint.analysis.values import Event
+    from fxlint.analysis.values import Event, Value
 
 _VECTORS = {"_linalg_svd": (0, 2), "_linalg_eigh": (1,)}
 """The results whose derivative divides by the gaps between the values."""
@@ -44,15 +48,34 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
     forward = event.slope_of
     if forward is None:
         return None
+    message, help = _kink(event, forward) if forward.name in KINKED else _pole(event, forward)
+    # These slopes fail for the target alone, which nobody trains without saying so.
+    is_target = forward.info.called_as == "kl_div" or forward.name == "binary_cross_entropy"
+    is_unlikely = is_target and analysis.gradient_flow.is_assumed
+    return Diagnosis(message, help, at=forward, severity="note" if is_unlikely else None)
+
+
+def _kink(event: Event, forward: Value) -> tuple[str, str]:
+    is_std, tiny = forward.name.startswith("std"), epsilon(forward.dtype)
+    name = "std" if is_std else "distance" if forward.name.endswith("dist") else "norm"
+    squares = "x.var(dim)" if is_std else "x.square().sum(dim)"
+    return (
+        f"this {name} {can(event)} 0, where its gradient is finite but its second derivative is NaN",
+        f"write it with an epsilon inside the root, as in `({squares} + {tiny}).sqrt()`",
+    )
+
+
+def _pole(event: Event, forward: Value) -> tuple[str, str]:
     name, dtype = op_name(forward), forward.dtype
-    code = operand_code(forward)
-    who = subject(code, f"the argument of this {name}")
     if name.startswith("log"):
-        message = (
-            f"all terms of this {name} {can(event).replace('is', 'are')} -inf, where its gradient is NaN"
+        return (
+            f"all terms of this {name} {can(event).replace('is', 'are')} -inf, where its gradient is NaN",
+            "mark what is impossible with a large finite value instead of -inf",
         )
-        return Diagnosis(
-            message, "mark what is impossible with a large finite value instead of -inf", at=forward
+    if name == "binary_cross_entropy":
+        return (
+            f"the prediction {can(event)} 0 or 1, where this loss is finite but its target's gradient is not",
+            "use `binary_cross_entropy_with_logits`, or detach the target",
         )
     if name in ("acos", "asin"):
         point, bounds = "±1", f"-1 + {margin(dtype)}, 1 - {margin(dtype)}"
@@ -60,14 +83,14 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
         point, bounds = (
             ("1", f"min=1 + {margin(dtype)}") if name == "acosh" else ("0", f"min={epsilon(dtype)}")
         )
+    code = operand_code(forward)
     help = f"use `{code}.clamp({bounds})`" if code else f"apply `.clamp({bounds})` to the argument"
     if name == "sqrt":
         help += ", add the epsilon inside the root, or use `torch.linalg.vector_norm`"
+    who = subject(code, f"the argument of this {name}")
     function = "the power" if name == "power" else name
-    message = f"{who} {can(event)} {point}, where {function} is finite but its slope is not"
-    # The slope of `kl_div` fails for its target alone, which nobody trains without saying so.
-    is_target = forward.info.called_as == "kl_div" and analysis.gradient_flow.is_assumed
-    return Diagnosis(message, help, at=forward, severity="note" if is_target else None)
+    slope = "slope" if origin_of(event.value)[1] < 2 else "second derivative"
+    return f"{who} {can(event)} {point}, where {function} is finite but its {slope} is not", help
 
 
 def search(analysis: Analysis) -> Iterator[Diagnosis]:
