@@ -26,6 +26,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from fxlint.analysis.formulas import origin_of
 from fxlint.domain.hazards import Hazard
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import op_name, result_name
@@ -47,7 +48,10 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
     if event.hazard is not Hazard.NON_FINITE:
         return None
     at = event.slope_of or value
-    what = f"the gradient of this {op_name(at)}" if value.info.is_derivative else f"this {op_name(at)}"
+    written, order = origin_of(value)
+    what = f"this {op_name(written)}"
+    if value.info.is_derivative:
+        what = f"the {'second derivative' if order > 1 else 'gradient'} of {what}"
     message = f"{what} {'is NaN or inf' if event.is_observed else 'is not proven finite'}"
     verb, help = "" if event.is_observed else "may ", _HELP
     if event.in_formula is Hazard.OVERFLOW:
