@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from fxlint.analysis import lanes
 from fxlint.analysis.constraints import (
+    between,
     implied,
     implied_difference,
     implied_for_all,
@@ -12,7 +13,8 @@ from fxlint.analysis.constraints import (
 from fxlint.analysis.context import Context
 from fxlint.analysis.lanes import Element, Lane
 from fxlint.analysis.values import Value
-from fxlint.domain.ranges import Range, intersection
+from fxlint.domain.arrays import anywhere
+from fxlint.domain.ranges import INF, Range, intersection
 
 _BACKWARD_DEPTH = 12
 
@@ -21,6 +23,10 @@ def consequences(value: Value, lane: Lane, allowed: Range) -> dict[Element, Rang
     known: dict[Element, Range] = {}
 
     def visit(value: Value, lane: Lane, allowed: Range, depth: int) -> None:
+        if value.name == "_euclidean_dist" and not anywhere(allowed.has_zero):
+            # It is the root of a number in its own dtype, and so is far from subnormal.
+            least = value.dtype.round(value.dtype.smallest**0.5 / 2)
+            allowed = intersection(allowed, between(value.dtype, least, INF, nan=True))
         earlier = known.get((value, lane))
         known[value, lane] = allowed = allowed if earlier is None else intersection(earlier, allowed)
         if not depth:
