@@ -107,14 +107,14 @@ class Observer(PlaceFinder):
 
     def _place(self, func: Op, running: tuple[int, bool] | None) -> Place:
         if running is None:
-            place, number = self.place_of(func), next_sequence_number()
-            self._forward.update(dict.fromkeys(range(self._number, number), place))
-            self._number = number
-            return place
-        number, is_custom = running
-        if is_custom and (own := self.place_of(func)).line is not None:
-            return own
-        return self._forward.get(number, Place(None, None))
+            place = self.place_of(func)
+        elif not running[1] or (place := self.place_of(func)).line is None:
+            place = self._forward.get(running[0], Place(None, None))
+        # Under `create_graph` a derivative makes autograd nodes too, and they belong to the same op.
+        number = next_sequence_number()
+        self._forward.update(dict.fromkeys(range(self._number, number), place))
+        self._number = number
+        return place
 
     def _found(self, incident: Incident) -> bool:
         self.incidents.append(incident)
