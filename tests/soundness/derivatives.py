@@ -177,6 +177,10 @@ def _edges(example, rng):
         for pool in (*pools, [*rng.sample(values, 2), None], [*values, None]):
             inputs = [_filled(each, pool) if i in group else each for i, each in enumerate(example)]
             yield f"{pool} in {group}", inputs
+        # Unequal elements that are subnormal, or whose squares or cubes are.
+        for scale in (info.tiny / 64, info.tiny**0.5 / 64, info.tiny**0.33 / 64):
+            inputs = [each * scale if i in group else each for i, each in enumerate(example)]
+            yield f"{scale:.0e} times {group}", inputs
     first = example[0]
     if any(each.shape == first.shape for each in example[1:]):
         yield (
