@@ -92,6 +92,7 @@ FUNCTIONS = {
     "cosine similarity": (lambda x: F.cosine_similarity(x[:2], x[2:]), ROWS),
     "pairwise distance": (lambda x: F.pairwise_distance(x[:2], x[2:]), ROWS),
     "cdist": (lambda x: torch.cdist(x[:2], x[2:]), ROWS),
+    "large cdist": (lambda x: torch.cdist(x[:30], x[30:]), (60, 8)),
     "norm": (lambda x: x.norm(dim=1), ROWS),
     "1-norm": (lambda x: x.norm(p=1, dim=1), ROWS),
     "largest magnitude": (lambda x: x.norm(p=torch.inf, dim=1), ROWS),
