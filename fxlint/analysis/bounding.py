@@ -63,7 +63,7 @@ def ranges_of(
     ceiling = ceiling_of(likely_of, proving=False)
     likely = _bounded(context.run(value, likely_of, ceiling=(-scale, scale) if weight else ceiling), ceiling)
     _note_routes(value, likely)
-    overflows = any(flag.hazard is Hazard.OVERFLOW for flag in likely.call.flags)
+    overflows = bool(likely.call.spills) or any(flag.hazard is Hazard.OVERFLOW for flag in likely.call.flags)
     # A relation reads other elements of the operands too, of which a mask on this one says nothing.
     proven_ceiling = ceiling and ceiling_of(lambda each: each.fact.proven, proving=True)
     may_overflow = overflows or not context.options.assume_no_overflow

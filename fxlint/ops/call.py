@@ -73,6 +73,8 @@ class Call:
     """The hazards that the model looked for, found or not."""
     routes: dict[int, Route] = field(default_factory=dict)
     proposals: list[Proposal] = field(default_factory=list)
+    spills: list[Array] = field(default_factory=list)
+    """Where a step inside the kernel can overflow on likely ranges."""
 
     @property
     def dtype(self) -> DType:
@@ -142,6 +144,15 @@ class Call:
         self.checks.append(hazard)
         if anywhere(possible):
             self.flags.append(Flag(hazard, certain & possible, operand, **more))
+
+    def spill(self, where: Array) -> Array:
+        """Declare where a step inside the kernel overflows, and get where the result must allow for it.
+
+        Such bounds are too coarse for a warning, so on likely ranges they only lift the overflow assumption.
+        """
+        if not self.proving and anywhere(where):
+            self.spills.append(where)
+        return where & (self.proving and self.may_overflow)
 
     def propose(
         self, value: float, text: str, gaps: Iterable[int] = (), segments_of: Range | None = None
