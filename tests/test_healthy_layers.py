@@ -54,6 +54,15 @@ LAYERS = {
     "LogSoftmax": (lambda: nn.LogSoftmax(-1), ROWS),
     "MultiheadAttention": (lambda: SelfAttention(8, 2), SEQUENCE),
     "TransformerEncoderLayer": (lambda: nn.TransformerEncoderLayer(8, 2, 16), SEQUENCE),
+    "Transformer": (
+        lambda: nn.Sequential(*(nn.TransformerEncoderLayer(8, 2, 16, norm_first=True) for _ in range(6))),
+        SEQUENCE,
+    ),
+    "post-norm Transformer": (
+        lambda: nn.Sequential(*(nn.TransformerEncoderLayer(8, 2, 16) for _ in range(4))),
+        SEQUENCE,
+    ),
+    "LayerNorm with BERT's epsilon": (lambda: nn.LayerNorm(768, eps=1e-12), (2, 16, 768)),
     "MaxPool2d": (lambda: nn.MaxPool2d(2), IMAGE),
     "AvgPool2d": (lambda: nn.AvgPool2d(2), IMAGE),
     "AdaptiveAvgPool2d": (lambda: nn.AdaptiveAvgPool2d(4), IMAGE),

@@ -114,6 +114,29 @@ def test_a_derivative_that_overflows_is_a_note(name):
     assert text in finding.message
 
 
+UNEQUAL = torch.linspace(1, -0.5, 12).view(4, 3)
+INSIDE_A_KERNEL = {
+    "the cube of a scale": (lambda x: F.layer_norm(x, (3,), eps=1e-30) * UNEQUAL, ZEROS + 90),
+    "the cube of a group's scale": (lambda x: F.group_norm(x, 1, eps=1e-30) * UNEQUAL, ZEROS + 90),
+    "a scale in float16": (
+        lambda x: F.batch_norm(x.tanh().half(), None, None, training=True, eps=1e-12),
+        ZEROS,
+    ),
+    "a high power": (lambda x: torch.cdist(x[:2], x[2:], p=30), torch.eye(4, 3) * 90),
+    "a steep celu": (penalty(lambda x: F.celu(x, 1e-30)), ZEROS),
+    "a clamp that rounds to 1": (lambda x: x.logit(1e-12), ZEROS + 1),
+}
+
+
+@pytest.mark.parametrize("name", INSIDE_A_KERNEL)
+def test_an_overflow_inside_a_kernel_is_not_assumed_away(name):
+    function, failing = INSIDE_A_KERNEL[name]
+    leaf = failing.clone().requires_grad_()
+    assert not torch.autograd.grad(function(leaf).sum(), leaf)[0].isfinite().all()
+    report = fxlint.check(function, (ordinary(),))
+    assert (report.status, bool(report.findings)) == ("complete", True)
+
+
 @pytest.mark.parametrize("function", [torch.det, torch.linalg.pinv, lambda x: torch.linalg.lu(x).L])
 def test_a_subnormal_matrix_is_not_proven_harmless(function):
     def without_gradient(x):

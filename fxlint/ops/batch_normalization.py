@@ -12,6 +12,7 @@ from fxlint.domain.hazards import Hazard
 from fxlint.domain.ranges import INF, Range, union
 from fxlint.ops.arithmetic import negated
 from fxlint.ops.call import Call, Result
+from fxlint.ops.curves import or_anything
 from fxlint.ops.estimates import (
     keeps_axes,
     output,
@@ -108,6 +109,8 @@ def _batch_norm(
     channels = _channels(op, x, eps)
     saved = channels.mean(silent_output(op, 1)), channels.reciprocal_deviation(silent_output(op, 2))
     result = channels.result(op, weight, bias, folds_scale=True)
+    # The CPU kernel reads back the scale that it saves, which a tiny epsilon takes past float16.
+    result = or_anything(result, op.proving & (channels.scale[1] > saved[1].dtype.max))
     return with_rest_unknown(op, result, *(_as_vector(each, x) for each in saved))
 
 

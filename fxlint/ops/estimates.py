@@ -67,8 +67,10 @@ def within(
     """
     dtype, size = op.dtype, floats(size)
     wild = wild | any_nonfinite(*sources)
-    if op.proving:
-        inner = dtype if narrow_sums else dtype.opmath
+    inner = dtype if narrow_sums else dtype.opmath
+    if not op.proving:
+        op.spill(floats(peak) > inner.max)
+    else:
         growth = 1 + (count + 8) * inner.eps + 4 * dtype.eps
         size = pick(size > 0, size * growth + (count + 8) * inner.smallest, size)
         if op.may_overflow or inner.is_narrow:

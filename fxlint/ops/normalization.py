@@ -275,6 +275,9 @@ def gradients(
         * max(deviation, 1) ** 2
         * max(largest, size_of(weight), 1) ** 3
     )
+    if not op.proving:
+        # The scale is large only for nearly equal values, whose deviation is then a rounding error.
+        peak = peak * op.dtype.opmath.eps / max(group, shared, 1)
     sources = grad, x, mean, scale, weight
     sizes = product(weighted, largest, 2 + pull), product(shared, incoming, score)
     results = [

@@ -133,7 +133,7 @@ def softplus_backward(op: Call, grad: Range, x: Range, beta: Operand, threshold:
     result = _times(op, grad, union(slope, straight))
     # The kernel multiplies the gradient by exp(x) before it divides by 1 + exp(x).
     reach = np.exp(soft.top) * arrays.greatest(grad.magnitude, 1.0)
-    return or_anything(result, op.proving & op.may_overflow & (2 * reach > inner.dtype.max))
+    return or_anything(result, op.spill(2 * reach > inner.dtype.max))
 
 
 @pointwise("log_sigmoid_backward", operands=2, saturates=True)
@@ -183,7 +183,7 @@ def elu_backward(
     # The kernel scales the gradient first, which may overflow where the whole product would not.
     gain = input_scale.magnitude * arrays.greatest(depth.magnitude, 1.0)
     overflows = (gain > 1) & (grad.magnitude * gain * (1 + op.dtype.eps) > step.dtype.max)
-    return or_anything(result, op.proving & op.may_overflow & overflows)
+    return or_anything(result, op.spill(overflows))
 
 
 @pointwise("_prelu_kernel_backward", operands=3)
@@ -236,7 +236,8 @@ def logit_backward(op: Call, grad: Range, x: Range, eps: Operand | None = None) 
     step = op.step(op.dtype)
     # Beyond `eps` the gradient is 0. Half of it is a safe place to cut, however the kernel rounds it.
     margin = max(eps, 0.0) / 2 if isinstance(eps, float) else 0.0
-    inside = between(x, low=margin, high=1 - margin)
+    # But 1 - eps can round to 1, which then lies inside.
+    inside = between(x, low=margin, high=1 - margin if op.dtype.round(1 - 2 * margin) < 1 else 1.0)
     spread = image(
         op.step(), inside, lambda p: p * (1 - p), turns=(0.5,), ulps=2 * coarse_ulp(op), exact=(0,)
     )

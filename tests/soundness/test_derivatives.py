@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 from fxlint.analysis import formulas
 from fxlint.capture.program import Declaration, Program
@@ -45,6 +46,19 @@ def test_an_entry_that_fails_at_an_edge_is_not_silent(name):
     outcome = check_entry(name, "float32", samples=2)
     assert outcome.counts["checks"]
     assert outcome.violations == []
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.logit(1e-12),
+        lambda x: F.batch_norm(x.tanh().half(), None, None, training=True, eps=1e-12),
+    ],
+)
+def test_a_gradient_is_not_proven_finite_by_an_epsilon_that_is_too_small(function):
+    counts = Counter()
+    assert check_function(function, [torch.rand(4, 3)], random.Random(0), counts) is None
+    assert counts["checks"]
 
 
 def test_a_false_proof_is_noticed(monkeypatch):
