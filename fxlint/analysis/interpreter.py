@@ -128,7 +128,8 @@ class Interpreter:
         results = [type_ and Result(*type_) for type_ in info.types]
         model = find_model(name, info.overload)
         if model is None:
-            self._note_unchecked(info, name.replace("::", ".") if "::" in name else f"aten.{name}")
+            op = name.replace("::", ".") if "::" in name else f"aten.{name}"
+            self._note_unchecked(info, info.listed_as or op)
         if not any(results) or (info.raised and not (model and model.family is Family.POINTWISE)):
             return []
         is_repeatable = (

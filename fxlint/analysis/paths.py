@@ -190,7 +190,7 @@ def _other_batches(tracer: Tracer, example: Analysis, options: Options) -> Itera
         for each in (*program.args, *program.kwargs.values())
         if isinstance(each, torch.Tensor) and each.dim()
     ]
-    size = len(tensors[0]) if tensors else 0
+    size = len(tensors[0]) if tensors and not any(each.is_nested for each in tensors) else 0
     if size < 2 or options.dims or not any(_needs_two_rows(value, size) for value in example.values):
         return
     for rows in (size + 1, 1):

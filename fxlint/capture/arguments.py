@@ -16,6 +16,7 @@ from fxlint.capture.recorder import Recorder
 from fxlint.capture.structure import positional_names, tensors_in
 from fxlint.capture.weightless.tensors import has_no_values, sample_of
 from fxlint.torch_compat.dispatch import gradient_hooks_of, map_leaves, without_modes
+from fxlint.torch_compat.wrappers import is_opaque
 
 
 class Gradients(Enum):
@@ -108,6 +109,8 @@ class Arguments:
 def may_carry_gradient(example: torch.Tensor) -> bool:
     """A float input that is not a mask."""
     if not (example.is_floating_point() or example.is_complex()) or example.layout is not torch.strided:
+        return False
+    if is_opaque(example):
         return False
     with without_modes():
         seen = sample_of(example) if has_no_values(example) else example

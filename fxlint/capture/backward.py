@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import partial, wraps
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,31 +12,11 @@ from torch import fx
 
 from fxlint.capture.graph import BackwardError, Recording, Source, info_of
 from fxlint.capture.passes import gradients_of
-from fxlint.capture.python_calls import PythonCalls
-from fxlint.capture.recorder import Recorder, active_recorder
+from fxlint.capture.recorder import Recorder
 from fxlint.capture.sites import Site, is_raised_by_fxlint, raised_at
 from fxlint.finding import Unchecked
-from fxlint.torch_compat.dispatch import has_hook_after_accumulation, running_autograd_node
+from fxlint.torch_compat.dispatch import has_hook_after_accumulation
 from fxlint.torch_compat.live import sequence_number_of
-from fxlint.torch_compat.patches import Shared, replaced
-
-
-def _followed(export: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(export)
-    def followed(*args: Any, **kwargs: Any) -> Any:
-        recorder = active_recorder()
-        if recorder is None or running_autograd_node() is None:
-            return export(*args, **kwargs)
-        return PythonCalls(recorder).__torch_function__(export, (), args, kwargs)
-
-    return followed
-
-
-_EXPORTS = [
-    (torch.Tensor, name, _followed(getattr(torch.Tensor, name))) for name in ("numpy", "tolist", "__dlpack__")
-]
-following_exports = Shared(partial(replaced, *_EXPORTS))
-"""Function modes are off in a backward pass, so a value that a hook gives to NumPy would go unseen."""
 
 
 def record_backward(

@@ -56,13 +56,18 @@ def _module_of(program: Program) -> nn.Module | None:
     return owner if isinstance(owner, nn.Module) else None
 
 
+def _can_deep_copy(tensor: torch.Tensor) -> bool:
+    """False for a computed attribute, such as the weight under `weight_norm`, and for unusual buffers."""
+    is_plain = type(tensor) is torch.Tensor and tensor.layout is torch.strided and not tensor.is_nested
+    return tensor.is_leaf and (is_plain or tensor.requires_grad or isinstance(tensor, nn.Parameter))
+
+
 def _on_a_copy(program: Program, change: Callable[[nn.Module], object]) -> Program:
     module = _module_of(program)
     if module is None:
         return program
     originals = owned_tensors(module)
-    # A computed attribute, such as the weight under `weight_norm`, cannot be deep-copied.
-    computed = {id(tensor): tensor.detach().clone() for tensor in originals.values() if not tensor.is_leaf}
+    computed = {id(each): each.detach().clone() for each in originals.values() if not _can_deep_copy(each)}
     lazy = (each for each in module.buffers() if isinstance(each, nn.UninitializedBuffer))
     computed |= {id(each): type(each)().to(each.device, each.dtype) for each in lazy}
     try:

@@ -58,6 +58,8 @@ class NodeInfo:
     decomposed_from: str | None = None
     called_as: str | None = None
     """The torch function that the program called, such as `half` or `linear`."""
+    listed_as: str | None = None
+    """For an op that was not followed, what the report lists as unchecked."""
     matmul_precision: str = "ieee"
     """Torch's setting for float32 matrix products when the op ran."""
     gradient_inputs: tuple[fx.Node, ...] = ()

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import gc
 import random
-import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from typing import Any
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
@@ -105,9 +103,3 @@ def _collector_paused() -> Iterator[None]:
 
 without_collecting = Shared(_collector_paused)
 """For building a graph or its facts: all of it stays alive, so looking for garbage only takes time."""
-
-
-def without_compiling() -> AbstractContextManager[Any]:
-    """Run whatever the program has given to `torch.compile` as plain Python, and compile nothing."""
-    # If dynamo is not loaded, nothing is compiled yet, and loading it would take seconds.
-    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()

@@ -105,6 +105,18 @@ class Memory:
             self.overwritten_by[each.node] = chain[0][1]
             each.node, each.seen_writes = value, slot.writes
 
+    def resize(self, tensor: torch.Tensor, node: fx.Node) -> bool:
+        """A tensor has got another shape and value. True if it may still share memory with others."""
+        slot = self._slot(tensor)
+        assert slot is not None
+        is_shared = 0 not in type_of(slot.root.node)[1]
+        if slot is slot.root and slot in self._source_of_root:
+            self.write(tensor, node)  # The next step starts with the new shape.
+        elif is_shared:
+            self._write_somewhere(slot.root, node)
+        self.bind(tensor, node)
+        return is_shared
+
     def _write_somewhere(self, root: _Slot, node: fx.Node) -> None:
         parts, type_ = (root.node, node), type_of(root.node)
         name = "fxlint::overwrite_part" if type_of(node)[0] is type_[0] else "fxlint::unknown"
@@ -190,4 +202,6 @@ class Memory:
 
 
 def _geometry(tensor: torch.Tensor) -> tuple[Any, ...]:
+    if tensor.is_nested:
+        return (id(tensor),)
     return tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset()

@@ -6,6 +6,7 @@ import builtins
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -24,6 +25,8 @@ _PRINTING = {"__repr__", "__format__"}
 _CONVERSIONS = {"__float__", "__int__", "__index__", "__bool__", "item"}
 _READ_UNSEEN = {"tensor_split", "_pack_padded_sequence", "_pad_packed_sequence"}
 """These read the memory of their second argument without calling any op."""
+_BUILDERS = {"tensor": 0, "as_tensor": 0, "asarray": 0, "new_tensor": 1, "new": 1}
+"""These copy Python data, from the argument at this position, into a new tensor."""
 _SET_DATA = torch.Tensor.data.__set__  # type: ignore[attr-defined]
 
 
@@ -60,15 +63,21 @@ class PythonCalls(TorchFunctionMode):
             decisions.escape(recorder.node_of(args[0]), "the value copied into a new tensor")
         if name == "__set__" and func == _SET_DATA:
             return self._set_data(*args)
-        if func in (torch.tensor, torch.as_tensor) and args and _holds_traced_values(args[0]):
-            return self._stacked(func, *args, **kwargs)
+        if copy := _copy_of_traced_values(func, args, kwargs):
+            return self._stacked(copy.func, *copy.args, **copy.keywords)
         if name in ("__getitem__", "__setitem__"):
-            args = (*_selected(args[0], _with_numbers_for_scalars(args[1])), *args[2:])
+            index = tuple(map(self._as_index, args[1])) if type(args[1]) is tuple else args[1]
+            args = (*_selected(args[0], _with_numbers_for_scalars(index)), *args[2:])
         outer, decisions.torch_call = decisions.torch_call, name
         try:
             return func(*args, **kwargs)
         finally:
             decisions.torch_call = outer
+
+    def _as_index(self, part: Any) -> Any:
+        return (
+            self._stacked(torch.tensor, part) if type(part) is list and _holds_traced_values(part) else part
+        )
 
     def _watch(self, tensor: torch.Tensor, node: fx.Node) -> None:
         """A constant may be read through NumPy freely, but a write to it shows in no op."""
@@ -113,7 +122,7 @@ class PythonCalls(TorchFunctionMode):
                 return copy.reshape(()).to(wanted)
             return torch.scalar_tensor(part, dtype=wanted.dtype, device=wanted.device)
 
-        return build(data).requires_grad_(wanted.requires_grad)
+        return build(data).requires_grad_() if wanted.requires_grad else build(data)
 
 
 def _with_numbers_for_scalars(index: Any) -> Any:
@@ -142,6 +151,21 @@ def _selected(tensor: torch.Tensor, index: Any) -> tuple[torch.Tensor, Any]:
         else:
             return tensor, (*rest, *parts[position:])
     return tensor, tuple(rest)
+
+
+def _copy_of_traced_values(
+    func: Callable[..., Any], args: Any, kwargs: dict[str, Any]
+) -> partial[Any] | None:
+    """A call such as `x.new_tensor([a, b])`, as a function whose first argument is the data."""
+    name = getattr(func, "__name__", "")
+    if (position := _BUILDERS.get(name)) is None:
+        return None
+    if "data" in kwargs:
+        args, kwargs = (*args, kwargs["data"]), {key: kwargs[key] for key in kwargs if key != "data"}
+    data = args[position] if position < len(args) else None
+    if not _holds_traced_values(data) or (name == "new" and type(data) is not list):  # Those are sizes.
+        return None
+    return partial(lambda *rest, **more: func(*args[:position], *rest, **more), *args[position:], **kwargs)
 
 
 def _holds_traced_values(data: Any) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import fx
@@ -16,6 +16,7 @@ from fxlint.capture.decisions import Decisions
 from fxlint.capture.graph import GraphBuilder, Recording, Source, info_of, type_of
 from fxlint.capture.isolation import Undo
 from fxlint.capture.memory import Memory
+from fxlint.capture.opaque import description_of, is_opaque_call, parts_of, tensors_used_by
 from fxlint.capture.precision import matmul_precision
 from fxlint.capture.results import Results, listed
 from fxlint.capture.sites import SiteFinder, is_called_back_by_autograd
@@ -32,23 +33,32 @@ from fxlint.torch_compat.dispatch import (
     next_sequence_number,
     plain_torch,
     running_autograd_node,
+    without_modes,
     written_by,
 )
+from fxlint.torch_compat.live import is_plain_op
+from fxlint.torch_compat.wrappers import is_opaque, unwrapped
 
 HasModel = Callable[[str, str], bool]
 
 _BOOKKEEPING = ("prim::", "profiler::", "sym_", "is_same_size", "is_pinned", "record_stream", "_has_")
 _QUERIES = {
     "size", "stride", "dim", "numel", "is_contiguous", "storage_offset", "_assert_scalar",
-    "_assert_tensor_metadata", "_linalg_check_errors", "_fused_sdp_choice", "_print",
+    "_assert_tensor_metadata", "_linalg_check_errors", "_fused_sdp_choice", "_print", "is_coalesced",
 }  # fmt: skip
 _ALIASES = {"detach", "alias", "lift_fresh"}
+_MOVES = {"resize", "resize_as", "set"}
 
 _running = threading.local()
 
 
 class _NeedsValues(Exception):
     """A decomposition looked at a tensor's values, so its graph would hold for the example alone."""
+
+
+def is_query(info: OpInfo) -> bool:
+    """Whether an op makes and changes no values."""
+    return info.name.startswith(_BOOKKEEPING) or info.name in _QUERIES
 
 
 def active_recorder() -> Recorder | None:
@@ -91,7 +101,9 @@ class Recorder(DispatchMode):
         self.decisions = Decisions(self.recording, self.builder, self.symbols, sites, forced, symbolic)
         self.memory = Memory(self.builder, self.symbols.type_of)
         self.undo = Undo(cleanup)
-        self._results = Results(self.builder, self.memory, self.symbols, self.node_of)
+        self._results = Results(
+            self.builder, self.memory, self.symbols, self.node_of, self.recording.unchecked
+        )
         self._has_model, self._identify = has_model, identify
         self._decomposing: list[Op] = []
         self._forward_nodes: dict[int, fx.Node] = {}
@@ -103,12 +115,28 @@ class Recorder(DispatchMode):
             yield
 
     def node_of(self, tensor: torch.Tensor) -> fx.Node:
+        tensor = unwrapped(tensor)
         return self.memory.read(tensor) or self.add_source(tensor, self._identify(tensor))
 
     def add_source(self, tensor: torch.Tensor, source: Source) -> fx.Node:
+        if (is_opaque(tensor) or tensor.is_meta) and source.example is not None:
+            source = Source("unknown", source.name)
         node = self.builder.source(source, self.symbols.type_of(tensor))
         self.memory.bind(tensor, node)
         return node
+
+    def leave_unchecked(self, kind: Literal["op", "scalar"], detail: str) -> None:
+        """List something at the running line."""
+        self.recording.unchecked.append(Unchecked.at(self.sites.here().location, kind, detail))
+
+    def run_higher_order(self, op: Any, args: Any, kwargs: dict[str, Any], run: Callable[[], Any]) -> Any:
+        """Run a higher-order op that cannot be inlined."""
+
+        def unseen() -> Any:
+            with without_modes():  # Their kernels refuse to run under any.
+                return run()
+
+        return self._unrecorded(op, args, kwargs, unseen)
 
     def record_whole(
         self,
@@ -173,8 +201,10 @@ class Recorder(DispatchMode):
     def __torch_dispatch__(self, func: Op, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         info = describe(func)
-        if info.name.startswith(_BOOKKEEPING) or info.name in _QUERIES:
+        if is_query(info):
             return func(*args, **kwargs)
+        if info.name not in _ALIASES and is_opaque_call(info, args, kwargs):
+            return self._unrecorded(func, args, kwargs, lambda: func(*args, **kwargs))
         if info.is_composite and not self._has_model(info.name, info.overload):
             # Only seen where autograd is off, since autograd is what takes composite ops apart.
             with self:
@@ -196,6 +226,36 @@ class Recorder(DispatchMode):
         with self.decisions.inside_torch():
             return self._record(func, info, args, kwargs)
 
+    def _unrecorded(self, func: Any, args: Any, kwargs: dict[str, Any], run: Callable[[], Any]) -> Any:
+        """Run an op that cannot be followed. Its nodes have no model, so it is listed as unchecked."""
+        if self._decomposing:
+            raise _NeedsValues
+        if active_recorder() is not self:  # It is a part of another such op.
+            return run()
+        self.enter_op()
+        operands = tensors_used_by(args, kwargs)
+        nodes, carrying = self._argument(operands), self._with_gradient(operands)
+        written = written_by(describe(func), args, kwargs) if is_plain_op(func) else []
+        written += [part for each in written for part in parts_of(each) if part.is_floating_point()]
+        self._before_writing(written)
+        with _as_active(None), self.decisions.inside_torch():
+            outcome = run()
+        self.builder.context = self.builder.context | {"listed_as": description_of(func, operands, outcome)}
+        name = f"unrecorded::{func.__name__.partition('.')[0]}"
+        self._claim_sequence_numbers(self._results.unknown(name, nodes, carrying, outcome, written))
+        return outcome
+
+    def _before_writing(self, written: list[torch.Tensor]) -> None:
+        for tensor in written:
+            self.node_of(tensor)
+            if (owner := self.memory.outside_owner(tensor)) is None:
+                continue
+            owner = self.symbols.plain(owner)
+            self.undo.before_write(owner)
+            if owner is tensor and not (is_opaque(owner) or owner.is_inference()):  # The op may resize it.
+                with without_modes():
+                    self.undo.before_rebinding(owner)
+
     def _read_value(self, func: Op, args: Any, kwargs: Any) -> Any:
         if self._decomposing:
             raise _NeedsValues
@@ -206,16 +266,17 @@ class Recorder(DispatchMode):
         return self.decisions.on_value(nodes, value, is_exact=describe(func).name == "equal")
 
     def _record(self, func: Op, info: OpInfo, args: Any, kwargs: dict[str, Any]) -> Any:
+        if info.name == "_to_copy" and not isinstance(args[0], torch.Tensor):  # As `vmap` casts a number.
+            func, args = torch.ops.aten.scalar_tensor.default, args[:1]
+            info, kwargs = describe(func), {"dtype": kwargs.get("dtype"), "device": kwargs.get("device")}
         if info.name == "lift_fresh" and self.memory.read(args[0]) is None:
             self.add_source(args[0], self.decisions.source_of_literal(args[0].clone()))
         operands = {key: value for key, value in kwargs.items() if key not in info.out_names}
         node_args = self._argument(args)
         node_kwargs = {key: self._argument(arg) for key, arg in operands.items()}
         written = written_by(info, args, kwargs)
-        for tensor in written:
-            self.node_of(tensor)
-            if (owner := self.memory.outside_owner(tensor)) is not None:
-                self.undo.before_write(self.symbols.plain(owner))
+        self._before_writing(args[:1] if info.changes_metadata else written)
+        was_contiguous = info.name in _MOVES and not kwargs and args[0].is_contiguous()
         if info.name in _ALIASES:
             result = self._run(func, info, args, kwargs)
             self.memory.bind_view(result, args[0])
@@ -244,20 +305,20 @@ class Recorder(DispatchMode):
 
         if info.name == "copy":
             node = self._results.copied(node_args[1], args[0], more["gradient_inputs"])
-        elif info.name in ("resize", "resize_as", "set"):
-            if info.name == "set" or 0 not in type_of(node_args[0])[1]:
-                detail = f"later writes to the memory that {info.name}_ shares"
-                self.recording.unchecked.append(Unchecked.at(self.sites.here().location, "scalar", detail))
-            self.memory.bind(
-                args[0], self.builder.call("fxlint::unknown", (), self._results.types(args[0]), varies=True)
-            )
+        elif info.name in _MOVES:
+            if (
+                info.name == "set"
+                or not was_contiguous
+                or type_of(node_args[0]) != self._results.types(args[0])
+            ):
+                self._results.moved(info.name, args[0], node_args[0])
             return result
         elif pieces is not None and len(pieces) == len(listed(outcome)):
             self._claim_sequence_numbers(self._results.bind_pieces(info, outcome, pieces, written))
             return result
         else:
             node = self._results.call(info, args, node_args, node_kwargs, outcome, more)
-        self._results.store(info, args, outcome, written, node)
+        self._results.store(info, args, outcome, written, node, self._is_known(info))
         self._claim_sequence_numbers(node)
         return result
 

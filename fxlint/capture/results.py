@@ -10,11 +10,12 @@ from torch import fx
 
 from fxlint.capture.graph import GraphBuilder, info_of, type_of
 from fxlint.capture.memory import Memory
+from fxlint.capture.opaque import parts_of
+from fxlint.capture.structure import tensors_in
 from fxlint.capture.symbols import Symbols
 from fxlint.domain.dtypes import dtype_named
-from fxlint.torch_compat.dispatch import (
-    OpInfo,
-)
+from fxlint.finding import Unchecked
+from fxlint.torch_compat.dispatch import OpInfo
 
 
 class Results:
@@ -24,7 +25,9 @@ class Results:
         memory: Memory,
         symbols: Symbols,
         node_of: Callable[[torch.Tensor], fx.Node],
+        unchecked: list[Unchecked],
     ) -> None:
+        self._unchecked = unchecked
         self._builder, self._memory, self._symbols, self._node_of = builder, memory, symbols, node_of
 
     def types(self, result: Any) -> Any:
@@ -63,7 +66,13 @@ class Results:
         return self._builder.call(name, (node, list(shape)), (dtype, shape), gradient_inputs=(node,))
 
     def store(
-        self, info: OpInfo, args: Any, outcome: Any, written: list[torch.Tensor], node: fx.Node
+        self,
+        info: OpInfo,
+        args: Any,
+        outcome: Any,
+        written: list[torch.Tensor],
+        node: fx.Node,
+        has_model: bool,
     ) -> None:
         """Point the results of an op, and all that it wrote to, at their new nodes."""
         results = listed(outcome)
@@ -78,10 +87,13 @@ class Results:
                 if isinstance(tensor, torch.Tensor):
                     self._assign(tensor, self._builder.result(node, position) if many else node, written)
         for tensor in written:
-            if not any(tensor is result for result in results):
-                name = "fxlint::running_statistic" if "batch_norm" in info.name else "fxlint::unknown"
-                inputs = (self._node_of(tensor), self._node_of(args[0])) if "batch_norm" in info.name else ()
-                self._memory.write(tensor, self._builder.call(name, inputs, self.types(tensor), varies=True))
+            if any(tensor is result for result in results):
+                continue
+            if "batch_norm" in info.name:
+                name, inputs = "fxlint::running_statistic", [self._node_of(tensor), self._node_of(args[0])]
+            else:  # What is written may be all that a custom op does, so this node must list it too.
+                name, inputs = ("fxlint::unknown", []) if has_model else (info.name, node.all_input_nodes)
+            self._memory.write(tensor, self._builder.call(name, inputs, self.types(tensor), varies=True))
 
     def bind(self, result: Any, node: fx.Node) -> None:
         for position, tensor in enumerate(listed(result)):
@@ -89,6 +101,26 @@ class Results:
                 self._memory.bind(
                     tensor, self._builder.result(node, position) if isinstance(result, list) else node
                 )
+
+    def unknown(
+        self,
+        name: str,
+        operands: list[fx.Node],
+        with_gradient: tuple[fx.Node, ...],
+        outcome: Any,
+        written: list[torch.Tensor],
+    ) -> fx.Node:
+        """A node for each tensor that an op without a model returned or wrote, or one for none."""
+        returned = [each for _, tensor in tensors_in(outcome) for each in (tensor, *parts_of(tensor))]
+        node = None
+        for tensor in (*written, *returned):
+            if not any(tensor is each for each in written) and self._memory.read(tensor) is not None:
+                continue  # It is a view of known memory, as the values of a jagged tensor can be.
+            node = self._builder.call(
+                name, operands, self.types(tensor), gradient_inputs=with_gradient, varies=True
+            )
+            self._assign(tensor, node, written)
+        return node or self._builder.call(name, operands, [], varies=True)
 
     def bind_pieces(
         self, info: OpInfo, outcome: Any, pieces: list[fx.Node | None], written: list[torch.Tensor]
@@ -114,11 +146,25 @@ class Results:
 
     def _assign(self, tensor: torch.Tensor, node: fx.Node, written: list[torch.Tensor]) -> None:
         old = self._memory.read(tensor) if any(tensor is each for each in written) else None
-        # An `out=` tensor that had to be resized is a new tensor.
-        if old is not None and type_of(old) == type_of(node):
-            self._memory.write(tensor, node)
-        else:
+        if old is None:
             self._memory.bind(tensor, node)
+        elif type_of(old) == type_of(node):
+            self._memory.write(tensor, node)
+        elif self._memory.resize(tensor, node):
+            self._lose_aliases("a resized `out` tensor")
+
+    def moved(self, name: str, tensor: torch.Tensor, before: fx.Node) -> None:
+        """After `resize_` or `set_`, a tensor covers other memory."""
+        node = self._builder.call("fxlint::unknown", (), self.types(tensor), varies=True)
+        if name == "set" or 0 not in type_of(before)[1]:
+            self._memory.bind(tensor, node)
+            self._lose_aliases(f"{name}_")
+        else:
+            self._memory.resize(tensor, node)
+
+    def _lose_aliases(self, cause: str) -> None:
+        detail = f"later writes to the memory that {cause} shares"
+        self._unchecked.append(Unchecked.at(self._builder.context["site"].location, "scalar", detail))
 
 
 def listed(value: Any) -> list[Any]:

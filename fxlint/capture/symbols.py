@@ -74,7 +74,7 @@ class Symbols:
         )
 
     def type_of(self, tensor: torch.Tensor) -> Type:
-        shape = tuple(tensor.shape)
+        shape = () if tensor.is_nested else tuple(tensor.shape)
         if self.is_symbolic(tensor):
             shape = tuple(map(self._torch.expression_of, shape))
         return dtype_named(tensor.dtype), shape

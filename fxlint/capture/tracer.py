@@ -14,25 +14,26 @@ from torch import fx, nn
 
 from fxlint.capture.arguments import Arguments, Gradients
 from fxlint.capture.backward import (
-    following_exports,
     is_after_own_backward,
     note_failure,
     record_backward,
     trains_anything,
 )
 from fxlint.capture.budget import OutOfBudget
+from fxlint.capture.compiling import without_compiling
 from fxlint.capture.draws import following_draws
 from fxlint.capture.environment import gaps_in_building
 from fxlint.capture.gpu import usage
 from fxlint.capture.gpu.stand_in import cpu_as_gpu
 from fxlint.capture.graph import FIRST_STEP, Recording, Source, SourceKind, Step, info_of
-from fxlint.capture.isolation import same_randomness, training_settings, without_collecting, without_compiling
+from fxlint.capture.isolation import same_randomness, training_settings, without_collecting
 from fxlint.capture.observations import Observations, has_non_finite
 from fxlint.capture.passes import autocasting
 from fxlint.capture.program import Program
 from fxlint.capture.python_calls import PythonCalls, symbolic_builtins
 from fxlint.capture.recorder import HasModel, Recorder
 from fxlint.capture.replay import Replay
+from fxlint.capture.side_channels import noticing_side_channels
 from fxlint.capture.side_results import (
     own_gradients,
     returned_numbers,
@@ -179,10 +180,11 @@ class Tracer:
         with ExitStack() as cleanup:
             for context in (without_collecting(), cpu_as_gpu(), sparing.running(undoing=True)):
                 cleanup.enter_context(context)
-            for context in (same_randomness(), training_settings(), keeping_ops_whole(), following_exports()):
+            for context in (same_randomness(), training_settings(), keeping_ops_whole()):
                 cleanup.enter_context(context)
             initial = cleanup.enter_context(same_state(program.function, [program.args, program.kwargs]))
             cleanup.enter_context(without_compiling())
+            cleanup.enter_context(noticing_side_channels())
             cleanup.enter_context(symbolic_builtins(method.shadowed.values()))
             if self._options.eval:
                 for module in self._modules.values():

@@ -14,6 +14,7 @@ from fxlint.capture.recurrences import recurrent_kernels
 from fxlint.capture.reruns import gradients_by_rerun, note_second_derivative
 from fxlint.torch_compat.dispatch import overriding, run_composite
 from fxlint.torch_compat.patches import Shared
+from fxlint.torch_compat.wrappers import is_transforming
 
 _ATTENTION = torch.ops.aten.scaled_dot_product_attention.default
 _ONE_HOT = torch.ops.aten.one_hot.default
@@ -69,7 +70,8 @@ def _attention(
     enable_gqa: bool = False,
 ) -> Any:
     args = (query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
-    return attention_computed_by(_run_attention, args) if active_recorder() else _run_attention(*args)
+    is_whole = active_recorder() and not is_transforming()  # `torch.func` takes no such `autograd.Function`.
+    return attention_computed_by(_run_attention, args) if is_whole else _run_attention(*args)
 
 
 def attention_computed_by(

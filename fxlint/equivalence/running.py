@@ -15,12 +15,8 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fxlint.capture.assumption import telling
-from fxlint.capture.isolation import (
-    Undo,
-    same_randomness,
-    training_settings,
-    without_compiling,
-)
+from fxlint.capture.compiling import without_compiling
+from fxlint.capture.isolation import Undo, same_randomness, training_settings
 from fxlint.capture.passes import autocasting, gradients_of
 from fxlint.capture.program import Program
 from fxlint.capture.sites import SiteFinder

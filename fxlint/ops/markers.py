@@ -34,9 +34,3 @@ def size(op: Call, low: Operand, high: Operand, counted: Range | None = None) ->
         return Range(op.dtype, least.min, max(least.max, _LIKELY_LENGTH))
     symbolic = (least.min, symbolic_bounds(greatest)[1]) if greatest.symbolic else None
     return Range(op.dtype, least.min, greatest.max, symbolic=symbolic)
-
-
-@model("fxlint::running_statistic")
-def running_statistic(op: Call, before: Range, batch: Range) -> Range:
-    """Batch norm's running mean or variance, after a training step."""
-    return unknown(op) if op.proving else before.merged()

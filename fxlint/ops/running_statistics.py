@@ -7,7 +7,7 @@ from fxlint.ops.call import Call
 from fxlint.ops.table import model
 
 
-@model("fxlint::running_statistic.default")
+@model("fxlint::running_statistic")
 def running_statistic(op: Call, before: Range, batch: Range) -> Range:
     """Batch norm's running mean or variance, after a training step."""
     if not op.proving:

@@ -226,6 +226,8 @@ def example_size(size: Any) -> Any:
     """A symbolic number's value in the example, or 1 if it depends on data. This adds no guard."""
     if not isinstance(size, torch.SymInt | torch.SymFloat | torch.SymBool):
         return size
+    if size.node.is_nested_int():  # The ragged size of a jagged tensor.
+        return 1
     return size.node.pytype(1) if size.node.hint is None else size.node.hint
 
 

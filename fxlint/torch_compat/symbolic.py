@@ -20,6 +20,7 @@ from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.value_ranges import ValueRanges
 
 from fxlint.torch_compat.dispatch import Op, map_leaves, without_modes
+from fxlint.torch_compat.wrappers import Transparent
 
 Decide = Callable[[sympy.Basic, Any], Any]
 """Called with an expression and its value on the example when Python needs a plain value for it."""
@@ -47,7 +48,7 @@ class _Sizes(ShapeEnv):
         return self.decide(expr, expr.xreplace(self.examples) if sym_node.hint is None else sym_node.hint)
 
 
-class Carrier(torch.Tensor):
+class Carrier(Transparent):
     """A real tensor with symbolic sizes. It always claims to be contiguous."""
 
     example: torch.Tensor

@@ -10,8 +10,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from fxlint.analysis.paths import Exploration
+from fxlint.capture.compiling import without_compiling
 from fxlint.capture.gpu.stand_in import cpu_as_gpu
-from fxlint.capture.isolation import same_randomness, training_settings, without_compiling
+from fxlint.capture.isolation import same_randomness, training_settings
 from fxlint.capture.program import Program
 from fxlint.config import Options
 from fxlint.finding import SEVERITY_RANK, Finding

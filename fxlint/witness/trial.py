@@ -51,6 +51,8 @@ class Outcome:
 
 
 def dense(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.is_nested:
+        return tensor.detach().contiguous().values()
     return tensor.detach() if tensor.layout is torch.strided else tensor.detach().to_dense()
 
 

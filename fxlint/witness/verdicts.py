@@ -12,6 +12,7 @@ from fxlint.capture.structure import owned_tensors
 from fxlint.config import Options
 from fxlint.finding import Finding
 from fxlint.policy import Policy
+from fxlint.torch_compat.wrappers import is_opaque
 from fxlint.witness.result import Witness
 from fxlint.witness.search import find_witnesses, key_of
 from fxlint.witness.trial import inputs_of
@@ -37,8 +38,10 @@ def confirmer(
     program: Program, found: Exploration, options: Options, on_confirmed: OnConfirmed | None = None
 ) -> Callable[[Finding], Finding]:
     """Search, and return the function that revises each finding."""
-    if is_weightless(program):
-        note = "no failing input was sought, since the model is too large to run"
+    is_large = is_weightless(program)
+    if is_large or any(map(is_opaque, inputs_of(program).values())):
+        reason = "the model is too large to run" if is_large else "an input is not a plain tensor"
+        note = f"no failing input was sought, since {reason}"
         return lambda finding: replace(finding, notes=(*finding.notes, note))
     policy = Policy(options)
     witnesses = find_witnesses(program, found, options, lambda finding: bool(policy.apply([finding])))

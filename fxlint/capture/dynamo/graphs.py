@@ -37,6 +37,7 @@ class Blank:
     dtype: torch.dtype
     device: torch.device
     requires_grad: bool
+    is_nested: bool
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,7 @@ def name_of(node: fx.Node) -> str:
 
 def _blank(example: Any) -> Any:
     if isinstance(example, torch.Tensor):
-        shape = tuple(map(dynamo.example_size, example.shape))
-        return Blank(shape, example.dtype, example.device, example.requires_grad)
+        shape = () if example.is_nested else tuple(map(dynamo.example_size, example.shape))
+        return Blank(shape, example.dtype, example.device, example.requires_grad, example.is_nested)
     number = dynamo.example_size(example)
     return number if isinstance(number, int | float) else None

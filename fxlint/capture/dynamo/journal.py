@@ -17,13 +17,14 @@ from fxlint.torch_compat.dispatch import version_of
 class Seen:
     """A tensor as it was at one moment. This does not keep it alive."""
 
-    __slots__ = ("device", "dtype", "reference", "requires_grad", "shape", "strides", "version")
+    __slots__ = ("device", "dtype", "is_nested", "reference", "requires_grad", "shape", "strides", "version")
 
     def __init__(self, tensor: torch.Tensor) -> None:
         self.reference = weakref.ref(tensor)
         self.version = version_of(tensor)
-        is_plain = tensor.layout is torch.strided and not tensor.is_nested
-        self.shape = () if tensor.is_nested else tensor.shape
+        self.is_nested = tensor.is_nested
+        is_plain = tensor.layout is torch.strided and not self.is_nested
+        self.shape = () if self.is_nested else tensor.shape
         self.strides = tensor.stride() if is_plain else None
         self.dtype, self.device, self.requires_grad = tensor.dtype, tensor.device, tensor.requires_grad
 
@@ -78,13 +79,21 @@ class Assumption(NamedTuple):
     site: Site
 
 
+class Export(NamedTuple):
+    """A tensor leaves for NumPy or a list."""
+
+    tensor: Seen
+    how: str
+    site: Site
+
+
 class Backward(NamedTuple):
     """The compiled function itself starts a backward pass."""
 
     root: Seen
 
 
-Step = GraphCall | OpCall | Assumption | Backward
+Step = GraphCall | OpCall | Assumption | Export | Backward
 
 
 @dataclass

@@ -19,7 +19,7 @@ from fxlint.capture.recorder import Recorder
 from fxlint.capture.sites import Site, SiteFinder
 from fxlint.capture.structure import tensors_in
 from fxlint.finding import Unchecked
-from fxlint.torch_compat.dispatch import map_leaves
+from fxlint.torch_compat.dispatch import leaves_with_paths, map_leaves
 from fxlint.torch_compat.dynamo import is_higher_order
 
 _ASSERTIONS = {"_assert_async", "_assert_scalar", "_assert", "_check"}
@@ -82,6 +82,9 @@ class Replay:
         """Record one call. If that fails, it is listed as unchecked, with unknown results shaped `like`."""
         name = function if isinstance(function, str) else getattr(function, "__name__", str(function))
         with self._at(site):
+            if any(self._stand_ins.is_nested(each) for _, each in leaves_with_paths([args, kwargs, like])):
+                self.unchecked("operations on a nested tensor", site)
+                return map_leaves(self._unknown, like)
             try:
                 return self._called(function, name.partition(".")[0], args, kwargs, site)
             except _Unfollowed:

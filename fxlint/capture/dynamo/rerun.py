@@ -12,12 +12,12 @@ import torch
 
 from fxlint.capture.assumption import assume
 from fxlint.capture.dynamo.conditions import Conditions
-from fxlint.capture.dynamo.journal import Assumption, Backward, GraphCall, Journal, OpCall, Seen, Step
+from fxlint.capture.dynamo.journal import Assumption, Backward, Export, GraphCall, Journal, OpCall, Seen, Step
 from fxlint.capture.dynamo.replay import Number, Replay, ReplayedSites
 from fxlint.capture.dynamo.sites import as_written
 from fxlint.capture.dynamo.stand_ins import UNKNOWN, StandIns
 from fxlint.capture.dynamo.syntax import function_around
-from fxlint.capture.graph import Recording, Source
+from fxlint.capture.graph import Escape, Recording, Source
 from fxlint.capture.isolation import training_settings
 from fxlint.capture.program import Program
 from fxlint.capture.python_calls import PythonCalls
@@ -89,6 +89,10 @@ class _Rerun:
         if isinstance(step, Backward):
             self._differentiate([self._stand_ins.of(step.root)])
             self._is_past_backward = True
+        elif isinstance(step, Export):
+            node = self._recorder.node_of(self._stand_ins.of(step.tensor))
+            detail = f"the tensor passed to {step.how} is fixed to the example's"
+            self._recording.escapes.append(Escape(node, detail, as_written(step.site)))
         elif isinstance(step, Assumption):
             args = (self._stand_ins.of(step.tensor), step.low, step.high)
             self._replay.call(assume, args, {}, as_written(step.site), None)

@@ -37,6 +37,7 @@ class StandIns:
         self._known: dict[int, tuple[Seen, torch.Tensor]] = {}
         self._versions: dict[int, int] = {}
         self._sources: dict[int, fx.Node] = {}
+        self._nested: dict[int, torch.Tensor] = {}
         self._trusts_inputs = True
         self.leaves: dict[fx.Node, torch.Tensor] = {}
         """What the backward pass differentiates by."""
@@ -48,7 +49,7 @@ class StandIns:
             stand_in = self._entered(sighting, self._source(sighting, name, is_state))
         elif not self._journal.is_complete and self._versions.get(key, sighting.version) != sighting.version:
             stand_in = self.unknown(sighting)  # Code outside any graph has written to it.
-        elif sighting.requires_grad and not self._known[key][1].requires_grad:
+        elif sighting.requires_grad and not (sighting.is_nested or self._known[key][1].requires_grad):
             stand_in = self._made_leaf(self._known[key][1])
         else:
             return self._known[key][1]
@@ -80,6 +81,10 @@ class StandIns:
 
     def unknown(self, like: Seen | Blank) -> torch.Tensor:
         return self._entered(like, Source("unknown", UNKNOWN))
+
+    def is_nested(self, value: Any) -> bool:
+        """Whether a value describes or stands in for a nested tensor, of which there are no fakes."""
+        return value.is_nested if isinstance(value, Seen | Blank) else id(value) in self._nested
 
     def updates(self) -> dict[fx.Node, fx.Node]:
         """The state that the run has changed, in place or by assigning to an attribute."""
@@ -128,7 +133,9 @@ class StandIns:
         node = self._recorder.add_source(stand_in, source)
         if isinstance(like, Seen) and source.kind != "unknown":
             self._sources[id(like.reference())] = node
-        if not like.requires_grad:
+        if like.is_nested:
+            self._nested[id(stand_in)] = stand_in
+        if like.is_nested or not like.requires_grad:
             return stand_in
         self.leaves[node] = stand_in.requires_grad_()
         if source.kind == "parameter":

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import dis
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import wraps
 from typing import Any
 
 import torch
@@ -18,16 +20,31 @@ from torch import nn
 
 from fxlint.capture.assumption import telling
 from fxlint.capture.dynamo.graphs import CompiledGraph
-from fxlint.capture.dynamo.journal import Assumption, Backward, GraphCall, Journal, OpCall, Seen, seen
+from fxlint.capture.dynamo.journal import Assumption, Backward, Export, GraphCall, Journal, OpCall, Seen, seen
 from fxlint.capture.sites import SiteFinder, innermost_user_frame
 from fxlint.capture.structure import modules_of, owned_tensors, tensors_in
-from fxlint.torch_compat.dispatch import leaves_with_paths, map_leaves, running_autograd_node, without_modes
-from fxlint.torch_compat.dynamo import BystanderMode, has_plain_values, is_seeding_backward, is_tracing
+from fxlint.torch_compat.dispatch import (
+    base_of,
+    leaves_with_paths,
+    map_leaves,
+    running_autograd_node,
+    without_modes,
+)
+from fxlint.torch_compat.dynamo import (
+    BystanderMode,
+    has_plain_values,
+    is_seeding_backward,
+    is_tracing,
+    untraced,
+)
+from fxlint.torch_compat.patches import Shared, replaced
 from fxlint.torch_compat.training import is_data_parallelism
 
 _LARGEST_COPY = 1 << 16
 _HANDING_ON = (torch.ops.aten.view.default, torch.ops.aten.alias.default, torch.ops.aten._to_copy.default)
 _TRUTH_TESTS = ("JUMP", "TO_BOOL", "UNARY_NOT")
+
+_thread = threading.local()
 
 
 class Watcher(BystanderMode):
@@ -48,10 +65,20 @@ class Watcher(BystanderMode):
 
     def start(self) -> None:
         self._watching.enter_context(telling(self._assumed))
+        self._watching.enter_context(_noticing_exports())
+        _thread.watcher = self
         self._watching.enter_context(self)
 
     def stop(self) -> None:
+        _thread.watcher = None
         self._watching.close()
+        for _, tensor in tensors_in(self._journal.result):
+            self._note_unseen_view(tensor)
+
+    def note_export(self, tensor: torch.Tensor, how: str) -> None:
+        if not (self._in_graph or is_tracing() or running_autograd_node() is not None):
+            (sighting,) = self._keep_examples([tensor])
+            self._journal.steps.append(Export(sighting, how, self._sites.here()))
 
     def note_call(self, graph: CompiledGraph, args: Sequence[Any]) -> GraphCall:
         self._keep_examples(args)
@@ -62,11 +89,11 @@ class Watcher(BystanderMode):
         return self._journal.followed_by(graph, args)
 
     def call(self, graph: CompiledGraph, compiled: Callable[..., Any], args: Sequence[Any]) -> Any:
-        position = len(self._journal.steps)
         self._in_graph = True
         try:
             with self.stepping_aside():
                 self._keep_examples(args)
+                position = len(self._journal.steps)
                 results = self._journal.call(graph, compiled, args)
         finally:
             self._in_graph = False
@@ -95,8 +122,8 @@ class Watcher(BystanderMode):
             )
         seen_args, seen_kwargs = map_leaves(seen, (args, kwargs))
         step = OpCall(func, seen_args, seen_kwargs, site, grad_enabled)
-        self._journal.steps.append(step)
         self._keep_examples([leaf for _, leaf in leaves_with_paths((args, kwargs))])
+        self._journal.steps.append(step)
         result = func(*args, **kwargs)
         step.result = map_leaves(seen, result)
         step.is_truth_test = isinstance(result, bool) or (
@@ -122,11 +149,32 @@ class Watcher(BystanderMode):
         """Keep the tensors that no step has made. The run may write to them before they are analysed."""
         sightings = [seen(value) for value in values]
         for value, sighting in zip(values, sightings, strict=True):
-            if isinstance(sighting, Seen) and sighting.key not in self._met:
+            if (
+                isinstance(sighting, Seen)
+                and sighting.key not in self._met
+                and not self._note_unseen_view(value)
+            ):
                 self._met[sighting.key] = sighting
                 with without_modes():
                     self._journal.examples[sighting.key] = self._example_of(value)
         return sightings
+
+    def _note_unseen_view(self, tensor: torch.Tensor) -> bool:
+        """`as_subclass` hides its op from modes. Dynamo calls it on each result that is of a subclass."""
+        if type(tensor) is torch.Tensor or not has_plain_values(tensor):
+            return False
+        view, base = Seen(tensor), Seen(base_of(tensor))
+        if view.key in self._met or base.key not in self._met or view.strides is None:
+            return False
+        is_whole = (view.shape, view.strides) == (base.shape, base.strides)
+        op, *rest = (
+            (torch.ops.aten.alias.default,)
+            if is_whole
+            else (torch.ops.aten.as_strided.default, view.shape, view.strides, tensor.storage_offset())
+        )
+        self._journal.steps.append(OpCall(op, (base, *rest), {}, self._sites.here(), True, view))
+        self._met[view.key] = view
+        return True
 
     def _example_of(self, tensor: torch.Tensor) -> torch.Tensor:
         is_parameter = isinstance(tensor, nn.Parameter)
@@ -137,6 +185,21 @@ class Watcher(BystanderMode):
             return tensor.detach().clone()
         is_trained = is_parameter and tensor.requires_grad and tensor.is_floating_point()
         return torch.stack(torch.aminmax(tensor.detach())) if is_trained else tensor
+
+
+def _noticed(name: str) -> tuple[Any, str, Any]:
+    export = getattr(torch.Tensor, name)
+
+    @wraps(export)
+    def noticed(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        if watcher := getattr(_thread, "watcher", None):
+            watcher.note_export(tensor, f".{name}()")
+        return export(tensor, *args, **kwargs)
+
+    return torch.Tensor, name, untraced(noticed)
+
+
+_noticing_exports = Shared(lambda: replaced(_noticed("numpy"), _noticed("tolist")))
 
 
 def _is_truth_test() -> bool:

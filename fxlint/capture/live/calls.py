@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import nn
 
 from fxlint.capture.graph import info_of
 from fxlint.capture.live.reads import is_only_shown
@@ -19,7 +20,7 @@ from fxlint.capture.python_calls import (
     _READ_UNSEEN,
     _SET_DATA,
     PythonCalls,
-    _holds_traced_values,
+    _copy_of_traced_values,
 )
 from fxlint.capture.sites import SiteFinder, is_internal
 from fxlint.torch_compat.dispatch import are_modes_bypassed
@@ -34,7 +35,8 @@ class LiveCalls(PythonCalls):
     def call(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         recorder, decisions = self._recorder, self._recorder.decisions
         name = getattr(func, "__name__", "")
-        if name in _PRINTING or name in _EXPORTS:
+        is_lazy = bool(args) and nn.parameter.is_lazy(args[0])  # It has no shape yet.
+        if name in _PRINTING or name in _EXPORTS or is_lazy:
             if name in _EXPORTS:
                 self._exported(args[0], _EXPORTS[name])
             with recorder.looking_away():
@@ -47,8 +49,8 @@ class LiveCalls(PythonCalls):
             decisions.escape(recorder.node_of(args[0]), "the value copied into a new tensor")
         elif name == "__set__" and func == _SET_DATA:
             return self._set_data(*args)
-        elif func in (torch.tensor, torch.as_tensor) and args and _holds_traced_values(args[0]):
-            return self._copied(func, args, kwargs)
+        elif copy := _copy_of_traced_values(func, args, kwargs):
+            return self._copied(copy.func, copy.args, copy.keywords)
         outer, decisions.torch_call = decisions.torch_call, name
         try:
             return func(*args, **kwargs)

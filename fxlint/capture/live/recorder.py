@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,10 +16,10 @@ from fxlint.capture.live.attention import record_attention
 from fxlint.capture.live.memory import WeakMemory
 from fxlint.capture.live.reads import Reads
 from fxlint.capture.live.sizes import SizesAside
-from fxlint.capture.recorder import HasModel, Recorder, _as_active, active_recorder
+from fxlint.capture.opaque import is_opaque_call
+from fxlint.capture.recorder import HasModel, Recorder, _as_active, active_recorder, is_query
 from fxlint.capture.results import Results, listed
 from fxlint.capture.sites import SiteFinder
-from fxlint.domain.dtypes import dtype_named
 from fxlint.torch_compat.dispatch import (
     Op,
     OpInfo,
@@ -29,7 +30,6 @@ from fxlint.torch_compat.dispatch import (
     running_autograd_node,
     written_by,
 )
-from fxlint.torch_compat.dynamo import has_plain_values
 from fxlint.torch_compat.live import is_plain_op
 
 _ARITHMETIC = {"add", "sub", "rsub", "mul", "div", "floor_divide", "remainder"}
@@ -41,6 +41,9 @@ class _Keep(Undo):
     """What a live program writes stays written."""
 
     def before_write(self, tensor: torch.Tensor) -> None:
+        pass
+
+    def before_rebinding(self, tensor: torch.Tensor) -> None:
         pass
 
 
@@ -67,7 +70,9 @@ class LiveRecorder(Recorder):
         self.reads = Reads(self)
         self.is_in_whole_derivative = False
         self.live_attention = lambda *call: record_attention(self, *call)
-        self._results = Results(self.builder, self.memory, self.symbols, self.node_of)
+        self._results = Results(
+            self.builder, self.memory, self.symbols, self.node_of, self.recording.unchecked
+        )
         self._outcome: Any = _NOT_RUN
         cleanup.enter_context(_as_active(self))
 
@@ -106,9 +111,13 @@ class LiveRecorder(Recorder):
         kwargs = kwargs or {}
         if self._decomposing:
             return super().__torch_dispatch__(func, types, args, kwargs)
-        if not is_plain_op(func) or not all(map(has_plain_values, operands_of(args)) if types else ()):
-            return self._unrecorded(func, args, kwargs, _NOT_RUN)
-        info = describe(func)
+        run = partial(func, *args, **kwargs)
+        if not is_plain_op(func):
+            return self._unrecorded(func, args, kwargs, run)
+        if is_query(info := describe(func)):
+            return run()
+        if is_opaque_call(info, args, kwargs):
+            return self._unrecorded(func, args, kwargs, run)
         is_composite = info.is_composite and not self._has_model(info.name, info.overload)
         if is_composite and is_only_composite(func):
             with self:
@@ -128,38 +137,15 @@ class LiveRecorder(Recorder):
             outcome = self._outcome
         finally:
             self._outcome = _NOT_RUN
-        return self._unrecorded(func, args, kwargs, outcome)
+        return self._unrecorded(func, args, kwargs, run if outcome is _NOT_RUN else lambda: outcome)
+
+    def run_higher_order(self, op: Any, args: Any, kwargs: dict[str, Any], run: Callable[[], Any]) -> Any:
+        return run()  # The session's mode is given these ops too.
 
     def _each(self, func: Op, info: OpInfo, args: Any, kwargs: dict[str, Any]) -> Any:
         """On a CPU, the kernel of a foreach op is a loop over ordinary ops."""
         with self:
             return func.redispatch(torch.DispatchKeySet(torch.DispatchKey.CPU), *args, **kwargs)
-
-    def _unrecorded(self, func: Any, args: Any, kwargs: dict[str, Any], outcome: Any) -> Any:
-        """A node that has no model, so that the op is listed as unchecked if it matters."""
-        if outcome is _NOT_RUN:
-            with self.looking_away():
-                outcome = func(*args, **kwargs)
-        self.enter_op()
-        operands = operands_of(args)
-        nodes = [self.node_of(each) for each in operands]
-        carrying = tuple(node for node, each in zip(nodes, operands, strict=True) if each.requires_grad)
-        written = written_by(describe(func), args, kwargs) if is_plain_op(func) else []
-        name = f"unrecorded::{func.__name__.partition('.')[0]}"
-        for tensor in (*operands_of(listed(outcome)), *written):
-            type_ = dtype_named(tensor.dtype), () if tensor.is_nested else tuple(tensor.shape)
-            node = self.builder.call(name, nodes, type_, gradient_inputs=carrying, varies=True)
-            is_written = any(tensor is each for each in written) and self.memory.read(tensor) is not None
-            (self.memory.write if is_written else self.memory.bind)(tensor, node)
-            self._claim_sequence_numbers(node)
-        return outcome
-
-    def add_source(self, tensor: torch.Tensor, source: Source) -> fx.Node:
-        if not tensor.is_nested:
-            return super().add_source(tensor, source)
-        node = self.builder.source(source, (dtype_named(tensor.dtype), ()))
-        self.memory.bind(tensor, node)
-        return node
 
     def _call(self, func: Op, args: Any, kwargs: dict[str, Any]) -> Any:
         self._outcome = _RAISED

@@ -17,18 +17,19 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from fxlint.capture.isolation import without_compiling
+from fxlint.capture.compiling import without_compiling
 from fxlint.capture.live.origins import Unwritten
 from fxlint.capture.live.recorder import operands_of
 from fxlint.capture.live.stack import Caller, caller_of
 from fxlint.capture.live.step import MOST_NODES, Recorded, Step
 from fxlint.capture.recorder import HasModel, active_recorder
+from fxlint.capture.side_channels import noticing_side_channels
 from fxlint.capture.sites import Site, SiteFinder
 from fxlint.capture.structure import tensors_in
 from fxlint.capture.whole_ops import keeping_ops_whole
 from fxlint.finding import Location, Unchecked
 from fxlint.source import is_dependency
-from fxlint.torch_compat.dispatch import describe, plain_torch
+from fxlint.torch_compat.dispatch import describe, in_custom_forward, plain_torch
 from fxlint.torch_compat.live import Onlooker, is_plain_op, without_function_modes
 from fxlint.torch_compat.patches import Shared, replaced
 
@@ -80,7 +81,8 @@ class Session:
     @contextmanager
     def watching(self) -> Iterator[None]:
         with ExitStack() as contexts:
-            for context in (without_compiling(), keeping_ops_whole(), _module_calls(), _Ops(), _Calls()):
+            patches = (without_compiling(), keeping_ops_whole(), noticing_side_channels(), _module_calls())
+            for context in (*patches, _Ops(), _Calls()):
                 contexts.enter_context(context)
             _thread.session = self
             try:
@@ -135,7 +137,7 @@ class Session:
     def on_op(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if self._is_elsewhere():
             return func(*args, **kwargs)
-        if not self._is_in_module and torch.is_grad_enabled() and (trained := _trained_operands(func, args)):
+        if not self._is_in_module and _is_differentiated() and (trained := _trained_operands(func, args)):
             self._on_trained_op(uses_leaf=any(each.is_leaf for each in trained))
         if self._step is not None and self._step.position > MOST_NODES:
             gap = Unchecked("branch", f"everything after the first {MOST_NODES:,} operations of a step")
@@ -195,7 +197,7 @@ class Session:
 
     def _arrive(self, *, may_start: bool, is_module: bool = True) -> None:
         """The program starts a computation. That may end the open step, and may start another."""
-        place = self._sites.here().frames, torch.is_grad_enabled()
+        place = self._sites.here().frames, _is_differentiated()
         if self._step is not None and (may_start if self._is_plain else self._ends_step(place, is_module)):
             self.close_step()
         if self._step is None and may_start and self._is_worth_recording(place):
@@ -242,6 +244,10 @@ class Session:
 def _own_line(site: Site) -> Location | None:
     """A trainer's line says less than the one that has started the trainer."""
     return next((each for each in site.stack if not is_dependency(each.file)), site.location)
+
+
+def _is_differentiated() -> bool:
+    return torch.is_grad_enabled() or in_custom_forward()
 
 
 def _trained_operands(func: Any, args: Sequence[Any]) -> list[torch.Tensor]:

@@ -34,6 +34,8 @@ MOST_NODES = MAX_NODES * 3 // 4
 """Well under the recorder's own limit, past which it would raise into the program."""
 
 _DRAWS = {"rand", "randn", "randint", "randperm", "normal"}
+_UNASKED = {"getitem", "empty", "empty_like", "new_empty", "slice", "select"}
+"""Results that come along with others, or that only make room for an `out=`."""
 _aten = torch.ops.aten
 
 
@@ -248,7 +250,9 @@ class Step:
         for position, node in enumerate(self._recording.graph.nodes):
             info = info_of(node)
             is_value = len(info.types) == 1 and info.types[0] and not (info.has_many_results or info.source)
-            is_result = node in self._returned or (info.varies and (info.name != "getitem" or node in held))
+            is_result = node in self._returned or (
+                info.varies and (info.name not in _UNASKED or node in held)
+            )
             is_end = is_value and is_result and not node.users and not (info.abandoned or info.raised)
             if is_end and (
                 node in self._returned or not (node in written or self._timeline.call_around(position))

@@ -93,6 +93,7 @@ class Timeline:
         after_losses = [
             (span[1], each.backward_start) for span, each in zip(forward, self.passes, strict=True)
         ]
+        before_models = [(each.start, span[0]) for span, each in zip(forward, self.passes, strict=True)]
         losses = {_unscaled(root, any_constant=True) for each in self.passes for root in each.roots}
 
         escapes = zip(recording.escapes, self._escapes_at, strict=True)
@@ -105,7 +106,10 @@ class Timeline:
         for branch in branches:
             if _within(at := positions[branch.node], spans):
                 recording.branches.append(branch)
-            elif _within(at, after_losses) and _may_change_the_loss(branch, losses):
+            elif (_within(at, after_losses) and _may_change_the_loss(branch, losses)) or (
+                # A test of something trained may choose what is computed from it, as `torch.cond` does.
+                _within(at, before_models) and not branch.is_check and self.is_learned(branch.node)
+            ):
                 detail = f"the side where this is {not branch.outcome}, which did not run"
                 recording.unchecked.append(Unchecked.at(branch.site.location, "branch", detail))
 

@@ -42,6 +42,7 @@ from fxlint.torch_compat.dispatch import (
     written_by,
 )
 from fxlint.torch_compat.layouts import Layout, Layouts, contiguous
+from fxlint.torch_compat.wrappers import is_opaque
 
 _WITHOUT_VALUES = {"set", "is_set_to", "is_same_size", "is_pinned", "record_stream", "_fused_sdp_choice"}
 _BLANK_LIKE = {"zeros_like", "ones_like", "full_like", "empty_like"}
@@ -92,7 +93,8 @@ class Sparing(DispatchMode):
     def _run(self, func: Op, args: Any, kwargs: dict[str, Any]) -> Any:
         if getattr(_innermost, "mode", self) is not self or not isinstance(func, Op):
             return func(*args, **kwargs)
-        if is_only_composite(func):  # Only seen where autograd is off. Its parts may be views or copies.
+        if is_only_composite(func) and not any(map(is_opaque, operands_of(args, kwargs))):
+            # Only seen where autograd is off. Its parts may be views or copies.
             with self:
                 return run_composite(func, *args, **kwargs)
         info = describe(func)

@@ -16,13 +16,9 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
+from fxlint.capture.compiling import without_compiling
 from fxlint.capture.gpu.stand_in import cpu_as_gpu
-from fxlint.capture.isolation import (
-    Undo,
-    same_randomness,
-    training_settings,
-    without_compiling,
-)
+from fxlint.capture.isolation import Undo, same_randomness, training_settings
 from fxlint.capture.state import same_state
 from fxlint.capture.structure import modules_of
 from fxlint.capture.weightless import costs

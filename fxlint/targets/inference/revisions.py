@@ -212,7 +212,7 @@ class Reviser:
 
     def _fitting_together(self, step: Step) -> Iterator[Move]:
         """For a view that does not fit its tensor, and for operands that do not broadcast or join."""
-        guess, operands = self._guess, step.operands
+        guess, operands = self._guess, [each for each in step.operands if not each.is_nested]
         if step.name in ("view", "reshape", "unflatten") and operands:
             sizes = step.args[-1] if isinstance(step.args[-1], tuple | list) else step.args[1:]
             wanted = math.prod(size for size in sizes if isinstance(size, int) and size > 0)

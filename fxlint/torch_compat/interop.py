@@ -1,0 +1,32 @@
+"""Where torch hands tensors to TorchScript or dynamo, or takes them from other libraries."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+DLPACK_IMPORT = (torch._C, "_from_dlpack")
+SCRIPT_TYPES = (torch._C.ScriptFunction, torch._C.ScriptMethod)
+_UNSEEN = {"prim::tolist": "tolist", "prim::fork": "torch.jit.fork"}
+
+
+def load_dynamo() -> None:
+    import torch._dynamo  # noqa: F401
+
+
+def forget_optimisations(script: Any) -> None:
+    """The next call of a scripted function or method runs op by op, as its first one did."""
+    script._debug_flush_compilation_cache()
+
+
+def unseen_steps(script: Any) -> list[str]:
+    """The functions that a scripted function or method calls, and that do their work with no op here."""
+    graph = script.inlined_graph
+    return [name for kind, name in _UNSEEN.items() if graph.findAllNodes(kind)]
+
+
+def fills_from_list(script: Any) -> bool:
+    """Whether it calls `torch.tensor`, which writes to an `empty` tensor with no op."""
+    graph = script.inlined_graph
+    return any(graph.findAllNodes(kind) for kind in ("aten::tensor", "aten::as_tensor"))
