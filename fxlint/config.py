@@ -16,8 +16,9 @@ from fxlint.finding import SEVERITY_RANK, Severity
 from fxlint.spelling import described, suggest
 
 FLOAT_DTYPES = ("float16", "bfloat16", "float32", "float64")
+FLOAT8_DTYPES = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
 INTEGER_DTYPES = ("uint8", "int8", "int16", "int32", "int64")
-DTYPES = (*FLOAT_DTYPES, *INTEGER_DTYPES, "bool", "complex64", "complex128")
+DTYPES = (*FLOAT_DTYPES, *INTEGER_DTYPES, "bool", "complex64", "complex128", *FLOAT8_DTYPES)
 AUTOCAST_DTYPES = ("float16", "bfloat16")
 CAPTURES = ("record", "dynamo")
 COMMENT_RULES = ("invalid-ignore", "unused-ignore")

@@ -14,10 +14,12 @@ from fxlint.domain.arrays import clip, highest
 from fxlint.domain.dtypes import FLOAT16
 from fxlint.domain.hazards import Hazard
 from fxlint.domain.ranges import Range, intersection, union
+from fxlint.ops.quantization import FAKE_QUANTIZERS
 from fxlint.ops.table import Family
 
 _NEED_AXES = {"sum", "cumsum", "amax", "max"}
 """The ops whose relations depend on the axes that they reduce."""
+_QUANTIZER_DEPTH = 8
 
 
 def weight_of(value: Value) -> Value | None:
@@ -28,8 +30,15 @@ def weight_of(value: Value) -> Value | None:
         return None
     # Weights with a bound of their own, such as normalised prototypes, give a bounded result.
     weight = weights[0]
-    is_free = highest(weight.fact.proven.magnitude) >= FLOAT16.max
+    is_free = highest(weight.fact.proven.magnitude) >= FLOAT16.max or _is_quantized(weight)
     return weight if is_free or weight.fact.proven is weight.fact.likely else None
+
+
+def _is_quantized(weight: Value, depth: int = _QUANTIZER_DEPTH) -> bool:
+    """Whether weights owe their bound to a number format, which says nothing of a layer's output."""
+    if weight.dtype.is_float8 or weight.name in FAKE_QUANTIZERS:
+        return True
+    return bool(depth) and any(_is_quantized(each, depth - 1) for each in weight.inputs if each.is_weight)
 
 
 def ranges_of(
@@ -47,7 +56,9 @@ def ranges_of(
     if not is_random and all(each.is_constant for each in given) and not context.sizes_in(value):
         run = context.run(value, proven_of, proving=True)
         _note_routes(value, run)
-        run = folded(value, run)
+        # What this machine makes of a bad cast, another device does not.
+        if not any(flag.hazard is Hazard.BAD_CAST for flag in run.call.flags):
+            run = folded(value, run)
         if all(result is None or result.is_constant for result in run.results):
             return run, run, False
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from fxlint.analysis import lanes
 from fxlint.analysis.lanes import Element, Lane
+from fxlint.analysis.scaling import Multiple, constant_factor, guarded, multiples, rounded_to_power_of_two
 from fxlint.analysis.segments import same_slots, segments_of
 from fxlint.analysis.values import Value, number_in
 from fxlint.domain.ranges import Range
@@ -141,7 +142,7 @@ class PowerBound:
     floor: float = 0.0
     """Below this, a square or a mean on the way may underflow."""
     error: float = 0.0
-    """The relative rounding error of the steps."""
+    """The relative rounding error of the steps. It is inf where the bound is likely and no proof."""
     order: float = math.inf
     """If the lane has reduced axes, the bound also holds for this norm of `base` along them."""
 
@@ -150,7 +151,7 @@ def power_bounds(value: Value, lane: Lane, range_of: RangeOf, depth: int = _DEPT
     """The ways in which an element grows with the magnitude of earlier ones, as a norm does."""
     if range_of(value).is_nonnegative:
         yield PowerBound(*lanes.original(value, lane))
-    if not depth or value.first is None or not value.dtype.is_float or value.dtype.kind == "complex":
+    if not depth or value.dtype.kind != "float":
         return
     name, dtype = value.name, value.dtype
 
@@ -166,13 +167,22 @@ def power_bounds(value: Value, lane: Lane, range_of: RangeOf, depth: int = _DEPT
                     order = min(bound.order, bound.power) if count > 1 else bound.order
                     yield replace(bound, factor=scaled, power=power, floor=floor, error=error, order=order)
 
+    if kept := guarded(value) or rounded_to_power_of_two(value, "ceil"):
+        bounds = through([(kept, lanes.broadcast_lane(lane, kept))])
+        yield from (replace(bound, error=math.inf) for bound in bounds)
+    if kept or value.first is None:
+        return
     operands = list(lanes.behind(value, lane))
     inner = lanes.reduced_lane(value, lane) if not (value.is_pointwise or value.is_movement) else None
     sizes = [value.first.shape[axis] for axis in lanes.reduced_axes(value)] if inner is not None else []
     count = math.prod(sizes) if all(isinstance(size, int) for size in sizes) else None
     if gathered := gathered_terms(value, lane, range_of, largest=True):
         yield from through([gathered])
-    elif value.is_movement or value.is_cast or _is_choice(value, largest=True):
+    elif peak := _two_sided_peak(value, lane):
+        yield PowerBound(*lanes.original(*peak))
+    elif value.is_cast or name == "_local_scalar_dense":
+        yield from through(operands if dtype.has_inf else [])  # Without inf, a cast may saturate.
+    elif value.is_movement or _is_choice(value, largest=True):
         yield from through(operands)
     elif name == "abs" and value.first.dtype is dtype:
         yield PowerBound(*lanes.original(*operands[0]))
@@ -206,37 +216,89 @@ def power_bounds(value: Value, lane: Lane, range_of: RangeOf, depth: int = _DEPT
         yield PowerBound(*lanes.original(value.first, inner), floor=floor, error=16 * dtype.eps, order=order)
 
 
-def quotient_parts(value: Value, lane: Lane) -> tuple[Element, Element, float] | None:
-    """For `x / y`, `x * y.reciprocal()` or `x * y.rsqrt()`: `x`, `y`, and the power of `y`."""
+def _two_sided_peak(value: Value, lane: Lane) -> Element | None:
+    """The `x` of `maximum(x.max(), -x.min())`, with or without `abs`, which is the largest `|x|`."""
+    if value.name not in ("maximum", "max") or not value.is_pointwise:
+        return None
+    sides: dict[bool, Element] = {}
+    for operand, inner in _operands(value, lane):
+        sign = operand.name if operand.name in ("abs", "neg") else None
+        extreme, inner = lanes.original(*(next(lanes.behind(operand, inner)) if sign else (operand, inner)))
+        for largest, signs in ((True, (None, "abs")), (False, ("neg", "abs"))):
+            is_side = sign in signs and extreme.dtype.is_float and _is_extreme(extreme, largest)
+            if is_side and (reduced := lanes.reduced_lane(extreme, inner)) is not None:
+                sides[largest] = extreme.args[0], reduced
+    return sides[True] if len(sides) == 2 and sides[True] == sides[False] else None
+
+
+@dataclass(frozen=True)
+class Quotient:
+    """`top / bottom ** power`, where a product has `inverse` in place of the division."""
+
+    top: Element
+    bottom: Element
+    power: float
+    inverse: Multiple
+
+
+def quotient_parts(value: Value, lane: Lane) -> Quotient | None:
+    """The parts of `x / y`, `x * y.rsqrt()`, `x * (448 / y)` and the like."""
     if value.name not in ("div", "mul") or value.kwargs.get("rounding_mode") or not value.dtype.is_float:
         return None
     if not all(isinstance(arg, Value) for arg in value.args[:2]):
         return None
     a, b = ((arg, lanes.broadcast_lane(lane, arg)) for arg in value.args[:2])
     if value.name == "div":
-        return a, b, 1.0
+        return Quotient(a, b, 1.0, Multiple(b))
     for top, other in ((a, b), (b, a)):
-        inverse, inverse_lane = lanes.original(*other)
-        exponent = number_in(inverse.args[1]) if inverse.name == "pow" and inverse.first else None
-        power = {"reciprocal": 1.0, "rsqrt": 0.5}.get(
-            inverse.name, -exponent if exponent in (-1, -0.5) else None
-        )
-        if power is not None:
-            return top, next(lanes.behind(inverse, inverse_lane)), power
+        *_, scaled = multiples(other, guards=True)
+        inverse, inverse_lane = scaled.element
+        if (found := _inverted(inverse)) is not None:
+            divisor, power, numerator = found
+            bottom = divisor, lanes.broadcast_lane(inverse_lane, divisor)
+            return Quotient(top, bottom, power, scaled.through(inverse, bottom, numerator))
     return None
 
 
-def normalization_of(value: Value, range_of: RangeOf) -> tuple[PowerBound, float, float] | None:
-    """For a value divided by its own sum or norm: the bound on the divisor, on the result, and the power."""
-    parts = quotient_parts(value, lanes.own_lane(value))
-    if parts is None:
+def _inverted(value: Value) -> tuple[Value, float, float] | None:
+    """For `numerator / y ** power` with a constant numerator: `y`, the power and the numerator."""
+    if value.name == "div" and not value.kwargs and isinstance(value.args[1], Value):
+        numerator = constant_factor(value.args[0], value)
+        return (value.args[1], 1.0, numerator) if numerator else None
+    exponent = number_in(value.args[1]) if value.name == "pow" and value.first else None
+    power = {"reciprocal": 1.0, "rsqrt": 0.5}.get(value.name, -exponent if exponent in (-1, -0.5) else None)
+    return None if power is None else (value.args[0], float(power), 1.0)
+
+
+@dataclass(frozen=True)
+class Normalization:
+    """A multiple of a value, divided by that value's own sum, norm or peak."""
+
+    quotient: Quotient
+    top: Multiple
+    divisor: PowerBound
+
+    @property
+    def gain(self) -> float:
+        return self.top.factor * self.quotient.inverse.factor
+
+    @property
+    def limit(self) -> float:
+        """The largest magnitude of the result, in real arithmetic."""
+        return float(self.gain * self.divisor.factor**-self.quotient.power)
+
+
+def normalization_of(value: Value, range_of: RangeOf) -> Normalization | None:
+    quotient = quotient_parts(value, lanes.own_lane(value))
+    if quotient is None:
         return None
-    top, bottom, power = parts
-    base, base_lane = lanes.original(*top)
+    tops = list(multiples(quotient.top))
     matches = (
-        bound
-        for bound in power_bounds(*bottom, range_of)
-        if bound.base is base and bound.power * power == 1 and lanes.lanes_meet(bound.lane, base_lane)
+        Normalization(quotient, top, bound)
+        for bound in power_bounds(*quotient.bottom, range_of)
+        for top in tops
+        if bound.base is top.element[0]
+        and bound.power * quotient.power == 1
+        and lanes.lanes_meet(bound.lane, top.element[1])
     )
-    best = max(matches, key=lambda bound: (bound.factor, -bound.order), default=None)
-    return (best, best.factor**-power, power) if best else None
+    return min(matches, key=lambda each: (each.limit, each.divisor.order), default=None)

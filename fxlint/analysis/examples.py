@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 
 from fxlint.capture.weightless.tensors import has_no_values, mark_of, sample_of
+from fxlint.domain.dtypes import dtype_named
 from fxlint.domain.ranges import Range
 from fxlint.ops.tensors import range_of
 
@@ -28,6 +29,8 @@ def axes_that_sum_to_one(example: torch.Tensor) -> list[int]:
         return [
             axis for axis, length in enumerate(example.shape) if length > 2 and abs(mean * length - 1) < 0.1
         ]
+    if dtype_named(example.dtype).is_float8:
+        example = example.half()
     if example.min() < 0:
         return []
     long_axes = (axis for axis, length in enumerate(example.shape) if length > 1)

@@ -29,12 +29,10 @@ def norm_bound(value: Value, axis: int, order: int, range_of: RangeOf, depth: in
         inner = lanes.source_axis(value, source, axis)
         return math.inf if inner is None else norm_bound(source, inner, order, range_of, depth - 1)
     if found := normalization_of(value, range_of):
-        bound, limit, _ = found
+        bound, (_, lane) = found.divisor, found.top.element
         reduced = [i for i, label in enumerate(bound.lane) if label == lanes.EVERY]
-        top = next(arg for arg in value.inputs if lanes.original(arg, lanes.own_lane(arg))[0] is bound.base)
-        _, lane = lanes.original(top, lanes.broadcast_lane(lanes.own_lane(value), top))
         if bound.order <= order and any(lane[i] == axis - len(value.shape) for i in reduced):
-            return limit
+            return found.limit
 
     def of_operand(operand: Value) -> float:
         inner = axis - len(value.shape) + len(operand.shape)

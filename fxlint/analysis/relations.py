@@ -9,7 +9,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fxlint.analysis import lanes
+from fxlint.analysis.complex_parts import growth_ceiling
 from fxlint.analysis.dominance import (
+    Normalization,
     RangeOf,
     gathered_terms,
     is_at_least,
@@ -38,8 +40,10 @@ class Learned:
 def ceiling_of(value: Value, range_of: RangeOf, learned: Learned, proving: bool) -> Ceiling | None:
     """Bounds on the finite values of an op's first result."""
     name = value.name
-    if value.first is None or value.dtype.kind == "complex" or value.info.raised:
+    if value.first is None or value.info.raised:
         return None
+    if value.dtype.kind == "complex":
+        return growth_ceiling(value, range_of, proving)
     for expected in () if proving else (weighted_mean, ordered_difference, fraction):
         if bounds := expected(value, range_of):
             return bounds
@@ -150,23 +154,33 @@ def _comparison(value: Value, range_of: RangeOf) -> Ceiling | None:
 
 def _quotient(value: Value, range_of: RangeOf, proving: bool) -> Ceiling | None:
     parts = quotient_parts(value, lanes.own_lane(value))
-    if parts is None or not parts[0][0].origins & parts[1][0].origins:
+    if parts is None or not parts.top[0].origins & parts.bottom[0].origins:
         return None
-    top, bottom, power = parts
+    top, bottom = parts.top, parts.bottom
     is_exact = value.name == "div" and value.dtype.holds(top[0].dtype) and value.dtype.holds(bottom[0].dtype)
     if is_exact and range_of(top[0]).is_nonnegative and is_at_least(bottom, top, range_of):
         return 0.0, 1.0 + proving * (not bottom[0].shape) * value.dtype.eps
     found = normalization_of(value, range_of)
     if found is None:
         return None
-    bound, limit, _ = found
     if proving:
-        least_divisor = float(range_of(bottom[0]).min)
-        if least_divisor <= 0 or bound.error > 0.25:
-            return None
-        # Where the square underflows, only the divisor's own lower bound holds the quotient down.
-        limit = max(limit, bound.floor / least_divisor**power) * (1 + 2 * bound.error + 8 * value.dtype.eps)
-    return -limit, limit
+        limit = _proven_limit(found, value, range_of)
+    else:
+        limit = max(found.limit, parts.inverse.floor * float(highest(range_of(top[0]).magnitude)))
+    return None if limit is None else (-limit, limit)
+
+
+def _proven_limit(found: Normalization, value: Value, range_of: RangeOf) -> float | None:
+    quotient, bound = found.quotient, found.divisor
+    inverse, least_divisor = quotient.inverse, float(range_of(quotient.bottom[0]).min)
+    if least_divisor <= 0 or max(bound.error, found.top.error, inverse.error) > 0.25:
+        return None
+    largest_inverse = inverse.factor / least_divisor**quotient.power
+    # Where the square underflows, only the divisor's own lower bound holds the quotient down.
+    limit = max(found.limit, bound.floor * found.top.factor * largest_inverse)
+    limit += found.top.slack * largest_inverse
+    limit *= (1 + 2 * bound.error + 8 * value.dtype.eps) * (1 + found.top.error) * (1 + inverse.error)
+    return float(limit + inverse.slack * highest(range_of(quotient.top[0]).magnitude))
 
 
 def _is_shifted_in_segments(terms: Value, total: Value) -> bool:

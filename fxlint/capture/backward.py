@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -75,13 +75,28 @@ def _failing_node(recorder: Recorder, outputs: list[torch.Tensor], leaves: list[
 
 
 def autograd_nodes(outputs: Sequence[torch.Tensor]) -> Iterator[Any]:
-    found = list(dict.fromkeys(each.grad_fn for each in outputs if each.grad_fn is not None))
+    return _nodes_from(each.grad_fn for each in outputs if each.grad_fn is not None)
+
+
+def _nodes_from(steps: Iterable[Any]) -> Iterator[Any]:
+    found = list(dict.fromkeys(steps))
     seen = set(found)
     for step in found:
         yield step
         earlier = [each for each, _ in step.next_functions if each is not None and each not in seen]
         found += dict.fromkeys(earlier)
         seen.update(earlier)
+
+
+def have_no_derivative(outputs: Sequence[torch.Tensor], leaves: Iterable[torch.Tensor]) -> bool:
+    """Whether each output depends on each leaf through an op without a derivative, such as `_scaled_mm`."""
+
+    def blocked(output: torch.Tensor) -> set[int]:
+        ends = (step for step in autograd_nodes([output]) if step.name() == "NotImplemented")
+        return {id(step.variable) for step in _nodes_from(ends) if hasattr(step, "variable")}
+
+    wanted = set(map(id, leaves))
+    return all(wanted <= blocked(each) for each in outputs)
 
 
 def trains_anything(output: torch.Tensor, besides: Collection[int]) -> bool:

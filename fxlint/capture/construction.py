@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from fxlint.capture.observations import widened
 from fxlint.capture.sites import Site, SiteFinder
 from fxlint.capture.structure import owned_tensors
 from fxlint.finding import Location
@@ -48,9 +49,9 @@ class Allocations(DispatchMode):
         found = {}
         for tensor in owned_tensors(function).values():
             origin = self._origins.get(storage_id(tensor))
-            if origin is not None and tensor.is_floating_point() and tensor.detach().sum().isnan():
+            if origin is not None and tensor.is_floating_point() and widened(tensor.detach()).sum().isnan():
                 found[storage_id(tensor)] = origin.stack
-                tensor.detach().masked_fill_(tensor.isnan(), 0)
+                tensor.detach().copy_(widened(tensor.detach()).masked_fill(tensor.isnan(), 0))
         return found
 
 

@@ -18,7 +18,7 @@ class Observations:
         """The first sight of a node counts. It is copied, since the program may write over it."""
         if node not in self.tensors and not info_of(node).has_many_results and _is_readable(tensor):
             with plain_torch():
-                self.tensors[node] = _widened(tensor.detach().to("cpu", copy=True))
+                self.tensors[node] = widened(tensor.detach().to("cpu", copy=True))
 
 
 def has_non_finite(tensor: torch.Tensor) -> bool:
@@ -26,7 +26,7 @@ def has_non_finite(tensor: torch.Tensor) -> bool:
     if not (_is_readable(tensor) and (tensor.is_floating_point() or tensor.is_complex())):
         return False
     with plain_torch():
-        values = _widened(tensor.detach())
+        values = widened(tensor.detach())
         return not (values.sum().isfinite() or values.isfinite().all())
 
 
@@ -35,6 +35,6 @@ def _is_readable(tensor: torch.Tensor) -> bool:
     return is_plain and not (tensor.is_nested or tensor.is_quantized or tensor.is_meta or is_made_up(tensor))
 
 
-def _widened(tensor: torch.Tensor) -> torch.Tensor:
+def widened(tensor: torch.Tensor) -> torch.Tensor:
     """Few ops take float8."""
     return tensor.float() if tensor.is_floating_point() and tensor.element_size() == 1 else tensor

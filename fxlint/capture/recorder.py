@@ -143,10 +143,10 @@ class Recorder(DispatchMode):
         name: str,
         args: Sequence[Any],
         compute: Callable[..., Any],
-        shapes: Sequence[Any],
+        shapes: Sequence[Any] | None,
         options: dict[str, Any] | None = None,
     ) -> Any:
-        """Record a step as one node, whatever ops `compute` runs. `shapes` are those of its results."""
+        """Record a step as one node, whatever ops `compute` runs. `shapes` are its results', if symbolic."""
         self.enter_op()
         self.builder.context["is_derivative"] = name.endswith("_backward")
         with _as_active(None), plain_torch(), self.decisions.inside_torch():
@@ -155,8 +155,8 @@ class Recorder(DispatchMode):
                 result = compute(*self.symbols.plain(args))
             results = result if isinstance(result, list) else [result]
             wrapped = [
-                each if each is None else self.symbols.wrap(each, shape)
-                for each, shape in zip(results, shapes, strict=True)
+                each if each is None or shape is None else self.symbols.wrap(each, shape)
+                for each, shape in zip(results, shapes or [None] * len(results), strict=True)
             ]
             result = wrapped if isinstance(result, list) else wrapped[0]
             node = self.builder.call(
@@ -300,6 +300,8 @@ class Recorder(DispatchMode):
                 )
             raise
         outcome = args[0] if info.in_place else result
+        if info.name == "_fused_moving_avg_obs_fq_helper":
+            outcome = [*result, *written]  # Its model also says what it leaves in its buffers.
         if self._is_made_up(outcome):
             self.builder.context = self.builder.context | {"is_made_up": True}
 

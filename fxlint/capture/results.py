@@ -41,6 +41,10 @@ class Results:
         self, info: OpInfo, args: Any, nodes: Any, kwargs: Any, outcome: Any, more: dict[str, Any]
     ) -> fx.Node:
         types = self.types(outcome)
+        if info.name == "as_strided" and not info.in_place and _lies_within(outcome, args[0]):
+            return self._builder.call(
+                "fxlint::part_of", nodes[:1], types, gradient_inputs=more["gradient_inputs"]
+            )
         if info.is_pointwise and (info.in_place or info.out_names) and isinstance(types, tuple):
             # `half.add_(single)` computes in the wider dtype, and then rounds.
             tensors = [arg for arg in args if isinstance(arg, torch.Tensor) and arg.dim()]
@@ -79,7 +83,12 @@ class Results:
         many = info_of(node).has_many_results
         if info.changes_metadata:
             self._memory.bind_view(args[0], args[0], node)
-        elif info.is_view and not any(self._symbols.is_copy(each, args[0]) for each in results[:1]):
+        # The conjugate of a Python number counts as a view too.
+        elif (
+            info.is_view
+            and torch.is_tensor(args[0])
+            and not any(self._symbols.is_copy(each, args[0]) for each in results[:1])
+        ):
             for position, tensor in enumerate(results):
                 self._memory.bind_view(tensor, args[0], node, position if many else None)
         else:
@@ -165,6 +174,15 @@ class Results:
     def _lose_aliases(self, cause: str) -> None:
         detail = f"later writes to the memory that {cause} shares"
         self._unchecked.append(Unchecked.at(self._builder.context["site"].location, "scalar", detail))
+
+
+def _lies_within(view: torch.Tensor, base: torch.Tensor) -> bool:
+    """Whether a strided view, such as the frames of `stft`, reads only elements of its base."""
+    if type(view) is not torch.Tensor or type(base) not in (torch.Tensor, torch.nn.Parameter):
+        return False
+    first = int(view.storage_offset() - base.storage_offset())
+    last = first + sum((size - 1) * stride for size, stride in zip(view.shape, view.stride(), strict=True))
+    return base.is_contiguous() and 0 <= first <= last < base.numel()
 
 
 def listed(value: Any) -> list[Any]:

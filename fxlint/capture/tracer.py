@@ -14,6 +14,7 @@ from torch import fx, nn
 
 from fxlint.capture.arguments import Arguments, Gradients
 from fxlint.capture.backward import (
+    have_no_derivative,
     is_after_own_backward,
     note_failure,
     record_backward,
@@ -28,6 +29,7 @@ from fxlint.capture.gpu.stand_in import cpu_as_gpu
 from fxlint.capture.graph import FIRST_STEP, Recording, Source, SourceKind, Step, info_of
 from fxlint.capture.isolation import same_randomness, training_settings, without_collecting
 from fxlint.capture.observations import Observations, has_non_finite
+from fxlint.capture.observers import keeping_observers_whole
 from fxlint.capture.passes import autocasting
 from fxlint.capture.program import Program
 from fxlint.capture.python_calls import PythonCalls, symbolic_builtins
@@ -180,7 +182,12 @@ class Tracer:
         with ExitStack() as cleanup:
             for context in (without_collecting(), cpu_as_gpu(), sparing.running(undoing=True)):
                 cleanup.enter_context(context)
-            for context in (same_randomness(), training_settings(), keeping_ops_whole()):
+            for context in (
+                same_randomness(),
+                training_settings(),
+                keeping_ops_whole(),
+                keeping_observers_whole(),
+            ):
                 cleanup.enter_context(context)
             initial = cleanup.enter_context(same_state(program.function, [program.args, program.kwargs]))
             cleanup.enter_context(without_compiling())
@@ -305,6 +312,9 @@ class _Call:
         recording.gradients = {node: None for node in leaves if node not in optional}
         if not (outputs and leaves):
             return []
+        if not any(map(_is_marked, leaves)) and have_no_derivative(outputs, leaves.values()):
+            recording.gradients, recording.differentiable_outputs = {}, []
+            return []  # Nothing asks for a gradient, and nothing could get one.
         try:
             with following_draws(recorder, self._state):
                 gradients = record_backward(recorder, outputs, leaves)

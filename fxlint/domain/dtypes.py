@@ -21,19 +21,25 @@ class DType:
     """The bits of a float's significand."""
     min_exponent: int = 0
     """The smallest normal float is 2 to this power."""
+    has_inf: bool = True
+    """False for the float8 formats that spend no bit pattern on infinity."""
 
     def __repr__(self) -> str:
         return self.name
 
     @cached_property
     def is_float(self) -> bool:
-        """Whether it can hold fractions, NaN and inf; true of complex dtypes too."""
+        """Whether it can hold fractions and NaN; true of complex dtypes too."""
         return self.kind in ("float", "complex")
 
     @cached_property
     def is_narrow(self) -> bool:
-        """Whether ordinary activations can overflow it, as in float16."""
+        """Whether ordinary activations can overflow it, as in float16 and float8."""
         return self.is_float and self.max < 1e30
+
+    @cached_property
+    def is_float8(self) -> bool:
+        return self.name.startswith("float8")
 
     @cached_property
     def eps(self) -> float:
@@ -64,7 +70,7 @@ class DType:
         return FLOAT32 if self.is_float and self.digits < 24 else self
 
     def round(self, value: Any) -> Any:
-        """Round float64 values to the nearest of this format, and to inf past its end."""
+        """Round float64 values to the nearest of this format, and to inf if they pass its end."""
         if self.digits == 53:
             return np.float64(value)
         single = np.float32(value)
@@ -99,16 +105,17 @@ class DType:
     def holds(self, other: DType) -> bool:
         """Whether every value of `other` is exactly a value of this dtype."""
         if other.is_float:
-            wide_enough = self.digits >= other.digits and self.max >= other.max
-            return self.is_float and wide_enough and (self.kind, other.kind) != ("float", "complex")
+            is_fine = self.digits >= other.digits and self.smallest <= other.smallest
+            is_wide = self.max >= other.max and self.has_inf >= other.has_inf
+            return self.is_float and is_fine and is_wide and (self.kind, other.kind) != ("float", "complex")
         if self.is_float:
             return bool(max(other.max, -other.min) <= self.exact_integers)
         return bool(self.min <= other.min and self.max >= other.max)
 
 
-def _float(name: str, digits: int, min_exponent: int, largest: float) -> DType:
+def _float(name: str, digits: int, min_exponent: int, largest: float, has_inf: bool = True) -> DType:
     kind: Literal["float", "complex"] = "complex" if name.startswith("complex") else "float"
-    return DType(name, kind, -largest, largest, digits, min_exponent)
+    return DType(name, kind, -largest, largest, digits, min_exponent, has_inf)
 
 
 def _integers(bits: int) -> list[DType]:
@@ -127,6 +134,10 @@ _BY_NAME = {
         # A Python int, which never wraps.
         DType("int", "int", -(1 << 512), 1 << 512),
         *(dtype for bits in (8, 16, 32, 64) for dtype in _integers(bits)),
+        _float("float8_e4m3fn", 4, -6, 448.0, has_inf=False),
+        _float("float8_e4m3fnuz", 4, -7, 240.0, has_inf=False),
+        _float("float8_e5m2", 3, -14, 57344.0),
+        _float("float8_e5m2fnuz", 3, -15, 57344.0, has_inf=False),
         _float("float16", *_HALF),
         _float("bfloat16", 8, -126, (2 - 2.0**-7) * 2.0**127),
         _float("float32", *_SINGLE),
@@ -140,12 +151,13 @@ _BY_NAME = {
 BOOL = _BY_NAME["bool"]
 PYTHON_INT = _BY_NAME["int"]
 INT64 = _BY_NAME["int64"]
+FLOAT8_E4M3FN = _BY_NAME["float8_e4m3fn"]
 FLOAT16 = _BY_NAME["float16"]
 BFLOAT16 = _BY_NAME["bfloat16"]
 FLOAT32 = _BY_NAME["float32"]
 FLOAT64 = _BY_NAME["float64"]
 OPAQUE = _float("opaque", *_DOUBLE)
-"""Stands for formats without a model, such as float8 and quantized types: nothing is known of them."""
+"""Stands for formats without a model, such as float4 and quantized types: nothing is known of them."""
 
 
 def dtype_named(dtype: object) -> DType:

@@ -11,8 +11,9 @@ import sympy
 
 from fxlint.domain import arrays
 from fxlint.domain.arrays import Array, anywhere, exactly, greatest, least, negate, pick
+from fxlint.domain.dtypes import PYTHON_INT
 from fxlint.domain.hazards import Hazard
-from fxlint.domain.ranges import INF, Range, Symbolic, aligned, symbolic_bounds, union
+from fxlint.domain.ranges import INF, Range, Symbolic, aligned, choose, symbolic_bounds, union
 from fxlint.ops.call import Call
 from fxlint.ops.casts import Operand, cast, promote
 from fxlint.ops.table import pointwise
@@ -218,7 +219,14 @@ def _integer_quotient(op: Call, a: Range, b: Range, floor: bool) -> Range:
         whole_part = sympy.cancel((top + 1) / sympy.sympify(bottom))
         is_exact = op.span(bottom)[0] > 0 and whole_part.is_integer and whole_part.is_polynomial()
         symbolic = (0, whole_part - 1 if is_exact else top)
-    return op.integers(least(*corners), greatest(*corners), symbolic)
+    return _or_garbage(op, op.integers(least(*corners), greatest(*corners), symbolic), b)
+
+
+def _or_garbage(op: Call, result: Range, divisor: Range) -> Range:
+    """Where the CPU raises for an integer divisor of 0, CUDA goes on with 0 or an arbitrary number."""
+    if not op.proving or op.dtype is PYTHON_INT or not anywhere(divisor.has_zero):
+        return result
+    return choose(divisor.has_zero, Range.anything(op.dtype), result)
 
 
 @pointwise("remainder", "fmod", operands=2)
@@ -243,7 +251,7 @@ def remainder(op: Call, a: Range, b: Range) -> Range:
         op.propose(0, "a remainder is 0 for each multiple of the divisor")
     if not is_float:
         symbolic = (0, b.symbolic[1] - 1) if b.symbolic and b.min > 0 and op.name != "fmod" else None
-        return op.integers(lo, hi, symbolic)
+        return _or_garbage(op, op.integers(lo, hi, symbolic), b)
     if anywhere(b.inf):
         return Range.anything(op.dtype)
     # Vector kernels give NaN where the quotient overflows.

@@ -13,6 +13,7 @@ from fxlint.domain.dtypes import BOOL, FLOAT64, PYTHON_INT, DType
 from fxlint.domain.hazards import Hazard
 from fxlint.domain.ranges import Range, union
 from fxlint.ops.call import Call
+from fxlint.ops.float8 import saturates, storable
 from fxlint.ops.table import pointwise
 
 Operand = Range | float | complex
@@ -44,7 +45,7 @@ def as_size(x: Range | int | sympy.Expr) -> Any:
 @pointwise("_to_copy", "fxlint::cast", operands=0, complex=True)
 def cast(op: Call, x: Range, *_: Any, **__: Any) -> Range:
     """`x` in the call's dtype."""
-    source, target = x.dtype, op.dtype
+    x, source, target = storable(x), x.dtype, op.dtype
     if target.kind == "complex" and source.kind != "complex":
         x = union(x, Range.exactly(source, 0))
     if source is target:
@@ -57,12 +58,15 @@ def cast(op: Call, x: Range, *_: Any, **__: Any) -> Range:
         return x.but(dtype=target, symbolic=None)
     if x.whole:
         _check_exact(op, x)
+    if not (target.has_inf or saturates(target) or x.is_finite):
+        op.flag(Hazard.INVALID, x.inf, ~x.has_finite)
     # Going through float64 rounds twice, which can differ from the kernel for integers past 2**53.
     ulps = 1 if not source.is_float and anywhere(x.magnitude > FLOAT64.exact_integers) else 0
-    return op.floats(
+    rounded = op.floats(
         x.lo, x.hi, nan=x.nan, pinf=x.pinf, ninf=x.ninf, ulps=ulps, whole=x.whole,
         nonzero=x.nonzero and x.whole, explosive=source is FLOAT64 and op.may_overflow,
     )  # fmt: skip
+    return storable(rounded)
 
 
 def _check_exact(op: Call, x: Range) -> None:
@@ -106,8 +110,8 @@ def convert(op: Call, x: Operand, dtype: DType | None = None) -> Range:
 def fill_value(op: Call, value: Operand, operand: int = 0) -> Range:
     """A number that an op writes into its result. Torch raises if it does not fit."""
     x = as_range(value)
-    if not isinstance(value, Range) and op.dtype.is_float and x.is_finite:
-        too_large = x.magnitude > op.dtype.max
+    if not isinstance(value, Range) and op.dtype.is_float and (x.is_finite or not op.dtype.has_inf):
+        too_large = (x.magnitude > op.dtype.max) | x.inf
         op.flag(Hazard.OVERFLOW, too_large, too_large, operand, raises=True, reach=value, limit=op.dtype.max)
     return convert(op, x)
 

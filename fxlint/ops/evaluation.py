@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
+from fxlint.domain.arrays import anywhere
+from fxlint.domain.dtypes import OPAQUE, DType
 from fxlint.domain.ranges import Range
 from fxlint.ops.call import Call
 from fxlint.ops.casts import promote
+from fxlint.ops.float8 import storable
 from fxlint.ops.table import Family, OpModel, find_complex_model
 
 
@@ -17,9 +20,8 @@ def evaluate(
     """The range of each result of a call, with its shape. Numpy's warnings must be off."""
     given = list(ranges_in([args, list(kwargs.values())]))
     dtypes = {each.dtype for each in given} | {result.dtype for result in op.results if result}
-    if model and not model.complex and any(dtype.kind == "complex" for dtype in dtypes):
-        model = find_complex_model(op.name)
-    if model is None or any(dtype.name == "opaque" for dtype in dtypes):
+    model = model_for_dtypes(model, op.name, dtypes)
+    if model is None:
         outcome = op.anything()
     elif all(result is None or 0 in result.shape for result in op.results):
         outcome = [result and Range.exactly(result.dtype, 0) for result in op.results]
@@ -41,8 +43,20 @@ def evaluate(
             raise TypeError(f"the model of {op.name} gave {each.dtype} for {result.dtype}")
         if len(each.layout) > len(result.shape):
             raise TypeError(f"the model of {op.name} gave bounds of shape {each.layout} for {result.shape}")
-        shaped.append(each.but(shape=result.shape))
+        if op.proving and each.dtype.kind == "complex" and model and not model.saturates:
+            # Even a sum multiplies by a complex 1, whose 0 meets the infinity of the other part.
+            each = each.but(nan=each.nan | each.inf) if anywhere(each.inf) else each
+        shaped.append(storable(each).but(shape=result.shape))
     return shaped
+
+
+def model_for_dtypes(model: OpModel | None, name: str, dtypes: Collection[DType]) -> OpModel | None:
+    """The model that holds for a call with tensors of these dtypes, if there is one."""
+    if OPAQUE in dtypes:
+        return None
+    if model and not model.complex and any(dtype.kind == "complex" for dtype in dtypes):
+        return find_complex_model(name)
+    return model
 
 
 def ranges_in(value: Any) -> Iterator[Range]:

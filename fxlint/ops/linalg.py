@@ -35,8 +35,8 @@ def _stable(op: Call, position: int, size: Any, a: Range, signed: bool = True) -
     """A result of an orthogonal method, whose error is a small multiple of its size."""
     side = _side(op, a)
     # Complex kernels take the reciprocal of a column's norm, which may be subnormal.
-    peak = np.inf if a.dtype.kind == "complex" else 4 * side * _norm(op, a)
-    return within(output(op, position), size, a, count=32 * side * side, peak=peak, signed=signed)
+    wild, peak = op.proving and a.dtype.kind == "complex", 4 * side * _norm(op, a)
+    return within(output(op, position), size, a, count=32 * side * side, peak=peak, wild=wild, signed=signed)
 
 
 def _unproven(op: Call, a: Range, *sources: Range, size: Any = None) -> list[Range | None]:

@@ -66,11 +66,11 @@ def movement(*names: str) -> Callable[[Model], Model]:
     return model(*names, family=Family.MOVEMENT, complex=True, saturates=True)
 
 
-def complex_model(*names: str, family: Family = Family.OTHER) -> Callable[[Model], Model]:
+def complex_model(*names: str, family: Family = Family.OTHER, **traits: Any) -> Callable[[Model], Model]:
     """Register what stands in for an op's model when a call has complex tensors."""
 
     def register(function: Model) -> Model:
-        _COMPLEX_MODELS.update(dict.fromkeys(names, OpModel(function, family, complex=True)))
+        _COMPLEX_MODELS.update(dict.fromkeys(names, OpModel(function, family, complex=True, **traits)))
         return function
 
     return register

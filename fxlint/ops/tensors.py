@@ -21,6 +21,8 @@ def range_of(tensor: torch.Tensor, *, by_position: bool = True) -> Range:
     tensor = tensor.detach().resolve_conj().resolve_neg()
     if tensor.numel() == 0:
         return Range.exactly(dtype, 0).but(shape=shape)
+    if dtype.is_float8:  # Torch has next to no kernels for float8.
+        return range_of(tensor.half(), by_position=by_position).but(dtype=dtype)
     if tensor.is_complex():
         parts = [range_of(part, by_position=by_position) for part in (tensor.real, tensor.imag)]
         return union(*parts).but(dtype=dtype)

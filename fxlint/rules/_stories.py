@@ -18,6 +18,10 @@ if TYPE_CHECKING:
 
 _MAX_TRAIL = 24
 _GATHERING = {"cat", "stack", "sum", "max", "amax", "mean"}
+_BAD_CASTS = {
+    "int64": "-9223372036854775808 on an x86 CPU; other devices may differ",
+    "int32": "-2147483648 on an x86 CPU; on CUDA, NaN gives 0",
+}
 
 
 def causes_of(event: Event, analysis: Analysis) -> Iterator[Link]:
@@ -110,12 +114,12 @@ def effects_of(event: Event) -> Iterator[Link]:
 
 def _effect(value: Value, hazard: Hazard, told: set[Hazard]) -> str | None:
     if hazard is Hazard.BAD_CAST:
-        result = value.dtype.min if value.dtype.name in ("int64", "int32") else "an arbitrary number"
+        result = _BAD_CASTS.get(value.dtype.name, "an arbitrary number")
         return f"the cast to {value.dtype} turns it into {result}"
     if hazard is Hazard.BAD_INDEX:
-        return (
-            "indexing with that fails" if Hazard.BAD_CAST in told else "this index can then be out of range"
-        )
+        if Hazard.BAD_CAST in told:
+            return "indexing with that fails, or reads the wrong element"
+        return "this index can then be out of range"
     if hazard is Hazard.ALL_MASKED:
         return "a softmax over a row of -inf is NaN"
     if hazard is Hazard.INVALID and not told:

@@ -97,6 +97,12 @@ def epsilon(dtype: DType) -> str:
     return "1e-4" if dtype.is_narrow else "1e-8"
 
 
+def off_the_pole(code: str | None) -> str:
+    """The repair for a complex argument, which has no `clamp`."""
+    name = code if code and code.isidentifier() else "z"
+    return f"replace the zeros first, as in `torch.where({name} == 0, 1e-8, {name})`"
+
+
 def margin(dtype: DType) -> str:
     """A guard that survives being taken from 1."""
     return {"float16": "1e-3", "bfloat16": "1e-2"}.get(dtype.name, "1e-6")

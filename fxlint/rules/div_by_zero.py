@@ -6,7 +6,8 @@ points to, an empty mask, the norm of a blank input, a softmax that underflows, 
 
 ## Why it matters
 0/0 is NaN, and one NaN in a loss reaches every weight in one step. The batch that does it may be
-rare enough to arrive days into a run.
+rare enough to arrive days into a run. An integer `//` or `%` by 0 raises on a CPU; on CUDA it gives 0
+or an arbitrary number, and the run goes on.
 
 ## Example
 ```python
@@ -32,6 +33,7 @@ from typing import TYPE_CHECKING
 from fxlint.analysis.matrices import NEED_FULL_RANK
 from fxlint.analysis.segments import is_empty_slot
 from fxlint.domain.arrays import anywhere
+from fxlint.domain.dtypes import PYTHON_INT
 from fxlint.domain.hazards import Hazard
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import can, epsilon, operand_code, subject
@@ -52,6 +54,8 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
     likely = value.fact.likely
     if event.flag.raises:
         outcome = "and integer division by 0 raises"
+        if value.dtype is not PYTHON_INT:
+            outcome += " on a CPU, and gives a wrong number on CUDA"
     elif event.has_evidence and not anywhere(likely.inf):
         outcome = "and 0/0 is NaN"
     else:
@@ -68,7 +72,7 @@ def _help(event: Event, code: str | None) -> str:
     assert divisor is not None
     likely = divisor.fact.likely
     small = "1" if likely.whole else epsilon(event.value.dtype)
-    if likely.min < 0 and not divisor.fact.doubt:
+    if divisor.dtype.kind == "complex" or (likely.min < 0 and not divisor.fact.doubt):
         name = code if code and code.isidentifier() else "d"
         return f"replace the zeros before dividing, as in `torch.where({name} == 0, {small}, {name})`"
     if code is None:

@@ -31,7 +31,7 @@ from fxlint.analysis.matrices import NEED_FULL_RANK
 from fxlint.analysis.values import unmoved
 from fxlint.domain.hazards import Hazard
 from fxlint.rules._rule import Diagnosis, Rule
-from fxlint.rules._words import can, epsilon, margin, op_name, operand_code, subject
+from fxlint.rules._words import can, epsilon, margin, off_the_pole, op_name, operand_code, subject
 from fxlint.spelling import number
 
 if TYPE_CHECKING:
@@ -78,6 +78,8 @@ def _help(event: Event, name: str, code: str | None) -> str:
         return f"use {_STABLE_FORMS[source]}, which stays finite"
     if name == "log" and any("underflow" in cause.text for each in event.witnesses for cause in each.causes):
         return "stay in log space: add log-probabilities, and combine them with `logsumexp`"
+    if dtype.kind == "complex":
+        return off_the_pole(code)
     if name == "binary_cross_entropy":
         return "pass logits to `binary_cross_entropy_with_logits`"
     bounds = {

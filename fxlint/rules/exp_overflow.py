@@ -3,6 +3,7 @@
 ## What it finds
 `exp`, `sinh`, `pow`, `prod` and other ops whose likely range overflows. A learned layer's output is
 taken to reach ±1000 (`--scale`). Subtracting the maximum, also per segment, or a `clamp` clears it.
+A complex `exp` grows with the real part of its argument, and `sin` and `cos` with the imaginary part.
 
 ## Why it matters
 `exp` is inf from 88.7 in float32 and bfloat16, and from 11.1 in float16. The next division or
@@ -30,6 +31,7 @@ from typing import TYPE_CHECKING
 
 from fxlint.analysis.values import EXPONENTIALS
 from fxlint.domain.hazards import Hazard
+from fxlint.ops.complex_functions import GROWING_PART
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import can, op_name, operand_code, subject
 from fxlint.spelling import number
@@ -44,6 +46,8 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
     if event.hazard is not Hazard.OVERFLOW or (value.dtype.is_narrow and value.name not in EXPONENTIALS):
         return None
     name, dtype = op_name(value), value.dtype
+    if dtype.kind == "complex" and (diagnosis := _complex_overflow(event)):
+        return diagnosis
     if value.name not in EXPONENTIALS or value.first is None:
         help = "work with logarithms, or bound the factors with `clamp`"
         return Diagnosis(f"this {name} {can(event, 'pass')} {number(dtype.max)}, the largest {dtype}", help)
@@ -59,6 +63,26 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
     elif users & {"add", "log1p"}:
         help = f"use a stable form such as `sigmoid`, `softplus` or `logaddexp`, or {help}"
     return Diagnosis(message, help)
+
+
+def _complex_overflow(event: Event) -> Diagnosis | None:
+    value = event.value
+    name, dtype = op_name(value), value.dtype
+    who = subject(operand_code(value), f"the argument of this {name}")
+    if value.name == "sgn":
+        return Diagnosis(
+            f"{who} {can(event)} subnormal, and dividing by its modulus then overflows {dtype}",
+            "divide by `z.abs().clamp(min=1e-12)` instead",
+        )
+    part = "real" if value.name == "sigmoid" else GROWING_PART.get(value.name)
+    if part is None:
+        return None
+    limit = math.log2(dtype.max) if value.name == "exp2" else math.log(dtype.max)
+    side = "-" if value.name == "sigmoid" else "" if value.name.startswith("exp") else "±"
+    return Diagnosis(
+        f"the {part} part of {who} {can(event, 'pass')} {side}{limit:.1f}, where {name} overflows {dtype}",
+        f"clamp the {part} part first; for a pure rotation, use `torch.polar`",
+    )
 
 
 RULE = Rule("exp-overflow", __doc__, diagnose)

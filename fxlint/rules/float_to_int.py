@@ -5,8 +5,9 @@ A cast to an integer dtype of a value that can be infinite, NaN, or beyond the d
 NaN comes from another fault, that one is reported, with the cast as part of its story.
 
 ## Why it matters
-On a CPU, NaN, inf and 1e19 all become -9223372036854775808 in int64, which then fails far away as an
-index. `clamp` lets NaN through. A cast to `uint8` turns 256.0 into 0.
+On an x86 CPU, NaN, inf and 1e19 all become -9223372036854775808 in int64, which then fails far away as
+an index. On CUDA, inf becomes the largest integer, and NaN becomes 0 in int32: a valid index, so nothing
+fails. `clamp` lets NaN through. A cast to `uint8` turns 256.0 into 0.
 
 ## Example
 ```python

@@ -30,6 +30,7 @@ from typing import TYPE_CHECKING
 
 from fxlint.analysis.values import Value
 from fxlint.domain.arrays import highest
+from fxlint.domain.dtypes import FLOAT16
 from fxlint.domain.hazards import Hazard
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import can
@@ -65,7 +66,7 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
 def search(analysis: Analysis) -> Iterator[Diagnosis]:
     for value in analysis.values:
         is_fused = value.name == "fxlint::attention" or value.name.startswith("_scaled_dot_product")
-        if not value.dtype.is_narrow or value.position or value.info.phase != "forward":
+        if value.dtype is not FLOAT16 or value.position or value.info.phase != "forward":
             continue
         if not (is_fused or (_is_score_product(value) and not (value.event and value.event.has_evidence))):
             continue
@@ -113,7 +114,7 @@ def _queries_and_keys(attention: Value) -> tuple[Value, ...]:
 
 
 def _is_score_product(value: Value) -> bool:
-    if value.name not in _PRODUCTS or not value.dtype.is_narrow or value.info.phase != "forward":
+    if value.name not in _PRODUCTS or value.dtype is not FLOAT16 or value.info.phase != "forward":
         return False
     return not any(each.is_weight for each in _queries_and_keys(value)) and _softmax_after(value) is not None
 
@@ -163,7 +164,8 @@ def _narrowing_casts(attention: Value) -> list[Value]:
 
 def _explicit_casts(values: tuple[Value, ...]) -> list[Value]:
     casts = (each for each in _upstream(values, narrow=True) if each.is_cast and not each.is_weight)
-    return [each for each in casts if each.info.called_as in _EXPLICIT_CASTS and not _is_small(each)]
+    explicit = (each for each in casts if each.dtype is FLOAT16 and each.info.called_as in _EXPLICIT_CASTS)
+    return [each for each in explicit if not _is_small(each)]
 
 
 def _narrow_before(value: Value) -> list[Value]:

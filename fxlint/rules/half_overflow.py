@@ -1,12 +1,14 @@
-"""A float16 value past 65,504.
+"""A float16 value past 65,504, or a float8 value past the end of its format.
 
 ## What it finds
 A cast, sum, square, product or fill constant in float16 whose likely range does not fit. A gradient
-that overflows only under loss scaling is a note, since `GradScaler` is there to absorb it.
+that overflows only under loss scaling is a note, since `GradScaler` is there to absorb it. Also a
+cast to float8, or a `_scaled_mm` into it, of values that are not scaled or clamped to fit.
 
 ## Why it matters
 256 squared is already too large. The inf does not always show: after `rsqrt` it is a plain 0, which
-silently blanks a token. A fill such as -1e9 raises.
+silently blanks a token. A fill such as -1e9 raises. `float8_e5m2` overflows to inf, and the `fnuz` formats
+to NaN. `float8_e4m3fn` saturates at ±448 in torch 2.13, and gives NaN in 2.11.
 
 ## Example
 ```python
@@ -29,38 +31,59 @@ from typing import TYPE_CHECKING
 
 from fxlint.analysis.values import EXPONENTIALS
 from fxlint.domain.hazards import Hazard
+from fxlint.ops.float8 import saturates
+from fxlint.ops.scaled_products import SCALED_PRODUCTS
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import can, op_name
 from fxlint.spelling import number
 
 if TYPE_CHECKING:
     from fxlint.analysis.result import Analysis
-    from fxlint.analysis.values import Event
+    from fxlint.analysis.values import Event, Value
+    from fxlint.domain.dtypes import DType
 
 
 def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
-    value, flag = event.value, event.flag
-    if event.hazard is not Hazard.OVERFLOW or not value.dtype.is_narrow or value.name in EXPONENTIALS:
+    value, flag, dtype = event.value, event.flag, event.value.dtype
+    largest = number(dtype.max)
+    if event.hazard is Hazard.INVALID and value.is_cast and not dtype.has_inf:
+        return Diagnosis(
+            f"this {can(event, 'cast')} inf to {dtype}, which has no inf and holds NaN in its place",
+            f"clamp to ±{largest} before the cast, or mask after it",
+        )
+    if event.hazard is not Hazard.OVERFLOW or not dtype.is_narrow or value.name in EXPONENTIALS:
         return None
-    largest = number(value.dtype.max)
+    if value.info.is_derivative and dtype.is_float8:
+        return Diagnosis(
+            f"the gradient is cast to {dtype} here, and past ±{largest} it {_outcome(dtype)}",
+            "pass the gradient around the cast, as in `x + (quantized - x).detach()`, "
+            "or scale it in a custom `backward`",
+            severity="note",
+        )
     if value.info.is_derivative:
         return Diagnosis(
-            f"the gradient is cast to float16 here, and under loss scaling it can pass {largest}",
+            f"the gradient is cast to {dtype} here, and under loss scaling it can pass {largest}",
             "train with a `GradScaler`, which skips such steps, or use bfloat16",
             severity="note",
         )
     if flag.raises:
+        constant = "" if dtype.is_float8 else ", or a constant such as -1e4"
         return Diagnosis(
-            f"{number(flag.reach)} does not fit float16, which ends at ±{largest}, so this raises",
-            "fill with `torch.finfo(x.dtype).min`, or a constant such as -1e4",
+            f"{number(flag.reach)} does not fit {dtype}, which ends at ±{largest}, so this raises",
+            f"fill with `torch.finfo(x.dtype).min`{constant}",
         )
     message = (
-        f"this {op_name(value)} {can(event, 'reach')} {number(flag.reach)}, but float16 ends at ±{largest}"
+        f"this {op_name(value)} {can(event, 'reach')} {number(flag.reach)}, but {dtype} ends at ±{largest}"
     )
     if not event.has_cause:
-        message = f"this {op_name(value)} is not proven to stay within ±{largest}, where float16 ends"
-    if value.is_cast:
+        message = f"this {op_name(value)} is not proven to stay within ±{largest}, where {dtype} ends"
+    if dtype.is_float8:
+        message += f"; a larger value {_outcome(dtype)}"
+        help = _float8_help(value)
+    elif value.is_cast:
         help = "use bfloat16, or clamp before the cast"
+    elif value.name in SCALED_PRODUCTS:
+        help = "pass `out_dtype=torch.bfloat16`"
     elif value.name == "add" and any(each.fact.likely.min == value.dtype.min for each in value.inputs):
         help = "put the mask's value in with `masked_fill` or `torch.where`, instead of adding it"
     elif value.model and value.model.factors:
@@ -70,6 +93,21 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
     else:
         help = "compute this in float32, with `.float()` before it, or use bfloat16"
     return Diagnosis(message, help)
+
+
+def _outcome(dtype: DType) -> str:
+    if dtype.has_inf:
+        return "becomes inf"
+    return "is clipped, or is NaN in older releases of torch" if saturates(dtype) else "becomes NaN"
+
+
+def _float8_help(value: Value) -> str:
+    if value.name in SCALED_PRODUCTS:
+        return "pass `out_dtype=torch.bfloat16`, and scale the result before it is cast"
+    if not value.is_cast:
+        return "compute this in float32, with `.float()` before it"
+    end = f"{value.dtype.max:.0f}"
+    return f"scale by `{end} / x.abs().amax().clamp(min=1e-12)`, or `.clamp(-{end}, {end})` before the cast"
 
 
 RULE = Rule("half-overflow", __doc__, diagnose)

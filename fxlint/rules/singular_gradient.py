@@ -34,7 +34,7 @@ from typing import TYPE_CHECKING
 from fxlint.analysis.formulas import KINKED, origin_of
 from fxlint.analysis.matrices import equal_eigenvalues_when
 from fxlint.rules._rule import Diagnosis, Rule
-from fxlint.rules._words import can, epsilon, margin, op_name, operand_code, subject
+from fxlint.rules._words import can, epsilon, margin, off_the_pole, op_name, operand_code, subject
 
 if TYPE_CHECKING:
     from fxlint.analysis.result import Analysis
@@ -85,7 +85,9 @@ def _pole(event: Event, forward: Value) -> tuple[str, str]:
         )
     code = operand_code(forward)
     help = f"use `{code}.clamp({bounds})`" if code else f"apply `.clamp({bounds})` to the argument"
-    if name == "sqrt":
+    if dtype.kind == "complex":
+        help = off_the_pole(code)
+    elif name == "sqrt":
         help += ", add the epsilon inside the root, or use `torch.linalg.vector_norm`"
     who = subject(code, f"the argument of this {name}")
     function = "the power" if name == "power" else name

@@ -44,7 +44,9 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
     at_risk = (
         f"the slope of this {op_name(event.slope_of)}" if event.slope_of else f"this {op_name(event.value)}"
     )
-    if guard.rounded:
+    if dtype.is_float8:
+        help = f"apply the guard after the cast to {dtype}, or keep this value in float32"
+    elif guard.rounded:
         help = f"use a margin of {margin(dtype)} or `torch.finfo(x.dtype).eps`, or add the epsilon last"
     else:
         help = f"use an epsilon of {epsilon(dtype)}, or compute this in float32"

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from fxlint.capture.weightless.mode import Sparing, still_sparing
+from fxlint.domain.dtypes import dtype_named
 from fxlint.errors import UsageError
 from fxlint.targets.expressions import Quantity, evaluate
 from fxlint.targets.specs import SizeSpec, Spec, TensorSpec, ValueSpec
@@ -69,7 +70,8 @@ def _fits(given: Any, dtype: torch.dtype, shape: tuple[int, ...], low: float, hi
     if (low, high) == (-math.inf, math.inf):
         return True
     # A range bounds the finite values. The user's NaN or inf says that the input can hold one.
-    values = given.detach()[given.isfinite()]
+    values = given.detach().float() if dtype_named(dtype).is_float8 else given.detach()
+    values = values[values.isfinite()]
     return values.numel() == 0 or (low <= values.min().item() and values.max().item() <= high)
 
 
@@ -83,6 +85,8 @@ def _made_up(name: str, dtype: torch.dtype, shape: tuple[int, ...], low: float, 
     generator = torch.Generator().manual_seed(zlib.crc32(name.encode()))
     if dtype == torch.bool:
         return torch.ones(shape, dtype=dtype)
+    if dtype_named(dtype).is_float8:
+        return _float8s(dtype, _floats(torch.float32, shape, low, high, generator), low, high)
     if dtype.is_floating_point or dtype.is_complex:
         return _floats(dtype, shape, low, high, generator)
     if math.isinf(low) or math.isinf(high):
@@ -110,3 +114,12 @@ def _floats(
     values = values.clamp(low, high).to(dtype)
     up, down = (values.nextafter(values.new_tensor(end)) for end in (math.inf, -math.inf))
     return torch.where(values.double() < low, up, torch.where(values.double() > high, down, values))
+
+
+def _float8s(dtype: torch.dtype, values: torch.Tensor, low: float, high: float) -> torch.Tensor:
+    """The values rounded to float8, for which torch draws no random numbers, and kept in their range."""
+    every = torch.arange(256, dtype=torch.uint8).view(dtype).double()
+    inside = every[every.isfinite() & (every >= low) & (every <= high)]
+    if not inside.numel():
+        raise UsageError(f"no {dtype_named(dtype)} value lies in {low}..{high}")
+    return values.clamp(inside.min().item(), inside.max().item()).to(dtype)

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from fxlint.config import DTYPE_SPELLINGS, FLOAT_DTYPES, INTEGER_DTYPES, dtype_name
+from fxlint.config import DTYPE_SPELLINGS, FLOAT8_DTYPES, FLOAT_DTYPES, INTEGER_DTYPES, dtype_name
 from fxlint.errors import UsageError
 from fxlint.targets.expressions import Quantity, parse_quantity, size_names
 from fxlint.targets.paths import canonical
@@ -154,7 +154,7 @@ def _with_range(spec: TensorSpec, text: str) -> TensorSpec:
     match = re.fullmatch(r"in\s+(.*?)\.\.(.*)", text)
     if match is None:
         raise UsageError(f"cannot read `{text}`; a shape may be followed by `in LO..HI` and by `grad`")
-    if spec.dtype not in (*FLOAT_DTYPES, *INTEGER_DTYPES):
+    if spec.dtype not in (*FLOAT_DTYPES, *FLOAT8_DTYPES, *INTEGER_DTYPES):
         raise UsageError(f"a {spec.dtype} tensor takes no range")
     low, high = _bound(match[1], spec.dtype, -math.inf), _bound(match[2], spec.dtype, math.inf)
     if isinstance(low, int | float) and isinstance(high, int | float) and low > high:

@@ -124,7 +124,9 @@ def _measured(
     with runner.holding(point):
         leaves = runner.run(point, probe, by=names).leaves
         distances = [
-            goal.distance(each) for each in probe.tensors if each.requires_grad and each.isfinite().any()
+            goal.distance(each)
+            for each in probe.tensors
+            if each.requires_grad and each.double().isfinite().any()
         ]
         if not distances:
             return math.inf, {}

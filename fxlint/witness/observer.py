@@ -24,7 +24,7 @@ from fxlint.torch_compat.dispatch import (
     storage_id,
 )
 from fxlint.witness.suspects import Line, Place, Sign, Suspect
-from fxlint.witness.trial import count_non_finite
+from fxlint.witness.trial import count_non_finite, dense
 
 SHIFTS = {"__lshift__", "bitwise_left_shift"}
 _UNREAD_FIRST = {"copy", "fill", "zero", "normal", "uniform", "bernoulli", "exponential"}
@@ -129,18 +129,18 @@ class Observer(PlaceFinder):
     ) -> None:
         for result in filter(count_non_finite, results):
             numbers = [torch.tensor(each) for each in (*args, *kwargs.values()) if type(each) is float]
-            operands = [*_tensors(args, kwargs), *numbers]
+            operands, values = [*map(dense, _tensors(args, kwargs)), *numbers], dense(result)
 
             def anywhere(test: Callable[[torch.Tensor], torch.Tensor], operands: Any = operands) -> Any:
                 masks = (test(each) if is_pointwise else test(each).any() for each in operands)
                 return functools.reduce(operator.or_, masks, torch.tensor(False))
 
-            from_finite = ~result.isfinite() & ~anywhere(lambda each: ~each.isfinite())
-            is_new = from_finite | (result.isnan() & ~anywhere(torch.isnan))
+            from_finite = ~values.isfinite() & ~anywhere(lambda each: ~each.isfinite())
+            is_new = from_finite | (values.isnan() & ~anywhere(torch.isnan))
             if is_new.any() and self._found(
                 Incident(place, Sign.NON_FINITE, False, bool(from_finite.any()), result.dtype)
             ):
-                result.masked_fill_(is_new, 1)
+                result.copy_(values.masked_fill(is_new, 1))
             elif is_new.any():
                 (self._own if self._suspect.is_at(place) else self._faulty)[storage_id(result)] = result
 
@@ -154,7 +154,7 @@ class Observer(PlaceFinder):
         for result in filter(count_non_finite, results):
             is_new = not any(storage_id(each) in self._spoilt or self._is_foreign(each) for each in operands)
             if is_new and self._found(Incident(place, Sign.NON_FINITE, is_backward=True)):
-                result.masked_fill_(~result.isfinite(), 0)
+                result.copy_(dense(result).nan_to_num(0, 0, 0))
             else:
                 self._spoilt[storage_id(result)] = result
 
@@ -173,6 +173,8 @@ class Observer(PlaceFinder):
         exact = in_float64(func, args, kwargs)
         if exact is None or exact.shape != result.shape or result.dtype is torch.bool:
             return
+        if dense(result).dtype is not result.dtype:
+            return  # Float8 has no `nextafter`.
         if incident.sign is Sign.ROUNDS:
             is_wrong = (exact != result) & (exact == exact.round()) & result.isfinite()
             if result.is_floating_point() and is_wrong.any() and self._found(incident):

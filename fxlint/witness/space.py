@@ -73,7 +73,7 @@ def _variables(
             example is not None
             and example.layout is torch.strided
             and example.numel()
-            and not example.is_complex()
+            and not (example.is_complex() or value.dtype.is_float8)
         ):
             found[source.name] = _variable(value, analysis, example.detach(), reaches_far)
     return list(found.values())

@@ -16,6 +16,7 @@ import torch
 from fxlint.capture.arguments import may_carry_gradient
 from fxlint.capture.assumption import telling
 from fxlint.capture.graph import Recording, info_of
+from fxlint.capture.observations import widened
 from fxlint.capture.passes import autocasting, gradients_of
 from fxlint.capture.program import Program
 from fxlint.capture.state import same_state
@@ -53,7 +54,7 @@ class Outcome:
 def dense(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.is_nested:
         return tensor.detach().contiguous().values()
-    return tensor.detach() if tensor.layout is torch.strided else tensor.detach().to_dense()
+    return widened(tensor.detach() if tensor.layout is torch.strided else tensor.detach().to_dense())
 
 
 def count_non_finite(tensor: torch.Tensor | None) -> int:
@@ -178,7 +179,7 @@ class Runner:
 
 
 def _enforce(tensor: torch.Tensor, low: float | None, high: float | None) -> None:
-    values = tensor.detach()
+    values = widened(tensor.detach())
     if not (
         values.isfinite().all()
         and (low is None or (values >= low).all())
