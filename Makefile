@@ -14,7 +14,7 @@ test: $(INSTALLED)
 soundness: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/python -m tests.soundness.sweep $(SWEEP)
 	OMP_NUM_THREADS=1 $(BIN)/python -m tests.soundness.derivatives $(DERIVATIVES)
-	OMP_NUM_THREADS=1 SOUNDNESS_CHAINS=1200 $(BIN)/pytest -q tests/soundness/test_chains.py
+	OMP_NUM_THREADS=1 SOUNDNESS_CHAINS=1200 $(BIN)/pytest -q tests/soundness/test_chains.py tests/soundness/test_invariant.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -222,7 +222,8 @@ def test_a_first_cond_compiles_nothing_and_leaves_torch_compile_working():
         assert "torch._dynamo" not in sys.modules
         assert [each.rule for each in fxlint.check(gate, (torch.randn(4),)).shown] == ["domain"]
         graphs = []
-        torch.compile(gate, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)(torch.ones(4))
+        keep = lambda graph, _: graphs.append(graph) or graph
+        torch.compile(gate, backend=keep, fullgraph=True)(torch.ones(4))
         assert "higher_order.cond" in graphs[0].code
     """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -80,7 +80,7 @@ def _relates_operand_to_result(step: Value, forward: Value) -> bool:
     if not isinstance(result, Value) or unmoved(result) is not forward:
         return False
     if forward.name == "dist":
-        return operand.name == "sub" and operand.args == forward.args[:2]
+        return bool(operand.name == "sub" and operand.args == forward.args[:2])
     return unmoved(operand) is unmoved(forward.args[0]) and forward.dtype.holds(operand.dtype)
 
 

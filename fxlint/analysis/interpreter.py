@@ -26,10 +26,12 @@ from fxlint.capture.graph import NodeInfo, Recording, info_of
 from fxlint.capture.isolation import without_collecting
 from fxlint.config import Options
 from fxlint.domain.arrays import anywhere
+from fxlint.domain.dtypes import OPAQUE
 from fxlint.domain.hazards import Hazard
 from fxlint.domain.ranges import INF, Range
 from fxlint.finding import Unchecked
 from fxlint.ops.call import Result
+from fxlint.ops.evaluation import model_for_dtypes
 from fxlint.ops.table import Family, find_model
 from fxlint.torch_compat.dispatch import plain_torch
 
@@ -143,6 +145,10 @@ class Interpreter:
 
         read = [args[1:] if model and model.shape_only else args, list(kwargs.values())]
         inputs = tuple(dict.fromkeys(values_in(read)))
+        dtypes = {each.dtype for each in (*inputs, *results) if each}
+        if model and not model_for_dtypes(model, name, dtypes):
+            kind = "a number format without a model" if OPAQUE in dtypes else "complex numbers"
+            self._note_unchecked(info, f"aten.{name} on {kind}")
         position = next(i for i, result in enumerate(results) if result)
         value = Value(
             len(self._analysis.values), node, info, name, model, args, kwargs, results, inputs, position

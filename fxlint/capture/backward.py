@@ -92,7 +92,7 @@ def have_no_derivative(outputs: Sequence[torch.Tensor], leaves: Iterable[torch.T
     """Whether each output depends on each leaf through an op without a derivative, such as `_scaled_mm`."""
 
     def blocked(output: torch.Tensor) -> set[int]:
-        ends = (step for step in autograd_nodes([output]) if step.name() == "NotImplemented")
+        ends = (step for step in autograd_nodes([output]) if type(step).__name__ == "NotImplemented")
         return {id(step.variable) for step in _nodes_from(ends) if hasattr(step, "variable")}
 
     wanted = set(map(id, leaves))

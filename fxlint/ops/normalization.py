@@ -269,7 +269,7 @@ def gradients(
     if not op.proving:
         score = pull = min(score, math.sqrt(group))
     weighted = product(incoming, size_of(weight))
-    peak = (
+    peak: float = (
         max(group, shared)
         * max(incoming, weighted, 1)
         * max(deviation, 1) ** 2

@@ -29,14 +29,16 @@ def _scaled_sums(
     step.ceiling = op.ceiling
     fewest, most = op.span(a.shape[-1])
     terms = Terms.of_products(step, a.merged(), b.merged(), (0 if grouped else fewest, most))
-    # A kernel may apply the scales one by one, or multiply them first.
-    together = op.step()
-    joint = Range.exactly(together.dtype, 1)
+    # A kernel may apply the scales one by one, multiply them first, or scale each factor before the product.
+    early = op.step()
+    joint = Range.exactly(early.dtype, 1)
+    factors = union(convert(early, a.merged()), convert(early, b.merged()))
     for scale in scales:
         terms = terms.times(scale.merged())
-        joint = mul(together, joint, convert(together, scale.merged()))
-    if op.proving and not joint.is_finite:
-        return Range.anything(step.dtype)
+        size = convert(early, scale.merged())
+        joint = mul(early, joint, size)
+        if op.proving and not (joint.is_finite and mul(early, factors, size).is_finite):
+            return Range.anything(step.dtype)
     return terms.plus(step, bias and bias.merged()).rounded(step, slack=most * _ERROR_PER_TERM)
 
 

@@ -160,8 +160,8 @@ def leaky_relu_backward(op: Call, grad: Range, x: Range, negative_slope: Operand
 
 @pointwise("rrelu_with_noise_backward", operands=2, saturates=True)
 def rrelu_backward(
-    op: Call, grad: Range, x: Range, noise: Range, lower: Operand, upper: Operand, training: bool, is_result: bool
-) -> Range:  # fmt: skip
+    op: Call, grad: Range, x: Range, noise: Range, lower: Operand, upper: Operand, *_: bool
+) -> Range:
     """The noise is what the forward op wrote: the slope that it drew, or 1."""
     slopes = union(promote(op, lower), promote(op, upper), Range.exactly(op.dtype, 1))
     return _times(op, grad, reround(op.step(op.dtype), slopes, ulps=2))

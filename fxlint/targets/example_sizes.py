@@ -31,8 +31,8 @@ def choose_sizes(request: InputRequest, given: Mapping[str, Any]) -> dict[str, i
             sizes.setdefault(name, value)
 
     taken = {axis for spec in tensors for axis in spec.shape if isinstance(axis, int)}
-    tensors = (value for value in kept if isinstance(value, torch.Tensor) and not value.is_nested)
-    taken.update(axis for tensor in tensors for axis in tensor.shape)
+    examples = (value for value in kept if isinstance(value, torch.Tensor) and not value.is_nested)
+    taken.update(axis for example in examples for axis in example.shape)
     # The lowest ceiling chooses first, as it has the least room.
     for name in sorted(request.size_names, key=lambda name: request.dims.get(name, (0, float("inf")))[1]):
         if name not in sizes:

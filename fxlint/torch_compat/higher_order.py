@@ -12,7 +12,7 @@ from torch.utils import _pytree
 
 from fxlint.torch_compat.patches import replaced
 
-_CALL = torch._ops.HigherOrderOperator.__call__
+_CALL: Callable[..., Any] = torch._ops.HigherOrderOperator.__call__
 
 
 def calls_going_to(handler: Callable[..., Any]) -> AbstractContextManager[None]:
