@@ -36,5 +36,7 @@ def _is_readable(tensor: torch.Tensor) -> bool:
 
 
 def widened(tensor: torch.Tensor) -> torch.Tensor:
-    """Few ops take float8."""
+    """Few ops take float8 or complex32."""
+    if tensor.dtype is torch.complex32:
+        return tensor.to(torch.complex64)
     return tensor.float() if tensor.is_floating_point() and tensor.element_size() == 1 else tensor

@@ -195,7 +195,9 @@ def product_along(op: Call, x: Range, dim: int | None = None, keepdim: bool = Fa
     size = greatest(modulus(x.merged()), 1.0)
     # The bounds of the parts overstate the modulus, so a long product of them is no evidence.
     op.may_overflow = True
-    return within(op, size ** float(most) if op.proving else size, x, count=4 * most)
+    # Unwatched, torch's derivative divides by each factor, which overflows for a subnormal one.
+    wild = op.proving and anywhere(has_subnormal(x))
+    return within(op, size ** float(most) if op.proving else size, x, count=4 * most, wild=wild)
 
 
 @complex_model("mean")

@@ -19,7 +19,7 @@ from fxlint.torch_compat.dispatch import map_leaves
 from tests.soundness.harness import CheckEachOp
 from tests.soundness.proofs import NONFINITE, Proof, drawn_like
 
-DTYPES = ("float32", "float16", "bfloat16", "int64", "int32", "int8", "uint8")
+DTYPES = ("float32", "float16", "bfloat16", "int64", "int32", "int8", "uint8", "complex64")
 ENTRIES = {entry.full_name: entry for entry in op_db if torch.float32 in entry.supported_dtypes("cpu")}
 INTEGER_ENTRIES = {entry.full_name: entry for entry in op_db if entry.full_name not in ENTRIES}
 
@@ -125,7 +125,7 @@ def _check_sample(entry, dtype, function, tensors, rng, outcome):
         outcome.counts["results"] += proof.results_checked
 
     # The least integer divided by -1 kills the process.
-    is_division = dtype.itemsize >= 4 and not dtype.is_floating_point and _DIVISIONS.search(entry.full_name)
+    is_division = dtype in (torch.int32, torch.int64) and _DIVISIONS.search(entry.full_name)
     widest = [(-torch.iinfo(dtype).max if is_division else None, None)] * len(tensors)
     hulls = [_hull(tensor) for tensor in tensors]
     yield from check(tensors, hulls if is_fragile else widest, declare=False)
