@@ -94,7 +94,7 @@ TRIALS = {
     ),
     "singular-gradient": ((randn(6, 3),), lambda f: finite(f, randn(6, 3))),
     "uninitialized-read": ((randn(4),), writes_everything),
-    "vanishing-epsilon": ((randn(4),), lambda f: finite(f, tensor([30.0]))),
+    "vanishing-epsilon": ((tensor([-1.5, 0.5, 2.0]),), lambda f: finite(f, tensor([30.0]))),
 }
 
 

@@ -354,3 +354,17 @@ def test_inputs_of_any_container_type_are_left_as_they_were():
     assert (set(batch), extra) == ({"offset"}, [])
     assert record.value is held
     assert not held.any()
+
+
+def test_an_integer_output_that_turns_float_on_a_later_step_keeps_no_bound():
+    model = nn.Module()
+    model.register_buffer("level", torch.ones(3, dtype=torch.uint8))
+
+    def scaled(x):
+        result = x * model.level
+        model.level = model.level * 2.0
+        return result
+
+    x = torch.full((3,), 200, dtype=torch.uint8)
+    assert fxlint.check(scaled, (x,)).outputs[0].max is None
+    assert [scaled(x) for _ in range(2)][-1].max() == 400

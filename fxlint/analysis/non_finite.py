@@ -99,7 +99,9 @@ def _starts_a_fault(value: Value, carriers: list[Value], contents: Contents) -> 
 
 def passes_constants_on(value: Value, carriers: list[Value]) -> bool:
     """Whether an op leaves a mask's -inf standing for the one element that it was put in for."""
-    if value.info.is_derivative or value.model is None or value.is_total:
+    if value.info.is_derivative:
+        return value.is_movement
+    if value.model is None or value.is_total:
         return False
     if value.name in _TAKE_A_MASK_AS_BIAS:
         return carriers == [value.first]

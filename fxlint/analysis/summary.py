@@ -11,6 +11,7 @@ from fxlint.analysis.values import Value
 from fxlint.capture.gpu import usage
 from fxlint.config import Options
 from fxlint.domain.arrays import anywhere
+from fxlint.domain.dtypes import FLOAT64
 from fxlint.domain.ranges import Range, union
 from fxlint.domain.sizes import size_symbol
 from fxlint.finding import Bounds, Phase, TensorRange
@@ -36,7 +37,9 @@ def output_bounds(found: Exploration) -> tuple[Bounds, ...]:
     rows = [[path.by_node[node].fact.proven.merged() for node in path.recording.outputs] for path in finished]
     dtypes = [[each.dtype.is_float for each in row] for row in rows]
     is_whole = found.is_exhaustive and all(gap.kind == "op" for gap in found.unchecked)
-    if not is_whole or any(row != dtypes[0] for row in dtypes):
+    if any(row != dtypes[0] for row in dtypes):
+        return tuple(bounds_of(Range.anything(FLOAT64)) for _ in rows[0])
+    if not is_whole:
         return tuple(bounds_of(Range.anything(each.dtype)) for each in rows[0])
     widest = [sorted(column, key=lambda each: -each.dtype.max) for column in zip(*rows, strict=True)]
     return tuple(bounds_of(union(*column)) for column in widest)

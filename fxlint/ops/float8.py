@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from functools import cache
 
-import torch
-
 from fxlint.domain.arrays import NO, anywhere
 from fxlint.domain.dtypes import FLOAT8_E4M3FN, DType
 from fxlint.domain.ranges import Range, union
@@ -19,6 +17,8 @@ def saturates(dtype: DType) -> bool:
     """
     if dtype is not FLOAT8_E4M3FN:
         return False
+    import torch  # The rules import this file, and `fxlint explain` reads them without torch.
+
     past_the_end = torch.tensor([2 * dtype.max, torch.inf], dtype=torch.float32, device="cpu")
     return bool(past_the_end.to(torch.float8_e4m3fn).float().isfinite().all())
 

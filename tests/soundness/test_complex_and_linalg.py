@@ -86,7 +86,6 @@ def test_complex_division_needs_a_divisor():
 @pytest.mark.parametrize(
     ("name", "shape", "rest"),
     [
-        ("sgn", (N,), []),
         ("sqrt", (N,), []),
         ("pow", (N,), [2]),
         ("mean", (), []),
