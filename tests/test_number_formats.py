@@ -156,4 +156,5 @@ def test_an_integer_divisor_of_zero_proves_nothing_since_cuda_goes_on(divide):
 
 def test_a_constant_nan_casts_to_what_either_device_gives():
     bounds = proven(lambda: torch.full((4,), torch.nan).int())
-    assert bounds.min <= -(2**31) and bounds.max >= 0
+    assert bounds.min <= -(2**31)
+    assert bounds.max >= 0
