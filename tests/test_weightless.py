@@ -47,7 +47,7 @@ def verdict(case, name, weightless):
         with watch_allocations() as allocations:
             model = module[name](*module.get("get_init_inputs", list)())
         program = Program(model, tuple(module["get_inputs"]()), unwritten=allocations.unwritten(model))
-        report = lint(program, Options())
+        report = lint(replace(program, is_made_up=True), Options())  # Only real values can be evidence.
     return [(each.rule, each.line, each.severity) for each in report.shown], report.unchecked
 
 
