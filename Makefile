@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test soundness lint format docs
+.PHONY: demo test snapshots soundness lint format docs
 
 demo: $(INSTALLED)
 	$(BIN)/fxlint check examples/scatter_mean.py:VoxelPool --exit-zero
 
 test: $(INSTALLED)
 	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+snapshots: $(INSTALLED)
+	UPDATE_SNAPSHOTS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 tests/test_snapshots.py
 
 # To shard or resume a sweep, pass SWEEP="--shard 1/4 --log sweep.jsonl", or the same as DERIVATIVES.
 soundness: $(INSTALLED)
