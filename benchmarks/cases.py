@@ -15,11 +15,11 @@ from pathlib import Path
 import torch
 
 import fxlint
-from fxlint.capture.construction import watch_allocations
-from fxlint.capture.program import Program
-from fxlint.capture.structure import tensors_in
+from fxlint.capture.core.program import Program
+from fxlint.capture.eager.construction import watch_allocations
 from fxlint.config import Options
 from fxlint.linter import lint
+from fxlint.sandbox.structure import tensors_in
 
 CASES = sorted((Path(__file__).parents[1] / "tests" / "cases").glob("*.py"))
 OPTIONS = {"check": Options(), "dynamo": Options(capture="dynamo"), "confirm": Options(confirm=True)}

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from torch import nn
 
-from fxlint.capture.construction import watch_allocations
+from fxlint.capture.eager.construction import watch_allocations
 from fxlint.config import Options
 from fxlint.errors import FxlintError
 from fxlint.linter import lint

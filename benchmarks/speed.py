@@ -20,7 +20,7 @@ from io import StringIO
 import torch
 
 import fxlint
-from fxlint.capture.environment import environment
+from fxlint.sandbox.environment import environment
 
 LLAMA_70B = {
     "hidden_size": 8192,

@@ -12,7 +12,7 @@ from fxlint.finding import Bounds, Finding, HazardWarning
 if TYPE_CHECKING:
     from fxlint.api import check
     from fxlint.backend import guard
-    from fxlint.capture.assumption import assume
+    from fxlint.capture.core.assumption import assume
     from fxlint.equivalence.call import compare
     from fxlint.equivalence.result import Comparison
     from fxlint.ops.custom import register_op
@@ -42,7 +42,7 @@ __all__ = [
 _LAZY = {
     "Comparison": "fxlint.equivalence.result",
     "Report": "fxlint.report.result",
-    "assume": "fxlint.capture.assumption",
+    "assume": "fxlint.capture.core.assumption",
     "check": "fxlint.api",
     "compare": "fxlint.equivalence.call",
     "guard": "fxlint.backend",

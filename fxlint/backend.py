@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import torch
 from torch import fx, nn
 
-from fxlint.analysis.paths import explore_example
+from fxlint.analysis.engine.paths import explore_example
 from fxlint.capture.dynamo.graphs import CompiledGraph
 from fxlint.capture.dynamo.journal import Journal
 from fxlint.capture.dynamo.rerun import record_run

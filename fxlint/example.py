@@ -5,23 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from fxlint.analysis.observed import Failure, failures_in
-from fxlint.analysis.paths import Exploration
+from fxlint.analysis.alarms.observed import Failure, failures_in
+from fxlint.analysis.engine.fixpoint import analyse
+from fxlint.analysis.engine.paths import Exploration
+from fxlint.analysis.ir import Alarm
 from fxlint.analysis.result import Analysis
-from fxlint.analysis.state import analyse
-from fxlint.analysis.values import Event
-from fxlint.capture.environment import is_weightless
-from fxlint.capture.graph import Recording, info_of
-from fxlint.capture.observations import Observations
-from fxlint.capture.program import Program
-from fxlint.capture.tracer import Tracer
-from fxlint.capture.weightless.costs import THOROUGH, Limits
+from fxlint.capture.core.graph import Recording, info_of
+from fxlint.capture.core.observations import Observations
+from fxlint.capture.core.program import Program
+from fxlint.capture.eager.tracer import Tracer
 from fxlint.config import Options
 from fxlint.domain.hazards import Hazard
 from fxlint.finding import Finding
 from fxlint.ops.table import has_model
 from fxlint.rules import backward_error
-from fxlint.rules._findings import event_at, explained, finding_of
+from fxlint.rules._findings import alarm_at, explained, finding_of
+from fxlint.sandbox.environment import is_weightless
+from fxlint.sandbox.weightless.costs import THOROUGH, Limits
 from fxlint.witness.search import really_running
 from fxlint.witness.trial import Runner
 
@@ -91,33 +91,33 @@ def _non_finite(program: Program, recording: Recording, options: Options) -> Ite
     analysis.spoilt_sources = [each.origin for each in failures if each.origin in analysis.spoilt_sources]
     for failure in failures:
         finding = next(
-            filter(None, (explained(each, analysis) for each in _events(failure, analysis)))
+            filter(None, (explained(each, analysis) for each in _alarms(failure, analysis)))
         ).finding
         if failure.origin.info.source and failure.contents is not None:
             finding = replace(finding, notes=(_census(failure), *finding.notes))
         yield _on_the_example(finding, f"{failure.outlet} holds {failure.held}")
 
 
-def _events(failure: Failure, analysis: Analysis) -> Iterator[Event]:
+def _alarms(failure: Failure, analysis: Analysis) -> Iterator[Alarm]:
     """Ways to tell of a failure, the best first. The analysis may know its cause, or a guard that failed."""
     value, hazards = failure.origin, {flag.hazard for flag in failure.flags}
     forward = (
         analysis.by_node.get(value.info.forward) if value.info.is_derivative and value.info.forward else None
     )
-    known = [each.event for each in (value, forward) if each and each.event and not each.info.source]
+    known = [each.alarm for each in (value, forward) if each and each.alarm and not each.info.source]
     known = [
         each for each in known if each.has_evidence and (each.hazard in hazards or value is not each.value)
     ]
     # An input whose NaN the program expects has rules of its own for the ways in which that gets out.
     known += [
-        each for each in value.fact.faults if each.hazard is Hazard.NAN_INPUT and each.value is not value
+        each for each in value.fact.taint if each.hazard is Hazard.NAN_INPUT and each.value is not value
     ]
-    if value.info.is_derivative and value.event and value.event.slope_of and value.event.hazard in hazards:
-        known.append(value.event)
-    fresh = [event_at(value, flag, failure.outlet, analysis) for flag in (*failure.flags[:1], None)]
-    for event in (*known, *fresh):
-        event.is_observed = True
-        yield event
+    if value.info.is_derivative and value.alarm and value.alarm.slope_of and value.alarm.hazard in hazards:
+        known.append(value.alarm)
+    fresh = [alarm_at(value, flag, failure.outlet, analysis) for flag in (*failure.flags[:1], None)]
+    for alarm in (*known, *fresh):
+        alarm.is_observed = True
+        yield alarm
 
 
 def _census(failure: Failure) -> str:

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from fxlint.analysis.layers import layer_ranges
-from fxlint.analysis.paths import Exploration, explore, explore_example
-from fxlint.analysis.reach import Reach
+from fxlint.analysis.coverage import Coverage
+from fxlint.analysis.engine.paths import Exploration, explore, explore_example
+from fxlint.analysis.layer_ranges import layer_ranges
 from fxlint.analysis.summary import assumptions_of, output_bounds, tensor_ranges
-from fxlint.capture.copies import in_dtype, materialised
-from fxlint.capture.program import Program
-from fxlint.capture.tracer import Tracer
+from fxlint.capture.core.program import Program
+from fxlint.capture.eager.copies import in_dtype, materialised
+from fxlint.capture.eager.tracer import Tracer
 from fxlint.config import Options
 from fxlint.errors import TargetError
 from fxlint.example import evidence_from_example, runs_unrecorded
@@ -22,7 +22,7 @@ from fxlint.policy import Policy
 from fxlint.report.baseline import read_baseline
 from fxlint.report.result import Report
 from fxlint.rules import non_finite_result
-from fxlint.rules._findings import finding_of, findings_from_events, flagged_in
+from fxlint.rules._findings import finding_of, findings_from_alarms, flagged_in
 from fxlint.spelling import quoted
 from fxlint.targets.signatures import Call, Parameters
 from fxlint.witness.verdicts import OnConfirmed, confirmer
@@ -58,10 +58,10 @@ def report_on(
     seen: Sequence[Finding] = (),
 ) -> Report:
     """`seen` has what went wrong on the example."""
-    policy, reach = Policy(options), Reach(found.paths)
+    policy, coverage = Policy(options), Coverage(found.paths)
     findings = [*seen, *findings_in(found), *_at_other_batch_sizes(found)]
     findings = policy.apply(
-        [*(map(revise, findings) if revise else findings), *policy.invalid_comments(reach.files)]
+        [*(map(revise, findings) if revise else findings), *policy.invalid_comments(coverage.files)]
     )
     report = Report(
         findings=tuple(findings),
@@ -70,7 +70,7 @@ def report_on(
         assumptions=assumptions_of(found, options),
         proven_safe=found.paths[0].proven_safe,
         suppressed=policy.suppressed,
-        comment_use=policy.comment_use(reach.files, reach.lines_of),
+        comment_use=policy.comment_use(coverage.files, coverage.lines_of),
         ranges=tensor_ranges(found.paths[0]) if ranges else (),
         strict=options.strict,
     )
@@ -126,7 +126,7 @@ def _left_out(program: Program) -> Iterator[str]:
 def _at_other_batch_sizes(found: Exploration) -> Iterator[Finding]:
     for rows, path in found.other_batches.items():
         note = f"this happens with a batch of {rows}, as the last one of an epoch may be"
-        for finding in findings_from_events(path):
+        for finding in findings_from_alarms(path):
             message = finding.message.replace(" is ", " can be ", 1)
             # Any deviation over the batch fails for one row; a slice that is left with one is the surprise.
             severity: Severity = "warning" if rows > 1 else "note"

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from fxlint.analysis.layers import layer_ranges
-from fxlint.analysis.paths import Exploration, explore_example
+from fxlint.analysis.engine.paths import Exploration, explore_example
+from fxlint.analysis.layer_ranges import layer_ranges
 from fxlint.analysis.summary import output_bounds
 from fxlint.capture.live.session import Session
 from fxlint.capture.live.step import Recorded

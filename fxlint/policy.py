@@ -17,7 +17,7 @@ from fxlint.report.result import Report
 from fxlint.rules import all_rules
 from fxlint.rules._comments import invalid_comment, unused_comment
 from fxlint.rules._findings import distinct
-from fxlint.source import is_dependency, own_location
+from fxlint.source.syntax import is_dependency, own_location
 from fxlint.suppressions import CommentUse, Suppression, suppressions_in
 
 

@@ -9,7 +9,6 @@ from types import TracebackType
 from typing import Any
 
 from fxlint.capture.live.session import Session, current_session
-from fxlint.capture.sites import raised_at
 from fxlint.config import Options
 from fxlint.errors import UsageError
 from fxlint.finding import Unchecked
@@ -20,6 +19,7 @@ from fxlint.report.result import Report
 from fxlint.report.source import display_path
 from fxlint.rules import all_rules
 from fxlint.settings import live_options
+from fxlint.source.sites import raised_at
 from fxlint.spelling import suggest
 
 _OPTIONS = ("select", "ignore", "strict", "severity", "dependencies", "scale", "assume_no_overflow")

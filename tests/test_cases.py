@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from fxlint.capture.construction import watch_allocations
-from fxlint.capture.program import Program
+from fxlint.capture.core.program import Program
+from fxlint.capture.eager.construction import watch_allocations
 from fxlint.config import Options
 from fxlint.linter import lint
 from tests.checking import CLAMP_STOPS_GRADIENT_AT_BOUND

@@ -15,6 +15,7 @@ import torch
 import fxlint
 from fxlint import releases
 from fxlint.cli.main import main
+from tests.files import ROOT
 from tests.projects import MODEL, scratch_project  # noqa: F401
 
 MAJOR, MINOR = releases.NEWEST
@@ -34,7 +35,7 @@ def install(monkeypatch):
 
 
 def test_the_package_asks_for_the_oldest_tested_release_and_refuses_no_newer_one():
-    text = (Path(__file__).parent.parent / "pyproject.toml").read_text()
+    text = (ROOT / "pyproject.toml").read_text()
     assert re.findall(r'"torch([<>=!~][^"]*)"', text) == [">={}.{}".format(*releases.OLDEST)]
 
 

@@ -10,16 +10,15 @@ import runpy
 import shlex
 import sysconfig
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 import torch
 
 import fxlint
 from fxlint.cli.main import main
+from tests.files import ROOT
 from tests.test_cases import check, each_case
 
-ROOT = Path(__file__).parents[1]
 SNAPSHOTS = ROOT / "tests" / "snapshots"
 PINNED = re.search(r"^torch==(.*)$", (ROOT / "constraints.txt").read_text(), re.MULTILINE)[1]
 EXAMPLES = {

@@ -1,1 +1,1 @@
-"""From a recording to facts about each tensor, and the events that can go wrong."""
+"""From a recording to facts about each tensor, and the alarms that can go wrong."""

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import sympy
 from torch import fx
 
-from fxlint.analysis.relations import Ceiling, Learned
-from fxlint.analysis.values import Value, Witness, substituted, values_in
+from fxlint.analysis.ir import CauseSet, Value, substituted, values_in
+from fxlint.analysis.relations.registry import Bound, Learned
 from fxlint.config import Options
 from fxlint.domain.arrays import anywhere
 from fxlint.domain.hazards import Hazard
@@ -28,8 +28,8 @@ class Run:
     results: list[Range | None]
     given: dict[Value, Range]
 
-    def route_of(self, operand: Value) -> tuple[tuple[int, ...] | None, ...] | None:
-        return self.call.routes.get(id(self.given[operand])) if operand in self.given else None
+    def axis_map_of(self, operand: Value) -> tuple[tuple[int, ...] | None, ...] | None:
+        return self.call.axis_maps.get(id(self.given[operand])) if operand in self.given else None
 
     def operand_with(self, range_: Range) -> Value | None:
         return next((operand for operand, given in self.given.items() if given is range_), None)
@@ -42,7 +42,7 @@ class Context:
     """The numbers that the program compares each node with, at any point of the path."""
     symbols: dict[sympy.Symbol, Value] = field(default_factory=dict)
     learned: Learned = field(default_factory=Learned)
-    ruled_out: list[Witness] = field(default_factory=list)
+    ruled_out: list[CauseSet] = field(default_factory=list)
     """What cannot have happened, given the branches taken."""
 
     def is_ruled_out(self, causes: frozenset[Cause], extent: int) -> bool:
@@ -64,7 +64,7 @@ class Context:
         *,
         proving: bool = False,
         may_overflow: bool = True,
-        ceiling: Ceiling | None = None,
+        relational_bound: Bound | None = None,
     ) -> Run:
         def span_of_symbol(symbol: sympy.Symbol) -> Span:
             known = range_of(self.symbols[symbol])
@@ -79,7 +79,7 @@ class Context:
             span_of_symbol,
             proving,
             may_overflow,
-            ceiling,
+            relational_bound,
             value.info.matmul_precision,
         )
         kwargs = {name: substituted(argument, given.__getitem__) for name, argument in value.kwargs.items()}

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import networkx as nx
 
-from fxlint.analysis.values import Value
+from fxlint.analysis.ir import Value
 
 if TYPE_CHECKING:
     from torch import fx
 
-    from fxlint.capture.graph import NodeInfo, Recording
+    from fxlint.capture.core.graph import NodeInfo, Recording
 
 _FLAT = {"floor", "ceil", "round", "trunc", "sign", "sgn", "floor_divide"}
 _LIMITERS = {"clamp", "clamp_min", "clamp_max", "hardtanh", "relu"}
@@ -76,9 +76,9 @@ class GradientFlow:
         is_normalizer = value.name in _NORMALIZERS and not (
             len(value.shape) > 2 and _are_scores(value.args[0])
         )
-        route = value.routes.get(value.args[0], ()) if is_normalizer else ()
-        over_one = bool(route) and all(
-            size == 1 for size, to in zip(value.shape, route, strict=True) if to is None
+        axis_map = value.axis_maps.get(value.args[0], ()) if is_normalizer else ()
+        over_one = bool(axis_map) and all(
+            size == 1 for size, to in zip(value.shape, axis_map, strict=True) if to is None
         )
         return over_one or (value.name == "native_layer_norm" and list(value.args[1]) == [1])
 

@@ -7,14 +7,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from fxlint.analysis.gradient_flow import GradientFlow
-from fxlint.analysis.values import Event, Fact, Value
+from fxlint.analysis.ir import Alarm, Fact, Value
 from fxlint.config import Options
 from fxlint.finding import Unchecked
 
 if TYPE_CHECKING:
     from torch import fx
 
-    from fxlint.capture.graph import Escape, Recording
+    from fxlint.capture.core.graph import Escape, Recording
 
 
 @dataclass
@@ -25,7 +25,7 @@ class Analysis:
     by_node: dict[fx.Node, Value] = field(default_factory=dict)
     on_entry: dict[fx.Node, Fact] = field(default_factory=dict)
     """The facts on the sources before any branch narrowed them."""
-    events: list[Event] = field(default_factory=list)
+    alarms: list[Alarm] = field(default_factory=list)
     unchecked: list[Unchecked] = field(default_factory=list)
     decided: set[fx.Node] = field(default_factory=set)
     """The branches whose other side is proven unreachable."""

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from fxlint.analysis.paths import Exploration
+from fxlint.analysis.engine.paths import Exploration
+from fxlint.analysis.ir import Value
 from fxlint.analysis.result import Analysis
-from fxlint.analysis.values import Value
-from fxlint.capture.gpu import usage
 from fxlint.config import Options
 from fxlint.domain.arrays import anywhere
 from fxlint.domain.dtypes import FLOAT64
 from fxlint.domain.ranges import Range, union
 from fxlint.domain.sizes import size_symbol
 from fxlint.finding import Bounds, Phase, TensorRange
-from fxlint.source import assigned_name, expression_at, short_text
+from fxlint.sandbox.gpu import usage
+from fxlint.source.syntax import assigned_name, expression_at, short_text
 from fxlint.spelling import number
 
 

@@ -11,11 +11,11 @@ from typing import Any
 
 import torch
 
-from fxlint.capture.graph import Source
+from fxlint.capture.core.graph import Source
+from fxlint.capture.core.python_calls import PythonCalls
+from fxlint.capture.core.recorder import Recorder, active_recorder
 from fxlint.capture.live.calls import LiveCalls
 from fxlint.capture.live.recorder import LiveRecorder
-from fxlint.capture.python_calls import PythonCalls
-from fxlint.capture.recorder import Recorder, active_recorder
 from fxlint.torch_compat.dispatch import running_autograd_node
 from fxlint.torch_compat.interop import DLPACK_IMPORT
 from fxlint.torch_compat.patches import Shared, replaced

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from fxlint._version import __version__
-from fxlint.cli.stray_words import reject_stray_words
+from fxlint.cli.misparsed import reject_stray_words
 from fxlint.errors import UsageError
 from fxlint.spelling import suggest
 
@@ -59,7 +59,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     if not argv or argv[0] not in COMMANDS:
         _without_command(argv)
     name, summary = argv[0], COMMANDS[argv[0]]
-    command = importlib.import_module(f"{__package__}.{name}")
+    command = importlib.import_module(f"{__package__}.commands.{name}")
     parser = Parser(prog=f"fxlint {name}", description=f"{summary[0].upper()}{summary[1:]}.")
     command.add_arguments(parser)
     parser.set_defaults(command=name, run=command.run)

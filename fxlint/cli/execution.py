@@ -10,9 +10,9 @@ from itertools import groupby
 
 from fxlint.cli.job import Job, Listing, Outcome
 from fxlint.cli.plan import Planned, Planner
+from fxlint.cli.process.deaths import Death
+from fxlint.cli.process.pool import Pool
 from fxlint.cli.streams import show
-from fxlint.cli.workers.deaths import Death
-from fxlint.cli.workers.pool import Pool
 from fxlint.finding import Unchecked
 from fxlint.report.result import Report
 from fxlint.report.text import render_error

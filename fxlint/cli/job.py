@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fxlint.cli.crash import internal_error, print_traceback_if_debugging
-from fxlint.cli.workers.deaths import OUT_OF_MEMORY_HELP
+from fxlint.cli.process.deaths import OUT_OF_MEMORY_HELP
 from fxlint.config import Options
 from fxlint.errors import FxlintError
 from fxlint.finding import Location
@@ -22,7 +22,7 @@ from fxlint.targets.failure import NeedsArguments, user_location
 from fxlint.targets.request import InputRequest
 
 if TYPE_CHECKING:
-    from fxlint.capture.program import Program
+    from fxlint.capture.core.program import Program
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ class Special:
 
     range: Range
     causes: frozenset[Cause]
-    gaps: frozenset[int] = frozenset()
+    unfillable: frozenset[int] = frozenset()
     """The axes, counted from the right, that it cannot fill: a softmax's zeros never fill a row."""
     extent: int = 1
     """How many elements must take their special value at once for one element of this to."""
@@ -75,7 +75,7 @@ def most_useful(specials: Iterable[Special]) -> tuple[Special, ...]:
     def rank(special: Special) -> tuple[Any, ...]:
         value = special.value
         kind = 0 if value == 0 or not np.isfinite(float(value)) else 1 if abs(value) == 1 else 2
-        return kind, len(special.gaps), len(special.causes)
+        return kind, len(special.unfillable), len(special.causes)
 
     kept: list[Special] = []
     for special in sorted(specials, key=rank):

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from fxlint.capture.program import Program
+from fxlint.capture.core.program import Program
 from fxlint.config import make_options
 from fxlint.equivalence.comparison import Request, compare_programs
 from fxlint.equivalence.result import Comparison

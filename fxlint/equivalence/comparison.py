@@ -8,8 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 
-from fxlint.capture.program import Program
-from fxlint.capture.sites import raised_at
+from fxlint.capture.core.program import Program
 from fxlint.config import Options
 from fxlint.equivalence.blame import accuracy_of
 from fxlint.equivalence.distance import largest_error
@@ -25,6 +24,7 @@ from fxlint.equivalence.tolerance import Observations
 from fxlint.equivalence.verdict import Verdict, judge
 from fxlint.errors import TargetError
 from fxlint.finding import Unchecked
+from fxlint.source.sites import raised_at
 from fxlint.targets.request import Dialect
 from fxlint.targets.signatures import Call, Parameters
 from fxlint.witness.trial import with_inputs

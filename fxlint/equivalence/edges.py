@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from fxlint.capture.program import Program
+from fxlint.capture.core.program import Program
 from fxlint.equivalence.distance import largest
 from fxlint.equivalence.outputs import dense
 from fxlint.equivalence.result import Difference, Kind

@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from fxlint.capture.environment import environment
-from fxlint.capture.program import Program
+from fxlint.capture.core.program import Program
 from fxlint.errors import TargetError
+from fxlint.sandbox.environment import environment
 from fxlint.targets.address import Address
 from fxlint.targets.building import build, from_helper
 from fxlint.targets.importing import find_object, import_target, search_path

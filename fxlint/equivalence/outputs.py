@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fxlint.capture.structure import tensors_in
+from fxlint.sandbox.structure import tensors_in
 
 
 def leaves_of(value: Any, path: str = "") -> Iterator[tuple[str, Tensor]]:

@@ -14,20 +14,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from fxlint.capture.assumption import telling
-from fxlint.capture.compiling import without_compiling
-from fxlint.capture.isolation import Undo, same_randomness, training_settings
-from fxlint.capture.passes import autocasting, gradients_of
-from fxlint.capture.program import Program
-from fxlint.capture.sites import SiteFinder
-from fxlint.capture.state import same_state
-from fxlint.capture.structure import modules_of, owned_tensors, tensors_in
+from fxlint.capture.core.assumption import telling
+from fxlint.capture.core.compiling import without_compiling
+from fxlint.capture.core.program import Program
 from fxlint.config import Options
 from fxlint.equivalence.lifting import Lifting, Line, Trace
 from fxlint.equivalence.noise import Noise, is_whole
 from fxlint.equivalence.outputs import dense, leaves_of
 from fxlint.equivalence.python_values import PythonValues
 from fxlint.equivalence.shadows import has_twin, widened
+from fxlint.sandbox.isolation import Undo, same_randomness, training_settings
+from fxlint.sandbox.passes import autocasting, gradients_of
+from fxlint.sandbox.state import same_state
+from fxlint.sandbox.structure import modules_of, owned_tensors, tensors_in
+from fxlint.source.sites import SiteFinder
 from fxlint.torch_compat.dispatch import plain_torch, version_of
 from fxlint.witness.trial import inputs_of, with_inputs
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from fxlint.capture.program import Declaration, Program
+from fxlint.capture.core.program import Declaration, Program
 from fxlint.equivalence.noise import is_whole, typical
 from fxlint.equivalence.running import named_inputs
 from fxlint.equivalence.shadows import has_twin

@@ -11,13 +11,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fxlint.capture.copies import in_dtype, materialised
-from fxlint.capture.program import Program
-from fxlint.capture.structure import modules_of, owned_tensors
+from fxlint.capture.core.program import Program
+from fxlint.capture.eager.copies import in_dtype, materialised
 from fxlint.config import Options
 from fxlint.equivalence.running import Side
 from fxlint.equivalence.shadows import has_twin
 from fxlint.errors import TargetError
+from fxlint.sandbox.structure import modules_of, owned_tensors
 from fxlint.spelling import counted, quoted
 
 _STATISTICS = ("running_mean", "running_var", "_u", "_v", "weight_u", "weight_v")

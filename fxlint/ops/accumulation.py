@@ -27,11 +27,11 @@ from fxlint.domain.ranges import INF, Range, Symbolic, choose, intersection, sym
 from fxlint.domain.sizes import Span
 from fxlint.ops.addressing import Addressing
 from fxlint.ops.arithmetic import add, mul
-from fxlint.ops.arrivals import Arrivals
 from fxlint.ops.call import Call
 from fxlint.ops.casts import Operand
 from fxlint.ops.logic import larger, smaller
 from fxlint.ops.positions import zeros
+from fxlint.ops.writes import Arrivals
 
 _ZERO = np.float64(0)
 

@@ -167,7 +167,7 @@ def rrelu(
     op: Call, x: Range, noise: Range, lower: Operand = 1 / 8, upper: Operand = 1 / 3, training: bool = False,
     generator: Any = None,
 ) -> Range | tuple[Range, Range]:  # fmt: skip
-    op.route(x, ((axis,) for axis in range(len(x.shape))))
+    op.map_axes(x, ((axis,) for axis in range(len(x.shape))))
     slope = union(promote(op, lower), promote(op, upper))
     result = prelu(op, x, slope)
     if len(op.results) == 1:

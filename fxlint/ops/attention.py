@@ -112,7 +112,7 @@ class Attention:
         )
         return can_hide | (op.span(self.k.shape[-2])[0] == 0), must_hide
 
-    def route(self) -> None:
+    def map_axes(self) -> None:
         rank = len(self.op.shape)
         for x, last in (
             (self.q, [(rank - 2,), None]),
@@ -122,11 +122,11 @@ class Attention:
         ):
             if x is not None:
                 leading = [(axis,) for axis in range(rank - len(x.shape), rank - 2)]
-                self.op.route(x, [*leading, *last[-len(x.shape) :]] if x.shape else [])
+                self.op.map_axes(x, [*leading, *last[-len(x.shape) :]] if x.shape else [])
 
     def result(self) -> Range:
         op, v = self.op, self.v
-        self.route()
+        self.map_axes()
         if self.overflows:
             op.flag(Hazard.OVERFLOW, True, reach=self.largest_score, limit=op.dtype.opmath.max)
         for operand, x in enumerate((self.q, self.k)):

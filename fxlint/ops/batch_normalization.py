@@ -64,7 +64,7 @@ def _running_scale(op: Call, variance: Range, eps: float, operand: int) -> Range
 def _by_running_statistics(
     op: Call, x: Range, weight: Range | None, bias: Range | None, mean: Range, variance: Range, eps: float
 ) -> Range:
-    op.route(x, ((axis,) for axis in range(len(x.shape))))
+    op.map_axes(x, ((axis,) for axis in range(len(x.shape))))
     trailing = len(x.shape) - 2
     mean, variance = per_channel(mean, trailing), per_channel(variance, trailing)
     reciprocal = scale = _running_scale(op, variance, eps, operand=4)
@@ -100,7 +100,7 @@ def _batch_norm(
 ) -> list[Range | None]:
     for parameter in (weight, bias, mean, variance):
         if parameter is not None:
-            op.route(parameter, [(1,)])
+            op.map_axes(parameter, [(1,)])
     weight, bias = (each and per_channel(each, len(x.shape) - 2) for each in (weight, bias))
     if not training and mean is not None and variance is not None:
         result = _by_running_statistics(op, x, weight, bias, mean, variance, eps)
@@ -221,7 +221,7 @@ def batch_norm_backward(
         return gradients(op, grad, x, mean, scale, weight, count, count)
     if running_variance is None:
         return op.anything()
-    op.route(grad, ((axis,) for axis in range(len(x.shape))))
+    op.map_axes(grad, ((axis,) for axis in range(len(x.shape))))
     scale = _running_scale(op.step(quiet=True), running_variance.merged(), eps, operand=4)
     incoming, largest = size_of(grad), size_of(scale)
     moment = product(count, incoming, size_of(x) + size_of(running_mean, 0))

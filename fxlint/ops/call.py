@@ -17,7 +17,7 @@ from fxlint.domain.hazards import Hazard
 from fxlint.domain.ranges import INF, Range, Symbolic
 from fxlint.domain.sizes import Shape, Size, Span
 
-Route = tuple[tuple[int, ...] | None, ...]
+AxisMap = tuple[tuple[int, ...] | None, ...]
 """For each axis of an argument, the axes of the result that it lands in; None if it is mixed away."""
 
 
@@ -49,7 +49,7 @@ class Proposal:
 
     value: float
     text: str
-    gaps: tuple[int, ...]
+    unfillable: tuple[int, ...]
     segments_of: Range | None = None
 
 
@@ -64,14 +64,14 @@ class Call:
     """Whether the result must hold whatever the kernel's rounding errors are."""
     may_overflow: bool = True
     """False where wide sums and products are assumed to stay finite."""
-    ceiling: tuple[Array, Array] | None = None
+    relational_bound: tuple[Array, Array] | None = None
     """Bounds on the first result that follow from a relation between the arguments."""
     matmul_precision: str = "ieee"
     """What a float32 matrix product may round its factors to."""
     flags: list[Flag] = field(default_factory=list)
     checks: list[Hazard] = field(default_factory=list)
     """The hazards that the model looked for, found or not."""
-    routes: dict[int, Route] = field(default_factory=dict)
+    axis_maps: dict[int, AxisMap] = field(default_factory=dict)
     proposals: list[Proposal] = field(default_factory=list)
     spills: list[Array] = field(default_factory=list)
     """Where a step inside the kernel can overflow on likely ranges."""
@@ -87,13 +87,13 @@ class Call:
     def step(self, dtype: DType | None = None, *, quiet: bool = False) -> Call:
         """A call for one step inside a fused op, by default in the dtype that kernels compute in.
 
-        Its hazards count as this call's unless it is `quiet`. Its routes and special values never do.
+        Its hazards count as this call's unless it is `quiet`. Its axis maps and special values never do.
         """
         inner = replace(
             self,
             results=[Result(dtype or self.dtype.opmath, self.shape)],
-            ceiling=None,
-            routes={},
+            relational_bound=None,
+            axis_maps={},
             proposals=[],
         )
         if quiet:
@@ -120,8 +120,8 @@ class Call:
 
     # What the op does with axes. A special value that cannot fill an axis needs this to get through.
 
-    def route(self, x: Range, route: Iterable[tuple[int, ...] | None]) -> None:
-        self.routes[id(x)] = tuple(route)
+    def map_axes(self, x: Range, axis_map: Iterable[tuple[int, ...] | None]) -> None:
+        self.axis_maps[id(x)] = tuple(axis_map)
 
     def reduces(self, x: Range, dim: int | Sequence[int] | None, keepdim: bool = False) -> tuple[int, ...]:
         """Declare a reduction of `x`, and get its axes counted from the left. No `dim` means all."""
@@ -129,7 +129,7 @@ class Call:
         dims = [dim] if isinstance(dim, int) else dim
         axes = tuple(sorted({axis % rank for axis in dims} if dims and rank else range(rank)))
         kept = [axis for axis in range(rank) if keepdim or axis not in axes]
-        self.route(x, (None if axis in axes else (kept.index(axis),) for axis in range(rank)))
+        self.map_axes(x, (None if axis in axes else (kept.index(axis),) for axis in range(rank)))
         return axes
 
     def mixes(self, x: Range, dim: int | Sequence[int] | None) -> tuple[int, ...]:
@@ -155,14 +155,14 @@ class Call:
         return where & (self.proving and self.may_overflow)
 
     def propose(
-        self, value: float, text: str, gaps: Iterable[int] = (), segments_of: Range | None = None
+        self, value: float, text: str, unfillable: Iterable[int] = (), segments_of: Range | None = None
     ) -> None:
         """Name a value that the result takes for a reason, and the axes that it cannot fill.
 
         It is dropped if it lies outside the likely range. `segments_of` is the index of a scatter,
         for the value of a slot that the index never points to.
         """
-        self.proposals.append(Proposal(value, text, tuple(gaps), segments_of))
+        self.proposals.append(Proposal(value, text, tuple(unfillable), segments_of))
 
     # Building results.
 
@@ -196,7 +196,7 @@ class Call:
             if ulps:
                 lo, hi = -_raised(-lo, ulps, dtype.opmath), _raised(hi, ulps, dtype.opmath)
             lo, hi = greatest(lo - error, -INF), least(hi + error, INF)
-        for bounds in (limits, self.ceiling):
+        for bounds in (limits, self.relational_bound):
             if bounds:
                 lo, hi = clip(lo, *bounds), clip(hi, *bounds)
         reach = (lo, hi)
@@ -225,8 +225,8 @@ class Call:
         if symbolic:
             lo = greatest(lo, sizes.span_of(symbolic[0], self.span_of_symbol)[0])
             hi = least(hi, sizes.span_of(symbolic[1], self.span_of_symbol)[1])
-        if self.ceiling:
-            floor, roof = self.ceiling
+        if self.relational_bound:
+            floor, roof = self.relational_bound
             lo = greatest(lo, math.ceil(np.min(floor))) if np.isfinite(floor).all() else lo
             hi = least(hi, math.floor(np.max(roof))) if np.isfinite(roof).all() else hi
         hi = greatest(hi, lo)

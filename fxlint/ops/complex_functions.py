@@ -1,6 +1,6 @@
 """Exponentials, logarithms, powers and trigonometric functions of complex numbers.
 
-A range cannot tell a rate of growth from an angle. Where the graph can, the call has a ceiling.
+A range cannot tell a rate of growth from an angle. Where the graph can, the call has a relational bound.
 Otherwise a proof allows for either, and a likely range takes the large part to be the angle.
 """
 
@@ -50,7 +50,7 @@ def _exponential(op: Call, size: Array, wild: Array) -> Range:
 @complex_model(*GROWING_PART, family=Family.POINTWISE)
 def exponential(op: Call, x: Range) -> Range:
     lo, hi = arrays.floats(x.lo), arrays.floats(x.hi)
-    if not (op.proving or op.ceiling):
+    if not (op.proving or op.relational_bound):
         lo, hi = greatest(lo, -1.0), least(hi, 1.0)
     return _exponential(op, growth(op.name, lo, hi), x.has_nonfinite)
 

@@ -45,7 +45,7 @@ def at_pole(op: Call, result: Range, is_there: Array) -> Range:
 
 @model("view_as_real", "view_as_real_copy", complex=True, saturates=True)
 def view_as_real(op: Call, x: Range) -> Range:
-    op.route(x, ((axis,) for axis in range(len(x.shape))))
+    op.map_axes(x, ((axis,) for axis in range(len(x.shape))))
     return x.rearranged(lambda bound: bound[..., None]).but(dtype=op.dtype)
 
 

@@ -83,7 +83,7 @@ def _convolve(op: Call, x: Range, weight: Range, geometry: Geometry, shape: Shap
     fewest_groups, most_groups = op.span(geometry.groups) if geometry.is_static else (1, max(channels[1], 1))
     most = channels[1] // fewest_groups * geometry.most_taps(op)
     fewest = channels[0] // most_groups * math.prod(op.span(length)[0] for length in geometry.kernel)
-    # Blocked kernels multiply padding and unused lanes too, which spreads NaN beyond its windows.
+    # Blocked kernels multiply padding and unused index maps too, which spreads NaN beyond its windows.
     spreads = op.proving and not (x.is_finite and weight.is_finite)
     borders_matter = geometry.has_gaps and not (anywhere(x.has_zero) or anywhere(weight.has_zero))
     if (x.layout or weight.layout or borders_matter) and geometry.is_static and not spreads and most:
@@ -208,10 +208,10 @@ def convolution(
     geometry = Geometry.of(weight, stride, padding, dilation, transposed, groups)
     is_depthwise = x.shape[1] == groups == op.shape[1]
     keeps_axes(op, x, 0, *[1] * is_depthwise)
-    op.route(weight, ((1,) if axis == int(transposed) else None for axis in range(len(weight.shape))))
+    op.map_axes(weight, ((1,) if axis == int(transposed) else None for axis in range(len(weight.shape))))
     terms = _convolve(op, x, weight, geometry, op.shape, (0, 1))
     if bias is not None:
-        op.route(bias, [(1,)])
+        op.map_axes(bias, [(1,)])
         terms = terms.plus(op, per_channel(bias, len(geometry.kernel)), operand=2)
     return _rounded(op, terms, narrow_sums=transposed)
 

@@ -28,14 +28,14 @@ def bincount(op: Call, index: Range, weights: Range | None = None, _: Position =
     check_index(op, index, _ANY_LENGTH, 0, negative_ok=False)
     for each in (index, weights):
         if each is not None:
-            op.route(each, [None])
+            op.map_axes(each, [None])
     values = convert(op, 1 if weights is None else weights)
     return scattered(op, zeros(op), Addressing(index.shape, (index,)), values, index, "sum")
 
 
 @model("histc")
 def histc(op: Call, x: Range, bins: int = 100, low: Operand = 0, high: Operand = 0) -> Range:
-    op.route(x, [None] * len(x.shape))
+    op.map_axes(x, [None] * len(x.shape))
     edges: Any = as_range(low).value, as_range(high).value
     # Near an edge, rounding decides the bin.
     if (
@@ -70,7 +70,7 @@ def one_hot(op: Call, labels: Range, num_classes: Position = -1) -> Range:
 
 
 def _bin_totals(op: Call, x: Range, weight: Range | None, density: bool) -> Range:
-    op.route(x, [None] * len(x.shape))
+    op.map_axes(x, [None] * len(x.shape))
     if density:  # Bins can be empty, or without width.
         return Range.anything(op.dtype) if op.proving else Range(op.dtype, 0, op.dtype.max)
     values = convert(op, 1 if weight is None else weight.merged()).but(shape=())

@@ -47,16 +47,16 @@ def _distances(op: Call, a: Range, b: Range, p: float, may_expand: bool) -> Rang
 def cdist(op: Call, a: Range, b: Range, p: float = 2, compute_mode: int | None = None) -> Range:
     rank = len(op.shape)
     for x, lands_in in ((a, rank - 2), (b, rank - 1)):
-        op.route(x, [*((axis,) for axis in range(rank - len(x.shape), rank - 2)), (lands_in,), None])
+        op.map_axes(x, [*((axis,) for axis in range(rank - len(x.shape), rank - 2)), (lands_in,), None])
     if a is b:
-        op.route(a, [*((axis,) for axis in range(rank - 2)), (rank - 2, rank - 1), None])
-        op.propose(0, "the distance from a row to itself is 0", gaps=(rank - 2, rank - 1))
+        op.map_axes(a, [*((axis,) for axis in range(rank - 2)), (rank - 2, rank - 1), None])
+        op.propose(0, "the distance from a row to itself is 0", unfillable=(rank - 2, rank - 1))
     return _distances(op, a, b, p, may_expand=p == 2 and compute_mode != _NEVER_EXPAND)
 
 
 @model("_pdist_forward")
 def pdist(op: Call, x: Range, p: float = 2) -> Range:
-    op.route(x, [(0,), None])
+    op.map_axes(x, [(0,), None])
     return _distances(op, x, x, p, may_expand=False)
 
 

@@ -14,7 +14,7 @@ from fxlint.ops.call import Call
 
 
 def output(op: Call, position: int) -> Call:
-    """The call with which to build one of several results. Only the first is held to the ceiling."""
+    """The call with which to build one of several results. Only the first is held to the relational bound."""
     result = op.results[position]
     if result is None:
         return op.step(quiet=True)
@@ -88,7 +88,7 @@ def keeps_axes(op: Call, x: Range, *kept: int) -> Range:
     """Declare that some axes of `x` stay in place and the others are mixed; give `x` merged along those."""
     rank = len(x.shape)
     mixed = [axis for axis in range(rank) if axis not in kept]
-    op.route(x, ((axis,) if axis in kept else None for axis in range(rank)))
+    op.map_axes(x, ((axis,) if axis in kept else None for axis in range(rank)))
     return x.merged(mixed)
 
 

@@ -32,7 +32,7 @@ def evaluate(
         outcome = model.apply(op, *args, **kwargs)
         if model.family is Family.POINTWISE:
             for each in given:
-                op.route(each, ((axis,) for axis in range(len(op.shape) - len(each.shape), len(op.shape))))
+                op.map_axes(each, ((axis,) for axis in range(len(op.shape) - len(each.shape), len(op.shape))))
     ranges = outcome if isinstance(outcome, list | tuple) else [outcome]
     shaped: list[Range | None] = []
     for each, result in zip(ranges, op.results, strict=True):

@@ -35,7 +35,7 @@ def smallest_of(x: Range, fold: Fold) -> Range:
 
 def _extreme(op: Call, x: Range, fold: Fold) -> Range:
     result = (smallest_of if "min" in op.name else largest_of)(x, fold)
-    if op.ceiling is None:
+    if op.relational_bound is None:
         return result
     if not x.dtype.is_float:
         return op.integers(result.lo, result.hi, result.symbolic)

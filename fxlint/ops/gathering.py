@@ -31,8 +31,8 @@ _TELLING_VALUES = (0.0, 1.0, math.inf, -math.inf)
 
 def _gathered(op: Call, table: Range, addressing: Addressing) -> Range:
     spanned = tuple(axis for axis in addressing.spanned_axes if addressing.shape[axis] != 1)
-    route = [spanned if isinstance(source, Range) else (source,) for source in addressing.sources]
-    op.route(table, route[: len(table.shape)])
+    axis_map = [spanned if isinstance(source, Range) else (source,) for source in addressing.sources]
+    op.map_axes(table, axis_map[: len(table.shape)])
     if not table.layout:
         return table
     result = looked_up(table, addressing)
@@ -55,12 +55,12 @@ def _propose_entries(op: Call, table: Range, addressing: Addressing, result: Ran
             continue
         holds = with_rank(math.prod(windows, start=holds), rank)
         if holds.any():
-            gaps = [
+            unfillable = [
                 source
                 for axis, source in enumerate(addressing.sources)
                 if isinstance(source, int) and not holds.all(axis).any()
             ]
-            op.propose(value, "the table holds {value} at a position that the index can pick", gaps)
+            op.propose(value, "the table holds {value} at a position that the index can pick", unfillable)
 
 
 @movement("gather")
@@ -73,7 +73,7 @@ def gather(op: Call, x: Range, dim: int, index: Range, **_: Any) -> Range:
 def index_select(op: Call, x: Range, dim: int, index: Range) -> Range:
     axis = axis_of(dim, x.shape)
     check_index(op, index, x.shape[axis] if x.shape else 1, 2, negative_ok=False)
-    op.route(index, [(axis,) if x.shape else ()] * len(index.shape))
+    op.map_axes(index, [(axis,) if x.shape else ()] * len(index.shape))
     return _gathered(op, x, slice_by_slice(x, dim, index, index.shape or (1,)))
 
 
@@ -92,7 +92,7 @@ def take(op: Call, x: Range, index: Range) -> Range:
     flat = reshaped(x, (math.prod(x.shape),))
     check_index(op, index, flat.shape[0], 1, negative_ok=True)
     result = _gathered(op, flat, Addressing(op.shape, (index,)))
-    op.route(x, op.routes.pop(id(flat)) * len(x.shape))
+    op.map_axes(x, op.axis_maps.pop(id(flat)) * len(x.shape))
     keep_axes(op, index)
     return result
 
@@ -105,7 +105,7 @@ def index_(op: Call, x: Range, indices: Sequence[Range | None]) -> Range:
     spanned = addressing.spanned_axes
     for index in indices:
         if index is not None and index.dtype.kind == "int" and len(index.shape) <= len(spanned):
-            op.route(index, [(axis,) for axis in spanned[len(spanned) - len(index.shape) :]])
+            op.map_axes(index, [(axis,) for axis in spanned[len(spanned) - len(index.shape) :]])
     return _gathered(op, x, addressing)
 
 
@@ -115,9 +115,9 @@ def masked_select(op: Call, x: Range, mask: Range) -> Range:
     first, second = ((1,) * (rank - len(each.shape)) + each.shape for each in (x, mask))
     shape = tuple(b if a == 1 else a for a, b in zip(first, second, strict=True))
     result = _selected(op, x.but(shape=shape), 0, mask.but(shape=shape))
-    op.routes.clear()
+    op.axis_maps.clear()
     for each in (x, mask):
-        op.route(each, [(0,)] * len(each.shape))
+        op.map_axes(each, [(0,)] * len(each.shape))
     return result
 
 
@@ -126,8 +126,8 @@ def _selected(op: Call, x: Range, start: int, mask: Range) -> Range:
     rank, count = len(x.shape), len(mask.shape)
     covered = range(start, start + count)
     targets = [None if axis in covered else axis - (count - 1) * (axis >= start) for axis in range(rank)]
-    op.route(x, [(start if target is None else target,) for target in targets])
-    op.route(mask, [(start,)] * count)
+    op.map_axes(x, [(start if target is None else target,) for target in targets])
+    op.map_axes(mask, [(start,)] * count)
     if not x.layout:
         return x
     coordinates = true_positions(mask)

@@ -62,7 +62,7 @@ def stack(op: Call, tensors: Sequence[Range], dim: int = 0) -> Range:
 
 def _with_new_axis(op: Call, x: Range, axis: int) -> Range:
     targets = [each + (each >= axis) for each in range(len(x.shape))]
-    op.route(x, [(target,) for target in targets])
+    op.map_axes(x, [(target,) for target in targets])
     return placed(convert(op, x), targets, resized(op.shape, axis, 1))
 
 
@@ -169,7 +169,7 @@ def select_backward(op: Call, grad: Range, _: Any, dim: int, index: Position) ->
 def overwrite_part(op: Call, base: Range, new: Range) -> Range:
     """Some unknown part of `base` replaced by elements of `new`."""
     keep_axes(op, base)
-    op.route(new, [None] * len(new.shape))
+    op.map_axes(new, [None] * len(new.shape))
     return base if 0 in new.shape else either(op, base, convert(op, new).merged())
 
 
@@ -182,7 +182,7 @@ def as_strided_scatter(op: Call, base: Range, new: Range, *_: Any) -> Range:
 def masked_scatter(op: Call, base: Range, mask: Range, new: Range) -> Range:
     for each in (base, mask):
         keep_axes(op, each, len(op.shape) - len(each.shape))
-    op.route(new, [None] * len(new.shape))
+    op.map_axes(new, [None] * len(new.shape))
     if mask.is_constant and new.layout and fits(*op.shape) and fits(*new.shape):
         used = np.broadcast_to(mask.has_nonzero, op.shape).cumsum().reshape(op.shape)
         order, lengths = np.clip(used - 1, 0, np.prod(new.shape) - 1), new.shape
@@ -194,5 +194,5 @@ def masked_scatter(op: Call, base: Range, mask: Range, new: Range) -> Range:
 
 @model("masked_scatter_backward", complex=True, saturates=True)
 def masked_scatter_backward(op: Call, grad: Range, *_: Any) -> Range:
-    op.route(grad, [None] * len(grad.shape))
+    op.map_axes(grad, [None] * len(grad.shape))
     return either(op, grad.merged(), zeros(op))

@@ -83,7 +83,7 @@ def _total_weight(op: Call, weights: Range, counted: Span) -> Range:
     step = silent_output(op, 1)
     if not op.proving:
         # Only the backward pass reads it, and only a CPU kernel adds it up in 16 bits.
-        step.ceiling = (step.dtype.min, step.dtype.max)
+        step.relational_bound = (step.dtype.min, step.dtype.max)
     return Terms.of(step, weights, counted).rounded(step, narrow_sums=True)
 
 
@@ -93,8 +93,8 @@ def nll_loss(
 ) -> list[Range]:
     rank, ignored = len(x.shape), as_range(ignore_index).min
     is_kept = reduction == NONE and rank > 1
-    op.route(x, ((max(axis - 1, 0),) if is_kept and axis != 1 else None for axis in range(rank)))
-    op.route(labels, ((axis,) if is_kept else None for axis in range(len(labels.shape))))
+    op.map_axes(x, ((max(axis - 1, 0),) if is_kept and axis != 1 else None for axis in range(rank)))
+    op.map_axes(labels, ((axis,) if is_kept else None for axis in range(len(labels.shape))))
     _check_labels(op, labels, x.shape[min(1, rank - 1)], ignored)
 
     can_skip, can_count = labels.contains(ignored), ~labels.is_only(ignored)
@@ -148,7 +148,7 @@ def nll_loss_backward(
     ignore_index: Any,
     total_weight: Range,
 ) -> Range:
-    op.route(grad, ((axis + (axis > 0),) for axis in range(len(grad.shape))))
+    op.map_axes(grad, ((axis + (axis > 0),) for axis in range(len(grad.shape))))
     if everywhere(labels.is_only(as_range(ignore_index).min)):
         return Range.exactly(op.dtype, 0)
     weights = _weights_of(labels, weight)
@@ -257,7 +257,7 @@ def ctc_loss(
     zero_infinity: bool = False,
 ) -> list[Range | None]:
     """The loss is inf where no alignment fits. `zero_infinity` is applied by a later `where`."""
-    op.route(log_probs, [None, (0,), None])
+    op.map_axes(log_probs, [None, (0,), None])
     (fewest_frames, most_frames), (fewest_labels, most_labels) = _lengths(frames), _lengths(label_counts)
     # A repeated label needs a blank before it, which ordinary data leaves room for.
     too_short = fewest_frames < (2 * most_labels - 1 if op.proving else most_labels)

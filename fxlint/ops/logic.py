@@ -130,7 +130,7 @@ def smaller(a: Range, b: Range) -> Range:
 
 def _rounded(op: Call, x: Range) -> Range:
     if not op.dtype.is_float:
-        return op.integers(x.lo, x.hi, x.symbolic) if op.dtype.kind == "int" and op.ceiling else x
+        return op.integers(x.lo, x.hi, x.symbolic) if op.dtype.kind == "int" and op.relational_bound else x
     nonzero = x.nonzero and op.dtype.opmath is op.dtype
     return op.floats(x.lo, x.hi, nan=x.nan, pinf=x.pinf, ninf=x.ninf, whole=x.whole, nonzero=nonzero)
 

@@ -45,11 +45,11 @@ def reduced(op: Call, losses: Range, like: Range, reduction: int) -> Range:
     return terms.rounded(op)
 
 
-def _route(op: Call, reduction: int, *operands: Range | None) -> None:
+def _map_axes(op: Call, reduction: int, *operands: Range | None) -> None:
     for x in operands:
         if x is not None:
             axes = range(len(op.shape) - len(x.shape), len(op.shape))
-            op.route(x, ((axis,) if reduction == NONE else None for axis in axes))
+            op.map_axes(x, ((axis,) if reduction == NONE else None for axis in axes))
 
 
 def share_of_each(count: Span, reduction: int) -> float:
@@ -70,7 +70,7 @@ def _difference(op: Call, x: Range, target: Range) -> Range:
 
 @model("mse_loss")
 def mse_loss(op: Call, x: Range, target: Range, reduction: int = MEAN) -> Range:
-    _route(op, reduction, x, target)
+    _map_axes(op, reduction, x, target)
     losses = square(op.step(op.dtype), _difference(op, x, target))
     return reduced(op, losses, _larger(x, target), reduction)
 
@@ -84,7 +84,7 @@ def _larger(x: Range, target: Range) -> Range:
 
 @model("smooth_l1_loss", "huber_loss")
 def huber_loss(op: Call, x: Range, target: Range, reduction: int = MEAN, knee: float = 1.0) -> Range:
-    _route(op, reduction, x, target)
+    _map_axes(op, reduction, x, target)
     gap, slope = absolute(_difference(op, x, target)), knee if op.name == "huber_loss" else 1.0
 
     def loss(size: Array) -> Array:
@@ -102,7 +102,7 @@ def huber_loss(op: Call, x: Range, target: Range, reduction: int = MEAN, knee: f
 def distance_loss_backward(
     op: Call, grad: Range, x: Range, target: Range, reduction: int, knee: float = 0.0
 ) -> Range:
-    _route(op, NONE, grad, x, target)
+    _map_axes(op, NONE, grad, x, target)
     gap = _difference(op, x, target)
     slope = 2 * gap.magnitude
     if op.name != "mse_loss_backward":
@@ -139,7 +139,7 @@ def _check_probability(op: Call, x: Range, operand: int) -> Range:
 def binary_cross_entropy(
     op: Call, x: Range, target: Range, weight: Range | None = None, reduction: int = MEAN
 ) -> Range:
-    _route(op, reduction, x, target, weight)
+    _map_axes(op, reduction, x, target, weight)
     p, t = aligned(_check_probability(op, x, 0), _check_probability(op, target, 1))
 
     def loss(share: Array, if_one: Array, if_zero: Array) -> Array:
@@ -162,7 +162,7 @@ def binary_cross_entropy(
 def binary_cross_entropy_backward(
     op: Call, grad: Range, x: Range, target: Range, weight: Range | None = None, reduction: int = MEAN
 ) -> Range:
-    _route(op, NONE, grad, x, target, weight)
+    _map_axes(op, NONE, grad, x, target, weight)
     # The forward op has raised for anything outside [0, 1].
     ends = [np.clip(end, 0.0, 1.0) for end in (x.min, x.max)]
     variance = op.dtype.round(max(min(end * (1 - end) for end in ends), _VARIANCE_FLOOR))
@@ -189,7 +189,7 @@ def binary_cross_entropy_with_logits(
     pos_weight: Range | None = None,
     reduction: int = MEAN,
 ) -> Range:
-    _route(op, reduction, x, target, weight, pos_weight)
+    _map_axes(op, reduction, x, target, weight, pos_weight)
     exact, step = op.step(FLOAT64), op.step(op.dtype)
     t = convert(exact, target)
     positive = t if pos_weight is None else mul(exact, t, convert(exact, pos_weight))
@@ -216,7 +216,7 @@ def binary_cross_entropy_with_logits(
 @model("soft_margin_loss")
 def soft_margin_loss(op: Call, x: Range, target: Range, reduction: int = MEAN) -> Range:
     """The kernel computes log(1 + exp(-x * target)) just so, and overflows with the exponential."""
-    _route(op, reduction, x, target)
+    _map_axes(op, reduction, x, target)
     step = op.step(op.dtype)
     margin = mul(step, negated(x), convert(op, target))
     ulps = 4 * op.dtype.eps / op.dtype.opmath.eps
@@ -235,7 +235,7 @@ def soft_margin_loss(op: Call, x: Range, target: Range, reduction: int = MEAN) -
 
 @model("soft_margin_loss_backward")
 def soft_margin_loss_backward(op: Call, grad: Range, x: Range, target: Range, reduction: int) -> Range:
-    _route(op, NONE, grad, x, target)
+    _map_axes(op, NONE, grad, x, target)
     margin = mul(op.step(FLOAT64, quiet=True), negated(x), target)
     overflows = np.exp(margin.max * (1 + op.dtype.eps)) * max(size_of(target), 1) * 1.1 > op.dtype.max
     size = product(size_of(grad), size_of(target), share_of_each(op.count(x), reduction))

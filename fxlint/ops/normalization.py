@@ -127,10 +127,10 @@ def _gap_between(x: Range, axes: Sequence[int]) -> Array:
     return lo.max(tuple(axes), keepdims=True) - hi.min(tuple(axes), keepdims=True)
 
 
-def _route_parameters(op: Call, axes: Sequence[int], *parameters: Range | None) -> None:
+def _map_parameters(op: Call, axes: Sequence[int], *parameters: Range | None) -> None:
     for parameter in parameters:
         if parameter is not None:
-            op.route(parameter, ((axis,) for axis in axes))
+            op.map_axes(parameter, ((axis,) for axis in axes))
 
 
 def layer_standardized(op: Call, x: Range, rank: int, eps: float) -> Standardized:
@@ -145,7 +145,7 @@ def layer_standardized(op: Call, x: Range, rank: int, eps: float) -> Standardize
 def layer_norm(
     op: Call, x: Range, shape: Sequence[Size], weight: Range | None, bias: Range | None, eps: float
 ) -> list[Range]:
-    _route_parameters(op, range(len(x.shape) - len(shape), len(x.shape)), weight, bias)
+    _map_parameters(op, range(len(x.shape) - len(shape), len(x.shape)), weight, bias)
     rows = layer_standardized(op, x, len(shape), eps)
     mean, scale = rows.mean(silent_output(op, 1)), rows.reciprocal_deviation(silent_output(op, 2))
     return [rows.result(op, weight, bias), mean, scale]
@@ -163,7 +163,7 @@ def group_norm(
     groups: Any,
     eps: float,
 ) -> list[Range]:
-    _route_parameters(op, [1], weight, bias)
+    _map_parameters(op, [1], weight, bias)
     fewest, most = op.count(x, range(1, len(x.shape)))
     count = (fewest // groups, most // groups) if isinstance(groups, int) else (1, most)
     # The channels-last kernel subtracts the squared mean from the mean square.
@@ -179,7 +179,7 @@ def rms_norm(
     op: Call, x: Range, shape: Sequence[Size], weight: Range | None, eps: float | None
 ) -> list[Range]:
     axes = range(len(x.shape) - len(shape), len(x.shape))
-    _route_parameters(op, axes, weight)
+    _map_parameters(op, axes, weight)
     floor = op.dtype.opmath.round(np.float64(op.dtype.opmath.eps if eps is None else eps))
     most, rows = op.count(x, axes)[1], mixes_last(op, x, len(shape))
     scores, scale = _over_norm(op, x, rows, most, floor, math.sqrt(most), operand=0)

@@ -199,7 +199,7 @@ def max_unpool(op: Call, x: Range, indices: Range, *_: Any) -> Range:
     rank = _rank(op)
     check_index(op, indices, math.prod(op.shape[-rank:]), 1, negative_ok=False)
     op.propose(
-        0, "unpooling leaves 0 wherever no maximum was", gaps=range(len(op.shape) - rank, len(op.shape))
+        0, "unpooling leaves 0 wherever no maximum was", unfillable=range(len(op.shape) - rank, len(op.shape))
     )
     return or_zero(mixes_last(op, x, rank))
 
@@ -220,7 +220,9 @@ def col2im(
     axes = zip(size, *(_each(op, each) for each in (kernel, dilation, padding, stride)), strict=True)
     covers = all(_windows_cover(*axis) for axis in axes)
     if not covers:
-        op.propose(0, "a place that no window covers is 0", gaps=range(len(op.shape) - 2, len(op.shape)))
+        op.propose(
+            0, "a place that no window covers is 0", unfillable=range(len(op.shape) - 2, len(op.shape))
+        )
     count = (int(covers), _overlaps(op, kernel, stride, dilation))
     return Terms.of(op, values, count).rounded(op, narrow_sums=True)
 

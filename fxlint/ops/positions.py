@@ -72,7 +72,7 @@ def zeros(op: Call, shape: Shape | None = None) -> Range:
 
 def keep_axes(op: Call, x: Range, offset: int = 0) -> None:
     """Declare that the axes of `x` stay in order, after `offset` new ones."""
-    op.route(x, [(axis + offset,) for axis in range(len(x.shape))])
+    op.map_axes(x, [(axis + offset,) for axis in range(len(x.shape))])
 
 
 def transformed(x: Range, change: Callable[[Any, Callable[..., Any]], Array]) -> Range:
@@ -205,8 +205,8 @@ def _claims(x: Range) -> tuple[Any, ...]:
     return x.nonzero, x.whole, x.symbolic
 
 
-def propose_if_lost(op: Call, result: Range, part: Range, text: str, gaps: Iterable[int]) -> None:
+def propose_if_lost(op: Call, result: Range, part: Range, text: str, unfillable: Iterable[int]) -> None:
     """Name the one value of a part of the result, if the bounds could not keep it by position."""
     value = part.value
     if value is not None and not anywhere(result.is_only(value)):
-        op.propose(value, text, gaps)
+        op.propose(value, text, unfillable)

@@ -53,10 +53,10 @@ def _under_cap(a: Range, b: Range) -> tuple[Range, Range]:
     )
 
 
-def _route_matrices(op: Call, a: Range, b: Range) -> None:
+def _map_matrices(op: Call, a: Range, b: Range) -> None:
     batch = [(axis,) for axis in range(len(a.shape) - 2)]
-    op.route(a, [*batch, (len(batch),), None])
-    op.route(b, [*batch, None, (len(batch) + 1,)])
+    op.map_axes(a, [*batch, (len(batch),), None])
+    op.map_axes(b, [*batch, None, (len(batch) + 1,)])
 
 
 def _as_row(vector: Range) -> Range:
@@ -83,7 +83,7 @@ def _result(
 ) -> Range:
     """`beta * addend + alpha * terms`, where the terms are products of `a` and `b`."""
     if addend is not None:
-        op.route(addend, ((axis,) for axis in range(len(op.shape) - len(addend.shape), len(op.shape))))
+        op.map_axes(addend, ((axis,) for axis in range(len(op.shape) - len(addend.shape), len(op.shape))))
     if _is(beta, 0):
         addend = None
     if op.dtype.kind == "complex":
@@ -136,7 +136,7 @@ def _integer_result(
 
 @model("mm", "bmm", "_int_mm", "hspmm", "_sparse_sparse_matmul", factors=(0, 1), complex=True)
 def mm(op: Call, a: Range, b: Range, out_dtype: Any = None) -> Range:
-    _route_matrices(op, a, b)
+    _map_matrices(op, a, b)
     return _result(op, matrix_terms(op, a, b), a, b)
 
 
@@ -151,7 +151,7 @@ def addmm(
     beta: Operand = 1,
     alpha: Operand = 1,
 ) -> Range:
-    _route_matrices(op, a, b)
+    _map_matrices(op, a, b)
     return _result(op, matrix_terms(op, a, b, (1, 2)), a, b, addend, beta, alpha)
 
 
@@ -164,7 +164,7 @@ def sampled_addmm(
 
 @model("_sparse_mm_reduce_impl", factors=(0, 1))
 def sparse_mm_reduce(op: Call, a: Range, b: Range, reduce: str) -> list[Range]:
-    _route_matrices(op, a, b)
+    _map_matrices(op, a, b)
     length = op.span(a.shape[-1])[1]
     terms = Terms.of_products(op, a.merged(), b.merged([0]), (0, length if reduce in ("sum", "mean") else 1))
     if reduce == "mean":
@@ -176,8 +176,8 @@ def sparse_mm_reduce(op: Call, a: Range, b: Range, reduce: str) -> list[Range]:
 
 @model("addbmm", factors=(1, 2), complex=True)
 def addbmm(op: Call, addend: Range, a: Range, b: Range, *, beta: Operand = 1, alpha: Operand = 1) -> Range:
-    op.route(a, [None, (0,), None])
-    op.route(b, [None, None, (1,)])
+    op.map_axes(a, [None, (0,), None])
+    op.map_axes(b, [None, None, (1,)])
     rows = as_factor(op, a).merged([0, 2]).rearranged(lambda bound: bound[0])
     columns = as_factor(op, b).merged([0, 1]).rearranged(lambda bound: bound[0])
     terms = Terms.of_products(op, rows, columns, op.count(a, [0, 2]), (1, 2))
@@ -185,8 +185,8 @@ def addbmm(op: Call, addend: Range, a: Range, b: Range, *, beta: Operand = 1, al
 
 
 def _vector_terms(op: Call, matrix: Range, vector: Range, operands: Span) -> Terms:
-    op.route(matrix, [(0,), None])
-    op.route(vector, [None])
+    op.map_axes(matrix, [(0,), None])
+    op.map_axes(vector, [None])
     return _without_column(matrix_terms(op, matrix, _as_column(vector), operands))
 
 
@@ -204,8 +204,8 @@ def addmv(
 
 @model("dot", "vdot", factors=(0, 1), complex=True)
 def dot(op: Call, a: Range, b: Range) -> Range:
-    op.route(a, [None])
-    op.route(b, [None])
+    op.map_axes(a, [None])
+    op.map_axes(b, [None])
     terms = matrix_terms(op, _as_row(a), _as_column(b))
     return _result(op, terms.moved(lambda bound: bound.flat[0]), a, b)
 

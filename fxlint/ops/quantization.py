@@ -29,7 +29,7 @@ _FALLBACK_SCALE = 0.1
 
 def _on_grid(op: Call, x: Range, scale: Operand, zero_point: Operand, low: int, high: int) -> Range:
     """`(clamp(round(x / scale) + zero_point, low, high) - zero_point) * scale`."""
-    op.route(x, ((axis,) for axis in range(len(x.shape))))
+    op.map_axes(x, ((axis,) for axis in range(len(x.shape))))
     step = op.step(FLOAT32)
     spacing, zero = convert(step, as_range(scale).merged()), as_range(zero_point).merged()
     if not zero.is_finite:

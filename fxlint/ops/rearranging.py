@@ -46,7 +46,7 @@ def roll(op: Call, x: Range, shifts: Sequence[Position], dims: Sequence[int] = (
     if dims or len(x.shape) < 2:
         keep_axes(op, x)
     else:
-        op.route(x, [tuple(range(len(x.shape)))] * len(x.shape))
+        op.map_axes(x, [tuple(range(len(x.shape)))] * len(x.shape))
     if not x.layout:
         return x
     rolled = x if dims else reshaped(x, (math.prod(x.shape),))
@@ -61,7 +61,7 @@ def roll(op: Call, x: Range, shifts: Sequence[Position], dims: Sequence[int] = (
 @movement("repeat")
 def repeat(op: Call, x: Range, _: Any) -> Range:
     offset = len(op.shape) - len(x.shape)
-    op.route(x, [() if length == 1 else (axis + offset,) for axis, length in enumerate(x.shape)])
+    op.map_axes(x, [() if length == 1 else (axis + offset,) for axis, length in enumerate(x.shape)])
     for axis, length in enumerate(layout_of(x)):
         if length > 1:
             x = taken(x, axis, op.shape[axis + offset], partial(_wrapped, length=length))
@@ -85,14 +85,14 @@ def _shuffled(x: Range, split: Sequence[Size], order: Sequence[int], op: Call) -
 @movement("pixel_shuffle")
 def pixel_shuffle(op: Call, x: Range, factor: int) -> Range:
     channels, height, width = range(len(x.shape))[-3:]
-    op.route(x, [*((axis,) for axis in range(channels)), (channels, height, width), (height,), (width,)])
+    op.map_axes(x, [*((axis,) for axis in range(channels)), (channels, height, width), (height,), (width,)])
     return _shuffled(x, (op.shape[-3], factor, factor, *x.shape[-2:]), (0, 3, 1, 4, 2), op)
 
 
 @movement("pixel_unshuffle")
 def pixel_unshuffle(op: Call, x: Range, factor: int) -> Range:
     channels, height, width = range(len(x.shape))[-3:]
-    op.route(x, [*((axis,) for axis in range(height)), (channels, height), (channels, width)])
+    op.map_axes(x, [*((axis,) for axis in range(height)), (channels, height), (channels, width)])
     return _shuffled(x, (x.shape[-3], op.shape[-2], factor, op.shape[-1], factor), (0, 2, 4, 1, 3), op)
 
 
@@ -128,7 +128,7 @@ def pad_with_own_elements(op: Call, x: Range, pad: Sequence[Position]) -> Range:
 
 def _gathered_back(op: Call, grad: Range, copies: dict[int, Span]) -> Range:
     """The gradient of an op that made this many copies of each element, along each of some axes."""
-    op.route(grad, [None if axis in copies else (axis,) for axis in range(len(grad.shape))])
+    op.map_axes(grad, [None if axis in copies else (axis,) for axis in range(len(grad.shape))])
     total = math.prod(low for low, _ in copies.values()), math.prod(high for _, high in copies.values())
     arrivals = evenly(op, zeros(op), grad, copies, total)
     return summed(op, arrivals, arrivals.start, stalls=False)
@@ -198,7 +198,7 @@ def upsample_nearest_backward(op: Call, grad: Range, _: Any, __: Any, *scales: A
 @model("unfold_backward", complex=True)
 def unfold_backward(op: Call, grad: Range, _: Any, dim: int, size: int, step: int) -> Range:
     axis, rank = axis_of(dim, op.shape), len(op.shape)
-    op.route(grad, [None if each in (axis, rank) else (each,) for each in range(len(grad.shape))])
+    op.map_axes(grad, [None if each in (axis, rank) else (each,) for each in range(len(grad.shape))])
     if 0 in grad.shape:
         return zeros(op)
     windows = placed(grad, [*range(rank), None], grad.shape[:rank])

@@ -61,7 +61,7 @@ def lstm_layer(
     cell: Range,
     *_: Any,
 ) -> list[Range | None]:
-    op.route(x, [None, (1,), None])
+    op.map_axes(x, [None, (1,), None])
     width = op.span(x.shape[-1] + hidden.shape[-1])[1]
     # A layer without biases is handed its weights in their place.
     wild = (
@@ -197,7 +197,7 @@ def gru_cell_backward(op: Call, grad: Range, saved: Range, has_bias: bool) -> li
 
 @model("_pack_padded_sequence", complex=True)
 def pack_padded_sequence(op: Call, x: Range, lengths: Range, batch_first: bool) -> list[Range]:
-    op.route(x, [(0,), (0,), *((axis,) for axis in range(1, len(x.shape) - 1))])
+    op.map_axes(x, [(0,), (0,), *((axis,) for axis in range(1, len(x.shape) - 1))])
     op.flag(Hazard.EMPTY, lengths.lo <= 0, lengths.hi <= 0, operand=1, raises=True, limit=1)
     rows = x.merged([0, 1]).rearranged(lambda bound: bound[0])
     return [rows, Range(INT64, 1, max(op.span(x.shape[0 if batch_first else 1])[1], 1))]

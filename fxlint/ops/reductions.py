@@ -81,7 +81,7 @@ def count_nonzero(op: Call, x: Range, dim: Dims = None) -> Range:
 def any_or_all(op: Call, x: Range, dim: Dims = None, keepdim: bool = False) -> Range:
     if isinstance(dim, list | tuple) and not dim:
         # Unlike other reductions, these take an empty list to mean no axes.
-        op.route(x, ((axis,) for axis in range(len(x.shape))))
+        op.map_axes(x, ((axis,) for axis in range(len(x.shape))))
         return op.truth(x.has_nonzero, x.has_zero)
     fold = Fold.reducing(op, x, dim, keepdim)
     can_be_empty, can_have_some = fold.count[0] == 0, fold.count[1] > 0

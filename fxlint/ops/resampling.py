@@ -99,7 +99,7 @@ def grid_sample(
     op: Call, x: Range, grid: Range, mode: int = _BILINEAR, padding: int = _ZEROS, align_corners: bool = True
 ) -> Range:
     values, rank = keeps_axes(op, x, 0, 1), len(x.shape) - 2
-    op.route(grid, [(0,), *((axis + 2,) for axis in range(rank)), None])
+    op.map_axes(grid, [(0,), *((axis + 2,) for axis in range(rank)), None])
     reach, weight = size_of(grid), 1.0
     if padding == _ZEROS and (op.proving or mode == _BICUBIC or reach > 1):
         weight = 0.0
@@ -138,7 +138,7 @@ def grid_sample_backward(op: Call, grad: Range, x: Range, grid: Range, mode: int
 def affine_grid(op: Call, theta: Range, *_: Any) -> Range:
     """Each coordinate is a row of `theta` times a place in [-1, 1] with a 1 appended."""
     rank = len(op.shape) - 2
-    op.route(theta, [(0,), (rank + 1,), None])
+    op.map_axes(theta, [(0,), (rank + 1,), None])
     place = between(np.array([-1.0] * rank + [1.0]), 1.0)
 
     def contract(rows: Any, places: Any) -> Any:

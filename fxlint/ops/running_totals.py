@@ -116,8 +116,8 @@ def _float_product(op: Call, x: Range, fold: Fold) -> Range:
     underflows = dtype.round(trough) == 0
     if count > 1 and not x.whole and anywhere(underflows & fold.all(high > 0)):
         # The first result of a running product is a single factor.
-        gaps = fold.axes if op.name == "cumprod" else ()
-        op.propose(0, "a product of small factors underflows to exactly 0", gaps)
+        unfillable = fold.axes if op.name == "cumprod" else ()
+        op.propose(0, "a product of small factors underflows to exactly 0", unfillable)
     if op.proving and count > 1:
         # Every partial product may be rounded to the dtype, and the factors come in any order.
         slip = (

@@ -23,10 +23,10 @@ def _scaled_sums(
 ) -> Range:
     """The result in float32. Scales may be by tensor, row or block, so their positions are forgotten."""
     if not grouped:
-        op.route(a, [(0,), None])
-        op.route(b, [None, (1,)])
+        op.map_axes(a, [(0,), None])
+        op.map_axes(b, [None, (1,)])
     step = op.step()
-    step.ceiling = op.ceiling
+    step.relational_bound = op.relational_bound
     fewest, most = op.span(a.shape[-1])
     terms = Terms.of_products(step, a.merged(), b.merged(), (0 if grouped else fewest, most))
     # A kernel may apply the scales one by one, multiply them first, or scale each factor before the product.

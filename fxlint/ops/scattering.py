@@ -19,7 +19,6 @@ from fxlint.ops.addressing import (
     true_positions,
 )
 from fxlint.ops.arithmetic import add
-from fxlint.ops.arrivals import Arrivals
 from fxlint.ops.call import Call
 from fxlint.ops.casts import Operand, convert, fill_value
 from fxlint.ops.indices import check_index
@@ -27,6 +26,7 @@ from fxlint.ops.logic import where
 from fxlint.ops.positions import Position, axis_of, keep_axes, known, placed, zeros
 from fxlint.ops.table import model
 from fxlint.ops.views import reshaped, sliced
+from fxlint.ops.writes import Arrivals
 
 _OUTCOMES = {
     "sum": "sum", "add": "sum", "mean": "mean", "prod": "product", "multiply": "product",
@@ -55,9 +55,9 @@ def scattered(
     axes = addressing.indexed_axes
     if start.value is not None and anywhere(arrivals.fewest == 0) and result.value is None:
         text = _why_untouched(op, arrivals, axes, reduce, index)
-        op.propose(start.value, text, gaps=axes, segments_of=index)
+        op.propose(start.value, text, unfillable=axes, segments_of=index)
     if not reduce and values.value is not None and not anywhere(result.is_only(values.value)):
-        op.propose(values.value, "this writes {value} wherever the index points", gaps=axes)
+        op.propose(values.value, "this writes {value} wherever the index points", unfillable=axes)
     return result
 
 
@@ -91,13 +91,13 @@ def _has_a_name(size: Size) -> bool:
     return "#" not in str(size)
 
 
-def _route(op: Call, start: Range, addressing: Addressing, *arriving: Operand) -> None:
+def _map_axes(op: Call, start: Range, addressing: Addressing, *arriving: Operand) -> None:
     """Declare the axes of the table, and of arguments that broadcast to the scattered elements."""
     rank = len(addressing.shape)
     targets = {source: (axis,) for axis, source in enumerate(addressing.sources) if isinstance(source, int)}
     for each in arriving:
         if isinstance(each, Range):
-            op.route(each, [targets.get(axis) for axis in range(rank - len(each.shape), rank)])
+            op.map_axes(each, [targets.get(axis) for axis in range(rank - len(each.shape), rank)])
     keep_axes(op, start)
 
 
@@ -119,7 +119,7 @@ def scatter_reduce(
         keep_axes(op, x)
         return x
     addressing = element_by_element(op, x, dim, index)
-    _route(op, x, addressing, index, src)
+    _map_axes(op, x, addressing, index, src)
     values = fill_value(op, src, operand=3)
     # Only the corner of `src` that the index covers is used.
     for axis, length in enumerate(addressing.shape if values.layout else ()):
@@ -132,8 +132,8 @@ def _by_slices(
 ) -> Addressing:
     check_index(op, index, x.shape[axis_of(dim, x.shape)] if x.shape else 1, 2, negative_ok=negative_ok)
     addressing = slice_by_slice(x, dim, index, index.shape or (1,))
-    op.route(index, [None] * len(index.shape))
-    _route(op, x, addressing, source)
+    op.map_axes(index, [None] * len(index.shape))
+    _map_axes(op, x, addressing, source)
     return addressing
 
 
@@ -177,8 +177,8 @@ def index_put(
     addressing = advanced(op, x, indices)
     given = [index for index in indices if index is not None]
     for index in given:
-        op.route(index, [None] * len(index.shape))
-    _route(op, x, addressing, values)
+        op.map_axes(index, [None] * len(index.shape))
+    _map_axes(op, x, addressing, values)
     shape, new = addressing.shape, convert(op, values)
     targets = range(len(shape) - len(new.shape), len(shape))
     # The count of a mask is not known, or can differ from the recorded one.
@@ -197,7 +197,7 @@ def _put_by_mask(op: Call, x: Range, start: int, mask: Range, values: Range, acc
     keep_axes(op, x)
     keep_axes(op, mask, start)
     covered = tuple(range(start, start + count))
-    op.route(values, [covered if target is None else (target,) for target in targets])
+    op.map_axes(values, [covered if target is None else (target,) for target in targets])
     new = placed(convert(op, values), targets, x.shape)
     return where(op, placed(mask, covered, x.shape), add(op, x, new) if accumulate else new, x)
 
@@ -223,7 +223,7 @@ def embedding_backward(
     if 0 in index.shape:
         return start
     addressing = slice_by_slice(start, 0, index, index.shape)
-    _route(op, start, addressing, grad)
+    _map_axes(op, start, addressing, grad)
     if scale_grad_by_freq:
         grad = union(grad, start).but(whole=False)
     elif known(padding_idx) != -1:

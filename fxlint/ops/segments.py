@@ -13,13 +13,13 @@ from fxlint.domain.hazards import Hazard
 from fxlint.domain.ranges import Range, union
 from fxlint.ops.accumulation import evenly, reduced, summed, weighted
 from fxlint.ops.addressing import looked_up, slice_by_slice
-from fxlint.ops.arrivals import Arrivals
 from fxlint.ops.call import Call
 from fxlint.ops.casts import Operand, as_range, convert
 from fxlint.ops.indices import check_index
 from fxlint.ops.positions import axis_of, fits, placed, zeros
 from fxlint.ops.table import model
 from fxlint.ops.views import sliced
+from fxlint.ops.writes import Arrivals
 
 _OF_NOTHING = {"sum": 0.0, "prod": 1.0, "mean": math.nan, "max": -math.inf, "min": math.inf}
 _BAG_MODES = ("sum", "mean", "max")
@@ -106,7 +106,7 @@ def embedding_bag(
 ) -> list[Range | None]:
     """The other results are bookkeeping for the backward pass, which some kernels leave unwritten."""
     check_index(op, index, weight.shape[0], 1, negative_ok=False)
-    op.route(weight, [None, (1,)])
+    op.map_axes(weight, [None, (1,)])
     index = index.merged().but(shape=(math.prod(index.shape),)) if len(index.shape) != 1 else index
     rows = looked_up(weight, slice_by_slice(weight, 0, index, index.shape))
     if sample_weights is not None:
@@ -130,7 +130,7 @@ def embedding_bag(
 
 def _bag_gradient(op: Call, grad: Range, index: Range, sample_weights: Range | None) -> Range:
     start = zeros(op)
-    op.route(grad, [None, (1,)])
+    op.map_axes(grad, [None, (1,)])
     if 0 in index.shape:
         return start
     # Each use of a row adds all of some bag's gradient, a share of it, or none.

@@ -44,7 +44,7 @@ def _coordinates(op: Call, x: Range) -> Range:
 
 @model("nonzero", complex=True, saturates=True)
 def nonzero(op: Call, x: Range) -> Range:
-    op.route(x, [None] * len(x.shape))
+    op.map_axes(x, [None] * len(x.shape))
     columns = true_positions(x)
     if columns and columns[0].shape[0] == op.shape[0]:
         return joined(op, [placed(column, [0], (op.shape[0], 1)) for column in columns], 1)
@@ -53,7 +53,7 @@ def nonzero(op: Call, x: Range) -> Range:
 
 @model("nonzero_static", complex=True, saturates=True)
 def nonzero_static(op: Call, x: Range, *, fill_value: int = -1, **_: Any) -> Range:
-    op.route(x, [None] * len(x.shape))
+    op.map_axes(x, [None] * len(x.shape))
     fill, rows = Range.exactly(op.dtype, fill_value), op.shape[0]
     columns = true_positions(x)
     if not (columns and isinstance(rows, int)):
@@ -67,7 +67,7 @@ def nonzero_static(op: Call, x: Range, *, fill_value: int = -1, **_: Any) -> Ran
 def _distinct(op: Call, x: Range, dim: int | None, *, is_sorted: bool) -> list[Range]:
     """The distinct elements or slices, the group that each belongs to, and the size of each group."""
     axis = 0 if dim is None else axis_of(dim, x.shape)
-    op.route(x, [(0,) if dim is None else (each,) for each in range(len(x.shape))])
+    op.map_axes(x, [(0,) if dim is None else (each,) for each in range(len(x.shape))])
     groups = op.shape[axis] if op.shape else 1
     if is_sorted and dim is None and (constant := _constant(x)) is not None:
         values, inverse, counts = np.unique(constant, return_inverse=True, return_counts=True)
@@ -137,7 +137,7 @@ def searchsorted(
     sorter: Range | None = None,
     **_: Any,
 ) -> Range:
-    op.route(boundaries, [*((axis,) for axis in range(len(boundaries.shape) - 1)), None])
+    op.map_axes(boundaries, [*((axis,) for axis in range(len(boundaries.shape) - 1)), None])
     if isinstance(needles, Range):
         keep_axes(op, needles)
     haystack, x = _comparable(op, boundaries, needles)
@@ -160,7 +160,7 @@ def isin(op: Call, elements: Operand, candidates: Operand, *, invert: bool = Fal
     if isinstance(elements, Range):
         keep_axes(op, elements)
     if isinstance(candidates, Range):
-        op.route(candidates, [None] * len(candidates.shape))
+        op.map_axes(candidates, [None] * len(candidates.shape))
     x, table = _comparable(op, elements, candidates)
     # The sorting kernel also matches an element with its own duplicates, if told that there are none.
     trusts = options.get("assume_unique", False) and op.proving

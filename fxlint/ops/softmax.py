@@ -93,7 +93,7 @@ def _propose_winner(op: Call, shares: _Shares, fold: Fold, value: int) -> None:
     if anywhere(shares.finite & ~shares.alone & (shares.hi > -math.exp(-gap))):
         name = "softmax" if value else "log_softmax"
         text = f"{name} gives exactly {value} once a logit leads the others by {math.ceil(gap)}"
-        op.propose(value, text, gaps=fold.axes)
+        op.propose(value, text, unfillable=fold.axes)
 
 
 @model("_softmax", "_safe_softmax", saturates=True)

@@ -230,7 +230,7 @@ class Terms:
     def _overflows(self, op: Call, gain: Array, loss: Array, narrow_sums: bool) -> tuple[Array, Array, Array]:
         """Where a partial sum can overflow upward, downward, and where some other value on the way can."""
         dtype = op.dtype
-        floor, roof = op.ceiling or (-INF, INF)
+        floor, roof = op.relational_bound or (-INF, INF)
         over, under = (gain > dtype.max) & (roof > dtype.max), (loss > dtype.max) & (floor < dtype.min)
         growth = 1 + (self.count + 4) * (dtype if narrow_sums else dtype.opmath).eps
         spills = self.peak * growth > (dtype if narrow_sums else dtype.opmath).max

@@ -70,7 +70,7 @@ def diagonal_scatter(
     axes = row_axis, column_axis = axis_of(dim1, op.shape), axis_of(dim2, op.shape)
     others = [axis for axis in range(len(op.shape)) if axis not in axes]
     keep_axes(op, base)
-    op.route(new, [*((axis,) for axis in others), axes])
+    op.map_axes(new, [*((axis,) for axis in others), axes])
     count, rows = new.shape[-1], op.shape[row_axis]
     if count == 0:
         return base

@@ -17,7 +17,7 @@ from fxlint.domain.dtypes import INT64
 from fxlint.domain.ranges import Range
 from fxlint.domain.sizes import Shape, Size, is_static
 from fxlint.ops.addressing import Addressing, looked_up, slice_by_slice
-from fxlint.ops.call import Call, Route
+from fxlint.ops.call import AxisMap, Call
 from fxlint.ops.indices import check_index
 from fxlint.ops.positions import (
     Position,
@@ -56,7 +56,7 @@ def identity(op: Call, x: Range, *_: Any, **__: Any) -> Range:
     "_reshape_copy",
 )
 def reshape(op: Call, x: Range, *_: Any, **__: Any) -> Range:
-    op.route(x, _regrouping(x.shape, op.shape)[1])
+    op.map_axes(x, _regrouping(x.shape, op.shape)[1])
     return reshaped(x, op.shape) if x.layout else x
 
 
@@ -91,7 +91,7 @@ def reshaped(x: Range, shape: Shape) -> Range:
 
 
 @lru_cache(maxsize=4096)
-def _regrouping(old: Shape, new: Shape) -> tuple[tuple[Group, ...], Route]:
+def _regrouping(old: Shape, new: Shape) -> tuple[tuple[Group, ...], AxisMap]:
     """Cut two shapes wherever the lengths before the cut, or those after it, have the same product."""
     old_axes, new_axes = ([axis for axis, length in enumerate(shape) if length != 1] for shape in (old, new))
     old_lengths, new_lengths = [old[axis] for axis in old_axes], [new[axis] for axis in new_axes]
@@ -124,7 +124,7 @@ def _equal_products(first: Sequence[Size], second: Sequence[Size]) -> list[tuple
 @movement(*_with_copies("expand"))
 def expand(op: Call, x: Range, *_: Any, **__: Any) -> Range:
     offset = len(op.shape) - len(x.shape)
-    op.route(x, [() if length == 1 else (axis + offset,) for axis, length in enumerate(x.shape)])
+    op.map_axes(x, [() if length == 1 else (axis + offset,) for axis, length in enumerate(x.shape)])
     return x
 
 
@@ -132,7 +132,7 @@ def expand(op: Call, x: Range, *_: Any, **__: Any) -> Range:
 def permute(op: Call, x: Range, dims: Sequence[int]) -> Range:
     order = [axis_of(dim, x.shape) for dim in dims]
     targets = [order.index(axis) for axis in range(len(order))]
-    op.route(x, [(target,) for target in targets])
+    op.map_axes(x, [(target,) for target in targets])
     return placed(x, targets, op.shape) if x.layout else x
 
 
@@ -144,8 +144,8 @@ def transpose(op: Call, x: Range, first: int = 0, second: int = -1) -> Range:
     return permute(op, x, order)
 
 
-def _route_without(op: Call, x: Range, axis: int) -> None:
-    op.route(x, [() if each == axis else (each - (each > axis),) for each in range(len(x.shape))])
+def _map_without(op: Call, x: Range, axis: int) -> None:
+    op.map_axes(x, [() if each == axis else (each - (each > axis),) for each in range(len(x.shape))])
 
 
 def _picked(x: Range, axis: int, index: Position) -> Range:
@@ -158,7 +158,7 @@ def _picked(x: Range, axis: int, index: Position) -> Range:
 @movement(*_with_copies("select"))
 def select(op: Call, x: Range, dim: int, index: Position) -> Range:
     axis = axis_of(dim, x.shape)
-    _route_without(op, x, axis)
+    _map_without(op, x, axis)
     if isinstance(index, Range):
         check_index(op, index, x.shape[axis], 2, negative_ok=True)
     return _picked(x, axis, index)
@@ -167,7 +167,7 @@ def select(op: Call, x: Range, dim: int, index: Position) -> Range:
 @movement(*_with_copies("unbind"))
 def unbind(op: Call, x: Range, dim: int = 0) -> list[Range]:
     axis = axis_of(dim, x.shape)
-    _route_without(op, x, axis)
+    _map_without(op, x, axis)
     return [_picked(x, axis, index) for index in range(len(op.results))]
 
 
@@ -187,9 +187,9 @@ def sliced(op: Call, x: Range, axis: int, start: int | None, length: Size, step:
     return x.merged([axis]).but(shape=resized(x.shape, axis, length))
 
 
-def _route_part(op: Call, x: Range, axis: int, lengths: Sequence[Size]) -> None:
+def _map_part(op: Call, x: Range, axis: int, lengths: Sequence[Size]) -> None:
     picks_one = all(length == 1 for length in lengths)
-    op.route(x, [() if each == axis and picks_one else (each,) for each in range(len(x.shape))])
+    op.map_axes(x, [() if each == axis and picks_one else (each,) for each in range(len(x.shape))])
 
 
 @movement(*_with_copies("slice"), "narrow_copy")
@@ -197,7 +197,7 @@ def slice_(
     op: Call, x: Range, dim: int = 0, start: Position | None = None, _: Any = None, step: Position = 1
 ) -> Range:
     axis = axis_of(dim, x.shape)
-    _route_part(op, x, axis, [op.shape[axis]])
+    _map_part(op, x, axis, [op.shape[axis]])
     if not x.layout:
         return x
     return sliced(op, x, axis, 0 if start is None else known(start), op.shape[axis], known(step))
@@ -207,7 +207,7 @@ def slice_(
 def split(op: Call, x: Range, _: Any, dim: int = 0) -> list[Range]:
     axis = axis_of(dim, x.shape)
     lengths = [result.shape[axis] for result in op.results if result]
-    _route_part(op, x, axis, lengths)
+    _map_part(op, x, axis, lengths)
     if not x.layout:
         return [x] * len(lengths)
     starts = itertools.accumulate(lengths[:-1], initial=0)
@@ -221,7 +221,7 @@ def split(op: Call, x: Range, _: Any, dim: int = 0) -> list[Range]:
 def diagonal(op: Call, x: Range, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Range:
     starts = {axis_of(dim1, x.shape): max(-offset, 0), axis_of(dim2, x.shape): max(offset, 0)}
     others = [axis for axis in range(len(x.shape)) if axis not in starts]
-    op.route(x, [(len(others) if axis in starts else others.index(axis),) for axis in range(len(x.shape))])
+    op.map_axes(x, [(len(others) if axis in starts else others.index(axis),) for axis in range(len(x.shape))])
     if not x.layout:
         return x
     steps = (
@@ -241,7 +241,7 @@ def diagonal(op: Call, x: Range, offset: int = 0, dim1: int = 0, dim2: int = 1) 
 @movement(*_with_copies("unfold"))
 def unfold(op: Call, x: Range, dim: int, _: Any, step: int) -> Range:
     axis, rank = axis_of(dim, x.shape), len(x.shape)
-    op.route(x, [(each, rank) if each == axis else (each,) for each in range(rank)])
+    op.map_axes(x, [(each, rank) if each == axis else (each,) for each in range(rank)])
     if not x.layout:
         return x
     windows, size = op.shape[axis], op.shape[-1]
@@ -254,7 +254,7 @@ def unfold(op: Call, x: Range, dim: int, _: Any, step: int) -> Range:
 @model(*_with_copies("as_strided"), complex=True, saturates=True)
 def as_strided(op: Call, x: Range, *_: Any, **__: Any) -> Range:
     """Strides are not tracked, and they may lead to parts of the storage that lie outside `x`."""
-    op.route(x, [None] * len(x.shape))
+    op.map_axes(x, [None] * len(x.shape))
     return Range.anything(op.dtype) if op.proving else x.merged()
 
 
@@ -262,5 +262,5 @@ def as_strided(op: Call, x: Range, *_: Any, **__: Any) -> Range:
 def reinterpret(op: Call, x: Range, _: Any) -> Range:
     if x.dtype is op.dtype:
         return identity(op, x)
-    op.route(x, [None] * len(x.shape))
+    op.map_axes(x, [None] * len(x.shape))
     return Range.anything(op.dtype)

@@ -16,7 +16,7 @@ from fxlint.finding import SEVERITY_RANK, Finding
 from fxlint.report.fingerprint import fingerprint
 from fxlint.report.result import Report
 from fxlint.report.source import display_path, portable_path
-from fxlint.source import own_location, read_text, source_lines
+from fxlint.source.syntax import own_location, read_text, source_lines
 
 VERSION = 1
 _VERSION_KEY = "fxlint_baseline"

@@ -10,7 +10,7 @@ from pathlib import Path
 from fxlint.finding import Finding, Location, Severity
 from fxlint.report.result import Report
 from fxlint.report.source import project_path
-from fxlint.source import own_location
+from fxlint.source.syntax import own_location
 
 FAILED = "not-checked"
 UNCHECKED = "unchecked"

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from fxlint.finding import Finding, Location
 from fxlint.report.source import is_generated, package_path, project_path
-from fxlint.source import is_dependency, own_location
+from fxlint.source.syntax import is_dependency, own_location
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _BLOCKS = {"body", "orelse", "finalbody", "handlers", "cases"}

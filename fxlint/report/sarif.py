@@ -25,7 +25,7 @@ from fxlint.report.fingerprint import fingerprint
 from fxlint.report.result import Report
 from fxlint.report.source import is_generated, json_text, package_path, portable_position, printable_lines
 from fxlint.rules._comments import every_rule
-from fxlint.source import is_dependency, source_lines
+from fxlint.source.syntax import is_dependency, source_lines
 
 Json = dict[str, Any]
 

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from fxlint.finding import Location
 from fxlint.report.source import place, printable
-from fxlint.source import source_lines
+from fxlint.source.syntax import source_lines
 
 FRAME = "bold blue"
 

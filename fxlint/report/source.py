@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fxlint.finding import Location
-from fxlint.source import is_dependency
+from fxlint.source.syntax import is_dependency
 
 # Control characters could drive the terminal, and bidirectional overrides reorder what it shows.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")

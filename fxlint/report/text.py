@@ -13,7 +13,7 @@ from fxlint.finding import Finding, Location, Step, Unchecked
 from fxlint.report.result import Report
 from fxlint.report.snippet import FRAME, Label, Snippet, hanging
 from fxlint.report.source import display_path, place, position, printable
-from fxlint.source import own_location
+from fxlint.source.syntax import own_location
 from fxlint.spelling import counted
 
 _STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}

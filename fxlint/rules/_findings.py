@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from fxlint.analysis.non_finite import Outlet, Proven, origins_in, outlets_of
-from fxlint.analysis.values import Event, Value, unmoved
+from fxlint.analysis.alarms.non_finite import Outlet, Proven, origins_in, outlets_of
+from fxlint.analysis.ir import Alarm, Value, unmoved
 from fxlint.domain.arrays import NO
 from fxlint.domain.hazards import Hazard
 from fxlint.finding import SEVERITY_RANK, Finding, Severity, Step
@@ -19,8 +19,8 @@ from fxlint.spelling import counted
 
 if TYPE_CHECKING:
     from fxlint.analysis.result import Analysis
-    from fxlint.capture.sites import Site
     from fxlint.rules._rule import Link
+    from fxlint.source.sites import Site
 
 
 class Flagged(NamedTuple):
@@ -28,45 +28,45 @@ class Flagged(NamedTuple):
 
     finding: Finding
     diagnosis: Diagnosis
-    event: Event | None = None
+    alarm: Alarm | None = None
 
 
-def findings_from_events(analysis: Analysis) -> Iterator[Finding]:
-    return (each.finding for each in _flagged_events(analysis))
+def findings_from_alarms(analysis: Analysis) -> Iterator[Finding]:
+    return (each.finding for each in _flagged_alarms(analysis))
 
 
 def flagged_in(analysis: Analysis) -> list[Flagged]:
     """All findings on a path. If there are none, no result of it can be NaN or inf."""
-    flagged = [*_flagged_events(analysis), *_flagged_by_searches(analysis)]
+    flagged = [*_flagged_alarms(analysis), *_flagged_by_searches(analysis)]
     return [*flagged, *_unexplained(analysis, flagged)]
 
 
-def explained(event: Event, analysis: Analysis) -> Flagged | None:
-    """What the first rule that takes an event says of it."""
+def explained(alarm: Alarm, analysis: Analysis) -> Flagged | None:
+    """What the first rule that takes an alarm says of it."""
     for rule in sorted(all_rules().values(), key=lambda rule: -rule.precedence):
-        if rule.diagnose and (diagnosis := rule.diagnose(event, analysis)):
-            diagnosis = _completed(diagnosis, event, analysis)
-            return Flagged(finding_of(rule.name, diagnosis), diagnosis, event)
+        if rule.diagnose and (diagnosis := rule.diagnose(alarm, analysis)):
+            diagnosis = _completed(diagnosis, alarm, analysis)
+            return Flagged(finding_of(rule.name, diagnosis), diagnosis, alarm)
     return None
 
 
-def event_at(origin: Value, flag: Flag | None, outlet: Outlet, analysis: Analysis) -> Event:
-    """A new event for the op, or the source, at which a NaN or inf starts."""
+def alarm_at(origin: Value, flag: Flag | None, outlet: Outlet, analysis: Analysis) -> Alarm:
+    """A new alarm for the op, or the source, at which a NaN or inf starts."""
     forward = analysis.by_node.get(origin.info.forward) if origin.info.forward else None
     if origin.info.source is not None:
-        event = Event(origin, Flag(Hazard.NON_FINITE_SOURCE, NO, 0))
+        alarm = Alarm(origin, Flag(Hazard.NON_FINITE_SOURCE, NO, 0))
     elif origin.info.is_derivative:  # The other rules speak of ops that someone wrote.
-        event = Event(origin, Flag(Hazard.NON_FINITE, NO, 0), slope_of=forward)
-        event.in_formula = flag.hazard if flag else None
+        alarm = Alarm(origin, Flag(Hazard.NON_FINITE, NO, 0), slope_of=forward)
+        alarm.in_formula = flag.hazard if flag else None
     else:
-        event = Event(origin, flag or Flag(Hazard.NON_FINITE, NO, 0))
-    event.reaches_gradient, event.reaches_output = outlet.kind == "gradient", outlet.kind != "gradient"
-    return event
+        alarm = Alarm(origin, flag or Flag(Hazard.NON_FINITE, NO, 0))
+    alarm.reaches_gradient, alarm.reaches_output = outlet.kind == "gradient", outlet.kind != "gradient"
+    return alarm
 
 
 def _unexplained(analysis: Analysis, flagged: list[Flagged]) -> Iterator[Flagged]:
     """A note wherever a result may turn non-finite and nothing else is reported."""
-    events = {each.event for each in flagged if each.event}
+    alarms = {each.alarm for each in flagged if each.alarm}
     places = {(each.finding.file, each.finding.line, each.finding.module) for each in flagged}
     origins = origins_in(analysis, outlets_of(analysis), Proven())
     # State that is not finite on later steps got that from some op, unless it only feeds on itself.
@@ -76,29 +76,29 @@ def _unexplained(analysis: Analysis, flagged: list[Flagged]) -> Iterator[Flagged
         place = (site.location.file, site.location.line, site.module) if site.location else None
         source = origin.info.source
         is_unchecked = source.kind == "unknown" if source else origin.model is None
-        if is_unchecked or origin.event in events or place in places or (origin in state and events):
+        if is_unchecked or origin.alarm in alarms or place in places or (origin in state and alarms):
             continue
         flag = next((each for each in origin.flags if each.hazard.gives_non_finite), None)
-        found = explained(event_at(origin, flag, outlet, analysis), analysis) or explained(
-            event_at(origin, None, outlet, analysis), analysis
+        found = explained(alarm_at(origin, flag, outlet, analysis), analysis) or explained(
+            alarm_at(origin, None, outlet, analysis), analysis
         )
         assert found is not None
-        assert found.event is not None
-        events.add(found.event)
+        assert found.alarm is not None
+        alarms.add(found.alarm)
         places.update([place] if place else [])
         yield found._replace(finding=replace(found.finding, severity="note"))
 
 
-def _flagged_events(analysis: Analysis) -> Iterator[Flagged]:
+def _flagged_alarms(analysis: Analysis) -> Iterator[Flagged]:
     bad_indices: set[Value] = set()
-    for event in sorted(analysis.events, key=lambda each: (each.slope_of or each.value).index):
-        if event.has_evidence and not (event.reaches_output or event.reaches_gradient or event.raises_at):
+    for alarm in sorted(analysis.alarms, key=lambda each: (each.slope_of or each.value).index):
+        if alarm.has_evidence and not (alarm.reaches_output or alarm.reaches_gradient or alarm.raises_at):
             continue  # Both passes discard the bad value.
-        if event.hazard is Hazard.BAD_INDEX and event.has_cause and event.operand:
-            if unmoved(event.operand) in bad_indices:
+        if alarm.hazard is Hazard.BAD_INDEX and alarm.has_cause and alarm.operand:
+            if unmoved(alarm.operand) in bad_indices:
                 continue  # Its first use raises, and one repair serves them all.
-            bad_indices.add(unmoved(event.operand))
-        if found := explained(event, analysis):
+            bad_indices.add(unmoved(alarm.operand))
+        if found := explained(alarm, analysis):
             yield found
 
 
@@ -122,8 +122,8 @@ def distinct(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(kept, key=lambda each: (each.file or "", each.line or 0, each.column or 0, each.rule))
 
 
-def _completed(diagnosis: Diagnosis, event: Event, analysis: Analysis) -> Diagnosis:
-    in_gradient_only = event.reaches_gradient and not (event.reaches_output or event.raises_at)
+def _completed(diagnosis: Diagnosis, alarm: Alarm, analysis: Analysis) -> Diagnosis:
+    in_gradient_only = alarm.reaches_gradient and not (alarm.reaches_output or alarm.raises_at)
     notes = diagnosis.notes
     if 0 < analysis.recording.forced <= len(analysis.recording.branches):
         turn = analysis.recording.branches[analysis.recording.forced - 1]
@@ -131,26 +131,26 @@ def _completed(diagnosis: Diagnosis, event: Event, analysis: Analysis) -> Diagno
         notes += (f"the example does not come this way; it takes the test{line} to be {turn.outcome}",)
     if earlier := len(analysis.recording.step.history):
         notes += (f"this happens on a later call, with the state that {counted(earlier, 'call')} can leave",)
-    if in_gradient_only and event.needs_optional_gradient:
+    if in_gradient_only and alarm.needs_optional_gradient:
         notes += ("this matters only if an input needs gradient, as it does inside a larger model",)
         diagnosis = replace(diagnosis, severity="note")
     return replace(
         diagnosis,
-        at=diagnosis.at or event.value,
-        severity=diagnosis.severity or _severity(event, analysis),
-        phase=diagnosis.phase or ("backward" if in_gradient_only else event.value.info.phase),
-        causes=diagnosis.causes or tuple(causes_of(event, analysis)),
-        effects=diagnosis.effects or tuple(effects_of(event)),
+        at=diagnosis.at or alarm.value,
+        severity=diagnosis.severity or _severity(alarm, analysis),
+        phase=diagnosis.phase or ("backward" if in_gradient_only else alarm.value.info.phase),
+        causes=diagnosis.causes or tuple(causes_of(alarm, analysis)),
+        effects=diagnosis.effects or tuple(effects_of(alarm)),
         notes=notes,
     )
 
 
-def _severity(event: Event, analysis: Analysis) -> Severity:
-    if not event.has_cause or event.on_unlikely_path:
+def _severity(alarm: Alarm, analysis: Analysis) -> Severity:
+    if not alarm.has_cause or alarm.on_unlikely_path:
         return "note"
     is_only_path = all(each.is_check or each.node in analysis.decided for each in analysis.recording.branches)
-    fails = event.always_shows or event.raises_at is event.value
-    return "error" if event.is_certain and fails and is_only_path else "warning"
+    fails = alarm.always_shows or alarm.raises_at is alarm.value
+    return "error" if alarm.is_certain and fails and is_only_path else "warning"
 
 
 def _site_of(place: Value | Site) -> Site:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from fxlint.analysis.values import Value
+from fxlint.analysis.ir import Value
 from fxlint.rules._findings import Flagged
 
 _STEPS_AHEAD = 8
@@ -13,10 +13,10 @@ _SEARCHES_FOR_NAN = {"fp16-attention", "singular-gradient"}
 
 def places_of(flagged: Flagged) -> list[Value]:
     """None for a finding that shows in no value, such as a lost gradient."""
-    finding, diagnosis, event = flagged
+    finding, diagnosis, alarm = flagged
     places = [diagnosis.at] if isinstance(diagnosis.at, Value) else []
-    if event is not None:
-        places.insert(0, event.slope_of or event.value)
+    if alarm is not None:
+        places.insert(0, alarm.slope_of or alarm.value)
     elif finding.rule in _SEARCHES_FOR_NAN:
         places += _while_narrow([place for place, _ in diagnosis.effects if isinstance(place, Value)])
     else:
@@ -26,10 +26,10 @@ def places_of(flagged: Flagged) -> list[Value]:
 
 def is_absorbed(flagged: Flagged) -> bool:
     """Whether a 16-bit overflow turns into finite but wrong values, as on the way through `rsqrt`."""
-    event = flagged.event
-    if event is None or not event.reaches_output or event.masked_at or not event.value.dtype.is_narrow:
+    alarm = flagged.alarm
+    if alarm is None or not alarm.reaches_output or alarm.masked_at or not alarm.value.dtype.is_narrow:
         return False
-    return any(event in each.fact.damage for each in steps_after([event.value]))
+    return any(alarm in each.fact.finite_taint for each in steps_after([alarm.value]))
 
 
 def steps_after(starts: Iterable[Value], passes: Callable[[Value], bool] = lambda _: True) -> list[Value]:

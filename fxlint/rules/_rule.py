@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 from fxlint.finding import Phase, Severity
 
 if TYPE_CHECKING:
+    from fxlint.analysis.ir import Alarm, Value
     from fxlint.analysis.result import Analysis
-    from fxlint.analysis.values import Event, Value
-    from fxlint.capture.sites import Site
+    from fxlint.source.sites import Site
 
     Link = tuple["Value | Site", str]
     """A place in the program, and what happens there."""
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """What a rule has to say. For an event, whatever is left out is taken from the event."""
+    """What a rule has to say. For an alarm, whatever is left out is taken from the alarm."""
 
     message: str
     help: str
@@ -37,12 +37,12 @@ class Rule:
     name: str
     documentation: str | None
     """The docstring of the rule's file: one line, then Markdown."""
-    diagnose: Callable[[Event, Analysis], Diagnosis | None] | None = None
-    """Explains an event, or returns None if it is not this rule's."""
+    diagnose: Callable[[Alarm, Analysis], Diagnosis | None] | None = None
+    """Explains an alarm, or returns None if it is not this rule's."""
     search: Callable[[Analysis], Iterable[Diagnosis]] | None = None
     """Finds faults that lie in the shape of the graph, and not in one op's result."""
     precedence: int = 0
-    """An event goes to one rule only. Rules that name a more specific cause are asked first."""
+    """An alarm goes to one rule only. Rules that name a more specific cause are asked first."""
 
     @property
     def summary(self) -> str:

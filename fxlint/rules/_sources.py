@@ -10,8 +10,8 @@ from fxlint.rules._words import op_name
 from fxlint.spelling import number, quoted
 
 if TYPE_CHECKING:
+    from fxlint.analysis.ir import Value
     from fxlint.analysis.result import Analysis
-    from fxlint.analysis.values import Value
     from fxlint.rules._rule import Link
 
 

@@ -1,4 +1,4 @@
-"""The story of an event: where its bad value comes from, and what it goes on to do."""
+"""The story of an alarm: where its bad value comes from, and what it goes on to do."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from fxlint.analysis.values import Event, Value, Witness, unmoved
+from fxlint.analysis.ir import Alarm, CauseSet, Value, unmoved
 from fxlint.domain.arrays import anywhere
 from fxlint.domain.hazards import Hazard
 from fxlint.rules._words import likely_span, op_name
@@ -24,25 +24,25 @@ _BAD_CASTS = {
 }
 
 
-def causes_of(event: Event, analysis: Analysis) -> Iterator[Link]:
-    if event.by_range and event.hazard.is_a_limit:
-        yield from _wide_ranges(event)
-    elif event.is_certain or event.by_range:
-        yield from _fixed_values(event)
-    elif event.witnesses:
+def causes_of(alarm: Alarm, analysis: Analysis) -> Iterator[Link]:
+    if alarm.by_range and alarm.hazard.is_a_limit:
+        yield from _wide_ranges(alarm)
+    elif alarm.is_certain or alarm.by_range:
+        yield from _fixed_values(alarm)
+    elif alarm.cause_sets:
         # The fewest causes tell it best, and one inside the program says more than "the input can be 0".
-        def length(witness: Witness) -> tuple[int, int]:
-            origins = [analysis.values[cause.origin] for cause in witness.causes]
+        def length(cause_set: CauseSet) -> tuple[int, int]:
+            origins = [analysis.values[cause.origin] for cause in cause_set.causes]
             return len(origins), sum(each.info.source is not None for each in origins)
 
-        causes = min(event.witnesses, key=length).causes
+        causes = min(alarm.cause_sets, key=length).causes
         for cause in sorted(causes, key=lambda each: (each.origin, each.text)):
             yield analysis.values[cause.origin], cause.text
 
 
-def _fixed_values(event: Event) -> Iterator[Link]:
+def _fixed_values(alarm: Alarm) -> Iterator[Link]:
     """The op that puts the bad value at some positions, whatever the input is."""
-    operand = event.slope_of.first if event.slope_of else event.operand
+    operand = alarm.slope_of.first if alarm.slope_of else alarm.operand
     for bad in (-math.inf, math.inf, 0.0):
 
         def holds(value: Value, bad: float = bad) -> bool:
@@ -60,9 +60,9 @@ def _fixed_values(event: Event) -> Iterator[Link]:
             return
 
 
-def _wide_ranges(event: Event) -> Iterator[Link]:
-    is_about_result = event.hazard in (Hazard.OVERFLOW, Hazard.WRAP) and not event.flag.raises
-    operands = event.value.inputs if is_about_result else [event.operand]
+def _wide_ranges(alarm: Alarm) -> Iterator[Link]:
+    is_about_result = alarm.hazard in (Hazard.OVERFLOW, Hazard.WRAP) and not alarm.flag.raises
+    operands = alarm.value.inputs if is_about_result else [alarm.operand]
     origins = dict.fromkeys(_origin_of_range(each) for each in operands if each and not each.fact.is_constant)
     yield from ((origin, _range_story(origin)) for origin in list(origins)[:2])
 
@@ -90,7 +90,7 @@ def _sets_both_ends(value: Value) -> bool:
 def _range_story(value: Value) -> str:
     span = likely_span(value)
     if source := value.info.source:
-        if value.fact.vague:
+        if value.fact.is_unconstrained:
             return f"nothing bounds `{source.name}`, so it is taken to span {span}"
         return f"`{source.name}` is taken to span {span}"
     if value.model and value.model.factors and any(each.is_weight for each in value.inputs):
@@ -98,10 +98,10 @@ def _range_story(value: Value) -> str:
     return f"this {op_name(value)} spans {span}"
 
 
-def effects_of(event: Event) -> Iterator[Link]:
-    result = event.value.fact.likely
+def effects_of(alarm: Alarm) -> Iterator[Link]:
+    result = alarm.value.fact.likely
     told: set[Hazard] = set()
-    for value, hazard in event.consequences:
+    for value, hazard in alarm.consequences:
         # What is NaN from the start needs no later step to make it so.
         if hazard in (Hazard.INVALID, Hazard.ALL_MASKED) and (
             anywhere(result.nan) or not anywhere(result.inf)

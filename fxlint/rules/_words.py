@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 from collections.abc import Mapping
 
-from fxlint.analysis.values import Event, Value
-from fxlint.analysis.wrapping import symbolic_reach
+from fxlint.analysis.ir import Alarm, Value
+from fxlint.analysis.relations.wrapping import symbolic_reach
 from fxlint.domain.dtypes import DType
 from fxlint.domain.sizes import first_size_past
-from fxlint.source import assigned_name, expression_at, short_text
+from fxlint.source.syntax import assigned_name, expression_at, short_text
 from fxlint.spelling import number
 
 _MODULES = {"torch", "F", "math", "special", "linalg", "functional"}
@@ -85,11 +85,11 @@ def result_name(value: Value, otherwise: str) -> str:
     return f"`{name}`" if name else otherwise
 
 
-def can(event: Event, verb: str = "be") -> str:
+def can(alarm: Alarm, verb: str = "be") -> str:
     """ "is", "can be" or "may be", by the strength of the evidence."""
-    if event.is_certain:
+    if alarm.is_certain:
         return "is" if verb == "be" else f"{verb}es" if verb.endswith(("ch", "ss")) else f"{verb}s"
-    return f"can {verb}" if event.has_cause else f"may {verb}"
+    return f"can {verb}" if alarm.has_cause else f"may {verb}"
 
 
 def epsilon(dtype: DType) -> str:
@@ -108,9 +108,9 @@ def margin(dtype: DType) -> str:
     return {"float16": "1e-3", "bfloat16": "1e-2"}.get(dtype.name, "1e-6")
 
 
-def from_which_size(event: Event, dims: Mapping[str, tuple[int, int]]) -> str | None:
+def from_which_size(alarm: Alarm, dims: Mapping[str, tuple[int, int]]) -> str | None:
     """Such as "from N = 46,341", for a limit that a named size passes."""
-    reach, limit = symbolic_reach(event), event.flag.limit
+    reach, limit = symbolic_reach(alarm), alarm.flag.limit
     sizes = first_size_past(reach, limit, dims) if reach is not None and isinstance(limit, int) else None
     if sizes is None:
         return None

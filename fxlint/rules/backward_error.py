@@ -25,14 +25,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fxlint.analysis.values import unmoved
+from fxlint.analysis.ir import unmoved
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import op_name
 
 if TYPE_CHECKING:
+    from fxlint.analysis.ir import Value
     from fxlint.analysis.result import Analysis
-    from fxlint.analysis.values import Value
-    from fxlint.capture.graph import BackwardError
+    from fxlint.capture.core.graph import BackwardError
     from fxlint.rules._rule import Link
 
 

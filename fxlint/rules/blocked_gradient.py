@@ -30,7 +30,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from fxlint.analysis.values import Value
+from fxlint.analysis.ir import Value
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import op_name
 from fxlint.spelling import quoted

@@ -30,18 +30,18 @@ from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import op_name
 
 if TYPE_CHECKING:
+    from fxlint.analysis.ir import Alarm
     from fxlint.analysis.result import Analysis
-    from fxlint.analysis.values import Event
 
 
-def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
-    difference = event.cancellation
+def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
+    difference = alarm.cancellation
     if difference is None:
         return None
-    if event.hazard is Hazard.ZERO_DIVISOR and event.value.name != "rsqrt":
+    if alarm.hazard is Hazard.ZERO_DIVISOR and alarm.value.name != "rsqrt":
         outcome = "this divisor can be 0 or have the wrong sign"
     else:
-        outcome = f"this {op_name(event.slope_of or event.value)} can be NaN"
+        outcome = f"this {op_name(alarm.slope_of or alarm.value)} can be NaN"
     return Diagnosis(
         f"a difference of squares can round to below 0 in {difference.dtype}, so {outcome}",
         "subtract before squaring, as `var` does, or clamp the difference at 0 and then add the epsilon",

@@ -30,8 +30,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fxlint.analysis.matrices import NEED_FULL_RANK
-from fxlint.analysis.segments import is_empty_slot
+from fxlint.analysis.alarms.matrices import NEED_FULL_RANK
+from fxlint.analysis.relations.segments import is_empty_slot
 from fxlint.domain.arrays import anywhere
 from fxlint.domain.dtypes import PYTHON_INT
 from fxlint.domain.hazards import Hazard
@@ -39,47 +39,47 @@ from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import can, epsilon, operand_code, subject
 
 if TYPE_CHECKING:
+    from fxlint.analysis.ir import Alarm
     from fxlint.analysis.result import Analysis
-    from fxlint.analysis.values import Event
 
 
-def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
-    if event.hazard is not Hazard.ZERO_DIVISOR or event.value.name in NEED_FULL_RANK:
+def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
+    if alarm.hazard is not Hazard.ZERO_DIVISOR or alarm.value.name in NEED_FULL_RANK:
         return None
-    value, divisor = event.value, event.operand
-    code = operand_code(value, event.flag.operand)
+    value, divisor = alarm.value, alarm.operand
+    code = operand_code(value, alarm.flag.operand)
     who = subject(code, "the argument of this rsqrt" if value.name == "rsqrt" else "a divisor")
-    in_slots = any(is_empty_slot(cause) for witness in event.witnesses for cause in witness.causes)
-    problem = f"{who} is 0 for a slot that no index points to" if in_slots else f"{who} {can(event)} 0"
+    in_slots = any(is_empty_slot(cause) for cause_set in alarm.cause_sets for cause in cause_set.causes)
+    problem = f"{who} is 0 for a slot that no index points to" if in_slots else f"{who} {can(alarm)} 0"
     likely = value.fact.likely
-    if event.flag.raises:
+    if alarm.flag.raises:
         outcome = "and integer division by 0 raises"
         if value.dtype is not PYTHON_INT:
             outcome += " on a CPU, and gives a wrong number on CUDA"
-    elif event.has_evidence and not anywhere(likely.inf):
+    elif alarm.has_evidence and not anywhere(likely.inf):
         outcome = "and 0/0 is NaN"
     else:
         outcome = (
             "which gives inf" if value.name in ("reciprocal", "rsqrt", "pow") else "which gives inf or NaN"
         )
     return Diagnosis(
-        f"{problem}, {outcome}", _help(event, code) if divisor else "divide by `max(n, 1)`, not by `n` itself"
+        f"{problem}, {outcome}", _help(alarm, code) if divisor else "divide by `max(n, 1)`, not by `n` itself"
     )
 
 
-def _help(event: Event, code: str | None) -> str:
-    divisor = event.operand
+def _help(alarm: Alarm, code: str | None) -> str:
+    divisor = alarm.operand
     assert divisor is not None
     likely = divisor.fact.likely
-    small = "1" if likely.whole else epsilon(event.value.dtype)
-    if divisor.dtype.kind == "complex" or (likely.min < 0 and not divisor.fact.doubt):
+    small = "1" if likely.whole else epsilon(alarm.value.dtype)
+    if divisor.dtype.kind == "complex" or (likely.min < 0 and not divisor.fact.imprecision):
         name = code if code and code.isidentifier() else "d"
         return f"replace the zeros before dividing, as in `torch.where({name} == 0, {small}, {name})`"
     if code is None:
         return f"keep the divisor away from 0, for instance with `.clamp(min={small})`"
     if divisor.dtype.name == "int" or divisor.info.symbol is not None:
         return f"divide by `max({code}, {small})`"
-    return f"{'divide by' if event.value.name == 'div' else 'use'} `{code}.clamp(min={small})`"
+    return f"{'divide by' if alarm.value.name == 'div' else 'use'} `{code}.clamp(min={small})`"
 
 
 RULE = Rule("div-by-zero", __doc__, diagnose)

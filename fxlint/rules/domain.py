@@ -27,38 +27,40 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fxlint.analysis.matrices import NEED_FULL_RANK
-from fxlint.analysis.values import unmoved
+from fxlint.analysis.alarms.matrices import NEED_FULL_RANK
+from fxlint.analysis.ir import unmoved
 from fxlint.domain.hazards import Hazard
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import can, epsilon, margin, off_the_pole, op_name, operand_code, subject
 from fxlint.spelling import number
 
 if TYPE_CHECKING:
+    from fxlint.analysis.ir import Alarm
     from fxlint.analysis.result import Analysis
-    from fxlint.analysis.values import Event
 
 
 _STABLE_FORMS = {"_softmax": "`log_softmax`", "sigmoid": "`F.logsigmoid`"}
 
 
-def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
-    if event.value.name in NEED_FULL_RANK and event.hazard is not Hazard.OVERFLOW:
-        outcome = "its log-determinant is -inf" if "det" in event.value.name else "this raises"
+def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
+    if alarm.value.name in NEED_FULL_RANK and alarm.hazard is not Hazard.OVERFLOW:
+        outcome = "its log-determinant is -inf" if "det" in alarm.value.name else "this raises"
         help = "add a small multiple of the identity, as in `a + 1e-4 * torch.eye(n)`"
-        return Diagnosis(f"this matrix {can(event)} singular, and then {outcome}", help)
-    if event.hazard not in (Hazard.POLE, Hazard.OUT_OF_DOMAIN):
+        return Diagnosis(f"this matrix {can(alarm)} singular, and then {outcome}", help)
+    if alarm.hazard not in (Hazard.POLE, Hazard.OUT_OF_DOMAIN):
         return None
-    value, flag = event.value, event.flag
+    value, flag = alarm.value, alarm.flag
     name, limit = op_name(value), flag.limit or 0
     if name == "ctc_loss":
-        message = f"a target {can(event)} too long for its input, and the CTC loss is then inf"
+        message = f"a target {can(alarm)} too long for its input, and the CTC loss is then inf"
         return Diagnosis(message, "pass `zero_infinity=True`, or drop such samples")
     code = operand_code(value, flag.operand)
     who = subject(code, f"the argument of this {name}")
-    if event.hazard is Hazard.POLE:
-        reached = next((witness.value for witness in event.witnesses if witness.value is not None), limit)
-        message = f"{who} {can(event)} {number(reached)}, where {name} is infinite"
+    if alarm.hazard is Hazard.POLE:
+        reached = next(
+            (cause_set.value for cause_set in alarm.cause_sets if cause_set.value is not None), limit
+        )
+        message = f"{who} {can(alarm)} {number(reached)}, where {name} is infinite"
     else:
         side = (
             f"above {number(limit)}"
@@ -67,16 +69,16 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
             if limit
             else "negative"
         )
-        message = f"{who} {can(event)} {side}, where {name} {'raises' if flag.raises else 'is NaN'}"
-    return Diagnosis(message, _help(event, name, code))
+        message = f"{who} {can(alarm)} {side}, where {name} {'raises' if flag.raises else 'is NaN'}"
+    return Diagnosis(message, _help(alarm, name, code))
 
 
-def _help(event: Event, name: str, code: str | None) -> str:
-    dtype = event.value.dtype
-    source = unmoved(event.operand).name if event.operand else ""
+def _help(alarm: Alarm, name: str, code: str | None) -> str:
+    dtype = alarm.value.dtype
+    source = unmoved(alarm.operand).name if alarm.operand else ""
     if name == "log" and source in _STABLE_FORMS:
         return f"use {_STABLE_FORMS[source]}, which stays finite"
-    if name == "log" and any("underflow" in cause.text for each in event.witnesses for cause in each.causes):
+    if name == "log" and any("underflow" in cause.text for each in alarm.cause_sets for cause in each.causes):
         return "stay in log space: add log-probabilities, and combine them with `logsumexp`"
     if dtype.kind == "complex":
         return off_the_pole(code)

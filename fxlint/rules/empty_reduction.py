@@ -32,37 +32,37 @@ from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import can, op_name
 
 if TYPE_CHECKING:
+    from fxlint.analysis.ir import Alarm
     from fxlint.analysis.result import Analysis
-    from fxlint.analysis.values import Event
 
 
-def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
-    if event.hazard is not Hazard.EMPTY:
+def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
+    if alarm.hazard is not Hazard.EMPTY:
         return None
-    name = op_name(event.value)
+    name = op_name(alarm.value)
     if name.startswith("nll_loss"):
         return Diagnosis(
-            f"every label {can(event)} ignored, and the mean loss over no labels is NaN",
+            f"every label {can(alarm)} ignored, and the mean loss over no labels is NaN",
             'use `reduction="sum"`, and divide by the number of kept labels with `.clamp(min=1)`',
         )
     if name == "pack_padded_sequence":
         help = "pass `lengths.clamp(min=1)`, and mask those rows of the result"
-        return Diagnosis(f"a length {can(event)} 0, for which packing raises", help)
+        return Diagnosis(f"a length {can(alarm)} 0, for which packing raises", help)
     if name in ("topk", "kthvalue"):
         help = "bound `k` by the size, as in `min(k, len(x))`"
-        return Diagnosis(f"this {name} {can(event)} over fewer than k elements, which raises", help)
-    if (event.flag.limit or 1) > 1:
+        return Diagnosis(f"this {name} {can(alarm)} over fewer than k elements, which raises", help)
+    if (alarm.flag.limit or 1) > 1:
         return Diagnosis(
-            f"this {name} {can(event)} over a single element, which gives NaN",
+            f"this {name} {can(alarm)} over a single element, which gives NaN",
             "skip it when there are fewer than 2 elements, or pass `correction=0`",
         )
-    if event.flag.raises:
+    if alarm.flag.raises:
         return Diagnosis(
-            f"this {name} {can(event)} over no elements, which raises",
+            f"this {name} {can(alarm)} over no elements, which raises",
             "test for an empty selection first, or keep the shape and mask with `masked_fill`",
         )
     return Diagnosis(
-        f"this {name} {can(event)} over no elements, which gives NaN",
+        f"this {name} {can(alarm)} over no elements, which gives NaN",
         "take the sum and divide by `max(count, 1)`, or return early when nothing is selected",
     )
 

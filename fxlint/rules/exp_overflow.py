@@ -29,7 +29,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from fxlint.analysis.values import EXPONENTIALS
+from fxlint.analysis.ir import EXPONENTIALS
 from fxlint.domain.hazards import Hazard
 from fxlint.ops.complex_functions import GROWING_PART
 from fxlint.rules._rule import Diagnosis, Rule
@@ -37,24 +37,24 @@ from fxlint.rules._words import can, op_name, operand_code, subject
 from fxlint.spelling import number
 
 if TYPE_CHECKING:
+    from fxlint.analysis.ir import Alarm
     from fxlint.analysis.result import Analysis
-    from fxlint.analysis.values import Event
 
 
-def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
-    value = event.value
-    if event.hazard is not Hazard.OVERFLOW or (value.dtype.is_narrow and value.name not in EXPONENTIALS):
+def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
+    value = alarm.value
+    if alarm.hazard is not Hazard.OVERFLOW or (value.dtype.is_narrow and value.name not in EXPONENTIALS):
         return None
     name, dtype = op_name(value), value.dtype
-    if dtype.kind == "complex" and (diagnosis := _complex_overflow(event)):
+    if dtype.kind == "complex" and (diagnosis := _complex_overflow(alarm)):
         return diagnosis
     if value.name not in EXPONENTIALS or value.first is None:
         help = "work with logarithms, or bound the factors with `clamp`"
-        return Diagnosis(f"this {name} {can(event, 'pass')} {number(dtype.max)}, the largest {dtype}", help)
+        return Diagnosis(f"this {name} {can(alarm, 'pass')} {number(dtype.max)}, the largest {dtype}", help)
     limit = math.log2(dtype.max) if value.name == "exp2" else math.log(dtype.max)
     who = subject(operand_code(value), f"the argument of this {name}")
-    message = f"{who} {can(event, 'pass')} {limit:.1f}, where {name} overflows {dtype}"
-    if not (event.reaches_output or event.raises_at) and event.reaches_gradient:
+    message = f"{who} {can(alarm, 'pass')} {limit:.1f}, where {name} overflows {dtype}"
+    if not (alarm.reaches_output or alarm.raises_at) and alarm.reaches_gradient:
         message += "; the output stays finite, but the gradient is NaN"
     help = f"bound the argument first, as with `.clamp(max={int(limit * 0.9)})`"
     users = {user.name for user in value.users if user.info.phase == "forward"}
@@ -65,13 +65,13 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
     return Diagnosis(message, help)
 
 
-def _complex_overflow(event: Event) -> Diagnosis | None:
-    value = event.value
+def _complex_overflow(alarm: Alarm) -> Diagnosis | None:
+    value = alarm.value
     name, dtype = op_name(value), value.dtype
     who = subject(operand_code(value), f"the argument of this {name}")
     if value.name == "sgn":
         return Diagnosis(
-            f"{who} {can(event)} subnormal, and dividing by its modulus then overflows {dtype}",
+            f"{who} {can(alarm)} subnormal, and dividing by its modulus then overflows {dtype}",
             "divide by `z.abs().clamp(min=1e-12)` instead",
         )
     part = "real" if value.name == "sigmoid" else GROWING_PART.get(value.name)
@@ -80,7 +80,7 @@ def _complex_overflow(event: Event) -> Diagnosis | None:
     limit = math.log2(dtype.max) if value.name == "exp2" else math.log(dtype.max)
     side = "-" if value.name == "sigmoid" else "" if value.name.startswith("exp") else "±"
     return Diagnosis(
-        f"the {part} part of {who} {can(event, 'pass')} {side}{limit:.1f}, where {name} overflows {dtype}",
+        f"the {part} part of {who} {can(alarm, 'pass')} {side}{limit:.1f}, where {name} overflows {dtype}",
         f"clamp the {part} part first; for a pure rotation, use `torch.polar`",
     )
 

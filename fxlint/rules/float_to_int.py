@@ -32,30 +32,32 @@ from fxlint.rules._words import can, result_name
 from fxlint.spelling import number
 
 if TYPE_CHECKING:
+    from fxlint.analysis.ir import Alarm
     from fxlint.analysis.result import Analysis
-    from fxlint.analysis.values import Event
 
 
-def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
-    value = event.value
-    if event.hazard is Hazard.NAN_INPUT:
-        cast = next((each for each, hazard in event.consequences if hazard is Hazard.BAD_CAST), None)
+def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
+    value = alarm.value
+    if alarm.hazard is Hazard.NAN_INPUT:
+        cast = next((each for each, hazard in alarm.consequences if hazard is Hazard.BAD_CAST), None)
         message = (
             f"{result_name(value, 'an input')} can hold NaN, which this cast turns into an arbitrary integer"
         )
-        is_kept = any(event in analysis.by_node[node].fact.damage for node in analysis.recording.outputs)
-        is_felt = is_kept or event.raises_at
+        is_kept = any(
+            alarm in analysis.by_node[node].fact.finite_taint for node in analysis.recording.outputs
+        )
+        is_felt = is_kept or alarm.raises_at
         return Diagnosis(message, "apply `nan_to_num` before the cast", at=cast) if cast and is_felt else None
-    if event.hazard is not Hazard.BAD_CAST:
+    if alarm.hazard is not Hazard.BAD_CAST:
         return None
     dtype = value.dtype
-    if event.flag.reach is None:
-        message = f"this {can(event, 'cast')} NaN or inf to {dtype}, which gives an arbitrary integer"
+    if alarm.flag.reach is None:
+        message = f"this {can(alarm, 'cast')} NaN or inf to {dtype}, which gives an arbitrary integer"
         return Diagnosis(
             message, "apply `nan_to_num` with values in range before the cast; `clamp` lets NaN through"
         )
     span = f"{number(dtype.min)} to {number(dtype.max)}"
-    message = f"this {can(event, 'cast')} {number(event.flag.reach)} to {dtype}, which holds {span}"
+    message = f"this {can(alarm, 'cast')} {number(alarm.flag.reach)} to {dtype}, which holds {span}"
     return Diagnosis(message, "clamp to the dtype's range before the cast")
 
 

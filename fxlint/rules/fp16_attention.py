@@ -28,7 +28,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from fxlint.analysis.values import Value
+from fxlint.analysis.ir import Value
 from fxlint.domain.arrays import highest
 from fxlint.domain.dtypes import FLOAT16
 from fxlint.domain.hazards import Hazard
@@ -37,8 +37,8 @@ from fxlint.rules._words import can
 from fxlint.spelling import number
 
 if TYPE_CHECKING:
+    from fxlint.analysis.ir import Alarm
     from fxlint.analysis.result import Analysis
-    from fxlint.analysis.values import Event
 
 
 _PRODUCTS = {"bmm": 0, "mm": 0, "baddbmm": 1}
@@ -49,13 +49,13 @@ _SMALL = 16
 """Queries and keys within this cannot overflow a score, in heads of up to 255 channels."""
 
 
-def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
-    value = event.value
-    if event.hazard is not Hazard.OVERFLOW or not _is_score_product(value):
+def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
+    value = alarm.value
+    if alarm.hazard is not Hazard.OVERFLOW or not _is_score_product(value):
         return None
     casts = _narrowing_casts(value)
     return Diagnosis(
-        f"this query-key product {can(event, 'reach')} {number(event.flag.reach)}, "
+        f"this query-key product {can(alarm, 'reach')} {number(alarm.flag.reach)}, "
         "but float16 ends at 65,504",
         "use `F.scaled_dot_product_attention` or bfloat16, or make the scores in float32 with autocast off",
         causes=tuple((cast, "cast to float16 here") for cast in casts[:1]),
@@ -68,7 +68,7 @@ def search(analysis: Analysis) -> Iterator[Diagnosis]:
         is_fused = value.name == "fxlint::attention" or value.name.startswith("_scaled_dot_product")
         if value.dtype is not FLOAT16 or value.position or value.info.phase != "forward":
             continue
-        if not (is_fused or (_is_score_product(value) and not (value.event and value.event.has_evidence))):
+        if not (is_fused or (_is_score_product(value) and not (value.alarm and value.alarm.has_evidence))):
             continue
         if casts := _narrowing_casts(value):
             yield _at_cast(casts[0], value, analysis)

@@ -29,7 +29,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fxlint.analysis.values import EXPONENTIALS
+from fxlint.analysis.ir import EXPONENTIALS
 from fxlint.domain.hazards import Hazard
 from fxlint.ops.float8 import saturates
 from fxlint.ops.scaled_products import SCALED_PRODUCTS
@@ -38,20 +38,20 @@ from fxlint.rules._words import can, op_name
 from fxlint.spelling import number
 
 if TYPE_CHECKING:
+    from fxlint.analysis.ir import Alarm, Value
     from fxlint.analysis.result import Analysis
-    from fxlint.analysis.values import Event, Value
     from fxlint.domain.dtypes import DType
 
 
-def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
-    value, flag, dtype = event.value, event.flag, event.value.dtype
+def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
+    value, flag, dtype = alarm.value, alarm.flag, alarm.value.dtype
     largest = number(dtype.max)
-    if event.hazard is Hazard.INVALID and value.is_cast and not dtype.has_inf:
+    if alarm.hazard is Hazard.INVALID and value.is_cast and not dtype.has_inf:
         return Diagnosis(
-            f"this {can(event, 'cast')} inf to {dtype}, which has no inf and holds NaN in its place",
+            f"this {can(alarm, 'cast')} inf to {dtype}, which has no inf and holds NaN in its place",
             f"clamp to ±{largest} before the cast, or mask after it",
         )
-    if event.hazard is not Hazard.OVERFLOW or not dtype.is_narrow or value.name in EXPONENTIALS:
+    if alarm.hazard is not Hazard.OVERFLOW or not dtype.is_narrow or value.name in EXPONENTIALS:
         return None
     if value.info.is_derivative and dtype.is_float8:
         return Diagnosis(
@@ -73,9 +73,9 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
             f"fill with `torch.finfo(x.dtype).min`{constant}",
         )
     message = (
-        f"this {op_name(value)} {can(event, 'reach')} {number(flag.reach)}, but {dtype} ends at ±{largest}"
+        f"this {op_name(value)} {can(alarm, 'reach')} {number(flag.reach)}, but {dtype} ends at ±{largest}"
     )
-    if not event.has_cause:
+    if not alarm.has_cause:
         message = f"this {op_name(value)} is not proven to stay within ±{largest}, where {dtype} ends"
     if dtype.is_float8:
         message += f"; a larger value {_outcome(dtype)}"

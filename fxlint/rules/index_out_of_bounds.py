@@ -31,19 +31,19 @@ from fxlint.rules._words import can, from_which_size
 from fxlint.spelling import number
 
 if TYPE_CHECKING:
+    from fxlint.analysis.ir import Alarm
     from fxlint.analysis.result import Analysis
-    from fxlint.analysis.values import Event
 
 
-def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
-    if event.hazard is not Hazard.BAD_INDEX:
+def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
+    if alarm.hazard is not Hazard.BAD_INDEX:
         return None
-    reach, limit = event.flag.reach, event.flag.limit
-    if not event.has_evidence or reach is None or not isinstance(limit, int):
-        return Diagnosis(f"this index {can(event, 'leave')} its axis", "clamp the index to the axis")
-    when = from_which_size(event, analysis.options.dims)
+    reach, limit = alarm.flag.reach, alarm.flag.limit
+    if not alarm.has_evidence or reach is None or not isinstance(limit, int):
+        return Diagnosis(f"this index {can(alarm, 'leave')} its axis", "clamp the index to the axis")
+    when = from_which_size(alarm, analysis.options.dims)
     side, bound = ("first", "min") if reach < limit else ("last", "max")
-    message = f"this index {can(event, 'reach')} {number(reach)}, but the {side} valid one is {number(limit)}"
+    message = f"this index {can(alarm, 'reach')} {number(reach)}, but the {side} valid one is {number(limit)}"
     help = f"clamp the index with `.clamp({bound}={max(limit, 0)})`, or mask out the ones that fall outside"
     return Diagnosis(message + (f"; it fails {when}" if when else ""), help)
 

@@ -32,18 +32,18 @@ from fxlint.rules._words import can, from_which_size
 from fxlint.spelling import number
 
 if TYPE_CHECKING:
+    from fxlint.analysis.ir import Alarm
     from fxlint.analysis.result import Analysis
-    from fxlint.analysis.values import Event
 
 
-def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
-    if event.hazard is not Hazard.INEXACT:
+def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
+    if alarm.hazard is not Hazard.INEXACT:
         return None
-    flag = event.flag
-    when = from_which_size(event, analysis.options.dims)
+    flag = alarm.flag
+    when = from_which_size(alarm, analysis.options.dims)
     message = (
-        f"whole numbers here {can(event, 'reach').removesuffix('es')} {number(flag.reach)}, "
-        f"but {event.value.dtype} skips some above {number(flag.limit)}"
+        f"whole numbers here {can(alarm, 'reach').removesuffix('es')} {number(flag.reach)}, "
+        f"but {alarm.value.dtype} skips some above {number(flag.limit)}"
     )
     wider = "float64" if flag.reach > FLOAT32.exact_integers else "float32"
     return Diagnosis(message + (f", {when}" if when else ""), f"keep them in an integer dtype, or in {wider}")

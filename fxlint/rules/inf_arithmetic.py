@@ -31,36 +31,36 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fxlint.analysis.values import Value
+from fxlint.analysis.ir import Value
 from fxlint.domain.hazards import Hazard
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import can, op_name, result_name
 
 if TYPE_CHECKING:
+    from fxlint.analysis.ir import Alarm
     from fxlint.analysis.result import Analysis
-    from fxlint.analysis.values import Event
 
 
-def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
+def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
     if (
-        event.hazard is Hazard.NAN_INPUT
-        and event.reaches_output
-        and (product := _masking_product(event, analysis))
+        alarm.hazard is Hazard.NAN_INPUT
+        and alarm.reaches_output
+        and (product := _masking_product(alarm, analysis))
     ):
         return Diagnosis(
-            f"{result_name(event.value, 'an input')} can hold NaN, and multiplying by a mask keeps it",
+            f"{result_name(alarm.value, 'an input')} can hold NaN, and multiplying by a mask keeps it",
             "replace the NaN first, with `nan_to_num` or `torch.where`",
             at=product,
         )
-    if event.hazard is Hazard.INFINITE_TERM:
-        name = "loss" if "loss" in event.value.name else op_name(event.value)
+    if alarm.hazard is Hazard.INFINITE_TERM:
+        name = "loss" if "loss" in alarm.value.name else op_name(alarm.value)
         return Diagnosis(
-            f"this {name} {can(event, 'take')} in an infinity such as a mask's, and is then infinite too",
+            f"this {name} {can(alarm, 'take')} in an infinity such as a mask's, and is then infinite too",
             "leave the masked entries out, as with `masked_fill(mask, 0)`, or mask with a finite value",
         )
-    if event.hazard is not Hazard.INVALID:
+    if alarm.hazard is not Hazard.INVALID:
         return None
-    name = event.value.name
+    name = alarm.value.name
     if name == "mul":
         what, help = "0 * inf", "select with `torch.where` or `masked_fill`, or clamp the infinite factor"
     elif name in ("add", "sub", "rsub", "sum", "mean"):
@@ -73,19 +73,19 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
             "inf / inf" if name == "div" else "given inf",
             "mask with a large finite value instead of inf",
         )
-    return Diagnosis(f"this {op_name(event.value)} {can(event)} {what}, which is NaN", help)
+    return Diagnosis(f"this {op_name(alarm.value)} {can(alarm)} {what}, which is NaN", help)
 
 
-def _masking_product(event: Event, analysis: Analysis) -> Value | None:
+def _masking_product(alarm: Alarm, analysis: Analysis) -> Value | None:
     """A product of the NaN with a mask that was made from the same input."""
     for value in analysis.values:
-        if value.name == "mul" and event in value.fact.faults and value.info.phase == "forward":
+        if value.name == "mul" and alarm in value.fact.taint and value.info.phase == "forward":
             masks = (
                 each
                 for each in value.inputs
-                if event not in each.fact.faults and each.fact.likely.contains(0).any()
+                if alarm not in each.fact.taint and each.fact.likely.contains(0).any()
             )
-            if any(each.origins & event.value.origins for each in masks):
+            if any(each.origins & alarm.value.origins for each in masks):
                 return value
     return None
 

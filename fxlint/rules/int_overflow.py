@@ -27,27 +27,27 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fxlint.analysis.wrapping import symbolic_reach
+from fxlint.analysis.relations.wrapping import symbolic_reach
 from fxlint.domain.hazards import Hazard
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import can, from_which_size, op_name
 from fxlint.spelling import number
 
 if TYPE_CHECKING:
+    from fxlint.analysis.ir import Alarm
     from fxlint.analysis.result import Analysis
-    from fxlint.analysis.values import Event
 
 
-def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
-    value, flag = event.value, event.flag
-    if event.hazard is not Hazard.WRAP or value.dtype.name == "int":
+def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
+    value, flag = alarm.value, alarm.flag
+    if alarm.hazard is not Hazard.WRAP or value.dtype.name == "int":
         return None
     dtype = value.dtype
-    if when := from_which_size(event, analysis.options.dims):
-        message = f"this {dtype} arithmetic reaches {symbolic_reach(event)}, and wraps {when}"
+    if when := from_which_size(alarm, analysis.options.dims):
+        message = f"this {dtype} arithmetic reaches {symbolic_reach(alarm)}, and wraps {when}"
     else:
         end = "ends" if flag.limit > 0 else "starts"
-        message = f"this {op_name(value)} {can(event, 'reach')} {number(flag.reach)}"
+        message = f"this {op_name(value)} {can(alarm, 'reach')} {number(flag.reach)}"
         message += f", but {dtype} {end} at {number(flag.limit)}"
     if value.is_cast:
         help = f"keep the wider dtype, or if the values fit {dtype}, say so with `fxlint.assume`"

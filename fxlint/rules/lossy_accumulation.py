@@ -28,8 +28,8 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from fxlint.analysis.lanes import reduced_axes
-from fxlint.analysis.values import Value, number_in, unmoved
+from fxlint.analysis.index_maps import reduced_axes
+from fxlint.analysis.ir import Value, number_in, unmoved
 from fxlint.domain.dtypes import DType
 from fxlint.domain.hazards import Hazard
 from fxlint.domain.sizes import is_static
@@ -38,8 +38,8 @@ from fxlint.rules._words import can, result_name
 from fxlint.spelling import number
 
 if TYPE_CHECKING:
+    from fxlint.analysis.ir import Alarm
     from fxlint.analysis.result import Analysis
-    from fxlint.analysis.values import Event
 
 
 _HELP = "keep it in float32, and cast where it is read"
@@ -47,12 +47,12 @@ _ADDITIONS = {"add", "sub", "index_add", "scatter_add", "addcmul"}
 _DEPTH = 12
 
 
-def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
-    if event.hazard is not Hazard.STALL:
+def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
+    if alarm.hazard is not Hazard.STALL:
         return None
-    flag = event.flag
-    message = f"this count {can(event, 'reach')} {number(flag.reach)}"
-    message += f", but in {event.value.dtype} it stalls at {number(flag.limit)}"
+    flag = alarm.flag
+    message = f"this count {can(alarm, 'reach')} {number(flag.reach)}"
+    message += f", but in {alarm.value.dtype} it stalls at {number(flag.limit)}"
     return Diagnosis(message, "count in float32 or an integer dtype")
 
 
@@ -75,7 +75,7 @@ def search(analysis: Analysis) -> Iterator[Diagnosis]:
         is_new = (
             _is_16_bit(value.dtype)
             and value.info.phase == "forward"
-            and not (value.event and value.event.has_cause)
+            and not (value.alarm and value.alarm.has_cause)
         )
         if is_new and (terms := _terms_in_a_total(value)) > value.dtype.exact_integers:
             message = (

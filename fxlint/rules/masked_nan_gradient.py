@@ -25,14 +25,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fxlint.analysis.values import Value, unmoved
+from fxlint.analysis.ir import Value, unmoved
 from fxlint.domain.hazards import Hazard
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import op_name, result_name
 
 if TYPE_CHECKING:
+    from fxlint.analysis.ir import Alarm
     from fxlint.analysis.result import Analysis
-    from fxlint.analysis.values import Event
 
 
 _STEPS = 3
@@ -42,27 +42,27 @@ _MASKS = {
 }  # fmt: skip
 
 
-def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
-    if not event.reaches_gradient or event.reaches_output or event.raises_at:
+def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
+    if not alarm.reaches_gradient or alarm.reaches_output or alarm.raises_at:
         return None
-    mask = _selection_after(event.slope_of) if event.slope_of else event.masked_at
+    mask = _selection_after(alarm.slope_of) if alarm.slope_of else alarm.masked_at
     if mask is None or (mask.name not in _MASKS and not mask.is_movement):
         return None
     effects = ((mask, "this hides it from the output only"),)
-    if event.hazard is Hazard.NAN_INPUT:
-        at, name = event.enters_gradient_at or mask, result_name(event.value, "an input")
+    if alarm.hazard is Hazard.NAN_INPUT:
+        at, name = alarm.enters_gradient_at or mask, result_name(alarm.value, "an input")
         return Diagnosis(
             f"{name} can hold NaN, which is masked only after this {op_name(at)} and so reaches the gradient",
             "replace the NaN before any arithmetic, with `nan_to_num` or by indexing, and then mask",
             at=at,
             effects=effects,
         )
-    at = event.slope_of or event.value
+    at = alarm.slope_of or alarm.value
     return Diagnosis(
         f"this {op_name(at)} is masked out of the output, but its gradient is still NaN there",
         "mask the argument as well as the result, as in `where(ok, f(where(ok, x, 1)), 0)`",
         # That the program masks the bad point is reason enough to expect it.
-        severity="note" if event.on_unlikely_path else "warning",
+        severity="note" if alarm.on_unlikely_path else "warning",
         at=at,
         effects=effects,
     )

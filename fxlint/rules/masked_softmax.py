@@ -31,18 +31,18 @@ from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import can
 
 if TYPE_CHECKING:
+    from fxlint.analysis.ir import Alarm
     from fxlint.analysis.result import Analysis
-    from fxlint.analysis.values import Event
 
 
-def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
-    if event.hazard is not Hazard.ALL_MASKED:
+def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
+    if alarm.hazard is not Hazard.ALL_MASKED:
         return None
-    if event.value.info.called_as == "multi_head_attention_forward":
+    if alarm.value.info.called_as == "multi_head_attention_forward":
         help = "leave each query one key, or pass `need_weights=False`, which keeps such a row finite"
     else:
         help = "keep one entry of each row unmasked, or fill with `torch.finfo(x.dtype).min` instead of -inf"
-    return Diagnosis(f"a whole row of this softmax {can(event)} -inf, which makes it NaN", help)
+    return Diagnosis(f"a whole row of this softmax {can(alarm)} -inf, which makes it NaN", help)
 
 
 RULE = Rule("masked-softmax", __doc__, diagnose)

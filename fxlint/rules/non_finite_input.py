@@ -30,21 +30,21 @@ from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._sources import cast_note, first_use, holding
 
 if TYPE_CHECKING:
+    from fxlint.analysis.ir import Alarm
     from fxlint.analysis.result import Analysis
-    from fxlint.analysis.values import Event
 
 
-def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
+def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
     spoilt = [
         each for each in analysis.spoilt_sources if each.info.source and each.info.source.kind == "input"
     ]
-    if event.hazard is not Hazard.NON_FINITE_SOURCE or event.value not in spoilt:
+    if alarm.hazard is not Hazard.NON_FINITE_SOURCE or alarm.value not in spoilt:
         return None
     return Diagnosis(
         f"{holding(spoilt)} in the example, before the model has done anything",
         "look at the data and its loading; if such values are expected, replace them with `nan_to_num` first",
-        effects=first_use(event.value),
-        notes=cast_note(event.value, analysis),
+        effects=first_use(alarm.value),
+        notes=cast_note(alarm.value, analysis),
     )
 
 

@@ -26,40 +26,40 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fxlint.analysis.formulas import origin_of
+from fxlint.analysis.relations.derivatives import origin_of
 from fxlint.domain.hazards import Hazard
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import op_name, result_name
 from fxlint.spelling import number
 
 if TYPE_CHECKING:
+    from fxlint.analysis.ir import Alarm
     from fxlint.analysis.result import Analysis
-    from fxlint.analysis.values import Event
-    from fxlint.capture.sites import Site
+    from fxlint.source.sites import Site
 
 _HELP = "`fxlint ranges` shows what is known of its arguments, and `fxlint.assume` can bound them"
 
 
-def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
-    value = event.value
-    if event.hazard is Hazard.NON_FINITE_SOURCE:
+def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
+    value = alarm.value
+    if alarm.hazard is Hazard.NON_FINITE_SOURCE:
         message = f"{result_name(value, 'a tensor')} is not proven to be finite on every step"
         return Diagnosis(message, "bound what is stored in it, or pass it through `fxlint.assume`")
-    if event.hazard is not Hazard.NON_FINITE:
+    if alarm.hazard is not Hazard.NON_FINITE:
         return None
-    at = event.slope_of or value
+    at = alarm.slope_of or value
     written, order = origin_of(value)
     what = f"this {op_name(written)}"
     if value.info.is_derivative:
         what = f"the {'second derivative' if order > 1 else 'gradient'} of {what}"
-    message = f"{what} {'is NaN or inf' if event.is_observed else 'is not proven finite'}"
-    verb, help = "" if event.is_observed else "may ", _HELP
-    if event.in_formula is Hazard.OVERFLOW:
+    message = f"{what} {'is NaN or inf' if alarm.is_observed else 'is not proven finite'}"
+    verb, help = "" if alarm.is_observed else "may ", _HELP
+    if alarm.in_formula is Hazard.OVERFLOW:
         message += (
             f": it {verb}pass{'' if verb else 'es'} {number(value.dtype.max)}, where {value.dtype} ends"
         )
         help = "compute this in float32, or use bfloat16" if value.dtype.is_narrow else help
-    elif event.in_formula is Hazard.ZERO_DIVISOR:
+    elif alarm.in_formula is Hazard.ZERO_DIVISOR:
         message += f": its formula {verb}divide{'' if verb else 's'} by 0"
     return Diagnosis(message, help, at=at)
 

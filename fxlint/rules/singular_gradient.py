@@ -31,50 +31,50 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from fxlint.analysis.formulas import KINKED, origin_of
-from fxlint.analysis.matrices import equal_eigenvalues_when
+from fxlint.analysis.alarms.matrices import equal_eigenvalues_when
+from fxlint.analysis.relations.derivatives import KINKED, origin_of
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import can, epsilon, margin, off_the_pole, op_name, operand_code, subject
 
 if TYPE_CHECKING:
+    from fxlint.analysis.ir import Alarm, Value
     from fxlint.analysis.result import Analysis
-    from fxlint.analysis.values import Event, Value
 
 _VECTORS = {"_linalg_svd": (0, 2), "_linalg_eigh": (1,)}
 """The results whose derivative divides by the gaps between the values."""
 
 
-def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
-    forward = event.slope_of
+def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
+    forward = alarm.slope_of
     if forward is None:
         return None
-    message, help = _kink(event, forward) if forward.name in KINKED else _pole(event, forward)
+    message, help = _kink(alarm, forward) if forward.name in KINKED else _pole(alarm, forward)
     # These slopes fail for the target alone, which nobody trains without saying so.
     is_target = forward.info.called_as == "kl_div" or forward.name == "binary_cross_entropy"
     is_unlikely = is_target and analysis.gradient_flow.is_assumed
     return Diagnosis(message, help, at=forward, severity="note" if is_unlikely else None)
 
 
-def _kink(event: Event, forward: Value) -> tuple[str, str]:
+def _kink(alarm: Alarm, forward: Value) -> tuple[str, str]:
     is_std, tiny = forward.name.startswith("std"), epsilon(forward.dtype)
     name = "std" if is_std else "distance" if forward.name.endswith("dist") else "norm"
     squares = "x.var(dim)" if is_std else "x.square().sum(dim)"
     return (
-        f"this {name} {can(event)} 0, where its gradient is finite but its second derivative is NaN",
+        f"this {name} {can(alarm)} 0, where its gradient is finite but its second derivative is NaN",
         f"write it with an epsilon inside the root, as in `({squares} + {tiny}).sqrt()`",
     )
 
 
-def _pole(event: Event, forward: Value) -> tuple[str, str]:
+def _pole(alarm: Alarm, forward: Value) -> tuple[str, str]:
     name, dtype = op_name(forward), forward.dtype
     if name.startswith("log"):
         return (
-            f"all terms of this {name} {can(event).replace('is', 'are')} -inf, where its gradient is NaN",
+            f"all terms of this {name} {can(alarm).replace('is', 'are')} -inf, where its gradient is NaN",
             "mark what is impossible with a large finite value instead of -inf",
         )
     if name == "binary_cross_entropy":
         return (
-            f"the prediction {can(event)} 0 or 1, where this loss is finite but its target's gradient is not",
+            f"the prediction {can(alarm)} 0 or 1, where this loss is finite but its target's gradient is not",
             "use `binary_cross_entropy_with_logits`, or detach the target",
         )
     if name in ("acos", "asin"):
@@ -91,8 +91,8 @@ def _pole(event: Event, forward: Value) -> tuple[str, str]:
         help += ", add the epsilon inside the root, or use `torch.linalg.vector_norm`"
     who = subject(code, f"the argument of this {name}")
     function = "the power" if name == "power" else name
-    slope = "slope" if origin_of(event.value)[1] < 2 else "second derivative"
-    return f"{who} {can(event)} {point}, where {function} is finite but its {slope} is not", help
+    slope = "slope" if origin_of(alarm.value)[1] < 2 else "second derivative"
+    return f"{who} {can(alarm)} {point}, where {function} is finite but its {slope} is not", help
 
 
 def search(analysis: Analysis) -> Iterator[Diagnosis]:

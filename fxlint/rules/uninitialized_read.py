@@ -29,24 +29,24 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fxlint.analysis.values import Value, unmoved
+from fxlint.analysis.ir import Value, unmoved
 from fxlint.domain.arrays import anywhere
 from fxlint.domain.hazards import Hazard
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import result_name
 
 if TYPE_CHECKING:
+    from fxlint.analysis.ir import Alarm
     from fxlint.analysis.result import Analysis
-    from fxlint.analysis.values import Event
 
 
-def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
-    if event.hazard is not Hazard.UNINITIALIZED:
+def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
+    if alarm.hazard is not Hazard.UNINITIALIZED:
         return None
-    value = event.value
+    value = alarm.value
     name = result_name(value, "this tensor")
     outputs = {analysis.by_node[node] for node in analysis.recording.outputs}
-    reader = _first_reader(event, outputs)
+    reader = _first_reader(alarm, outputs)
     effects = ((reader, "it is used here"),) if reader and reader is not value else ()
     if value.info.source:
         help = "initialise it, as with `nn.init.zeros_`, or create it with `torch.zeros`"
@@ -61,15 +61,15 @@ def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
     )
 
 
-def _first_reader(event: Event, outputs: set[Value]) -> Value | None:
+def _first_reader(alarm: Alarm, outputs: set[Value]) -> Value | None:
     """The first op or output that gets an element which is certainly unwritten."""
-    holders, seen = [event.value], set()
+    holders, seen = [alarm.value], set()
     while holders:
         holder = holders.pop(0)
         if holder in outputs:
             return holder
         for user in holder.users:
-            if user in seen or event not in user.fact.faults | user.fact.damage:
+            if user in seen or alarm not in user.fact.taint | user.fact.finite_taint:
                 continue
             seen.add(user)
             if not _passes_on(user):

@@ -30,19 +30,19 @@ from fxlint.rules._words import epsilon, margin, op_name
 from fxlint.spelling import number
 
 if TYPE_CHECKING:
+    from fxlint.analysis.ir import Alarm
     from fxlint.analysis.result import Analysis
-    from fxlint.analysis.values import Event
 
 
-def diagnose(event: Event, analysis: Analysis) -> Diagnosis | None:
-    guard = event.lost_guard
+def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
+    guard = alarm.lost_guard
     if guard is None:
         return None
     dtype, rounded = guard.value.dtype, number(guard.rounded)
     gap = guard.written - guard.rounded
     written = f"{rounded} {'+' if gap > 0 else '-'} {abs(gap):.2g}" if guard.rounded else f"{gap:.2g}"
     at_risk = (
-        f"the slope of this {op_name(event.slope_of)}" if event.slope_of else f"this {op_name(event.value)}"
+        f"the slope of this {op_name(alarm.slope_of)}" if alarm.slope_of else f"this {op_name(alarm.value)}"
     )
     if dtype.is_float8:
         help = f"apply the guard after the cast to {dtype}, or keep this value in float32"

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from fxlint.capture.structure import tensors_in
+from fxlint.sandbox.structure import tensors_in
 from fxlint.torch_compat.training import mesh_of
 
 FORMAT = 1

@@ -9,9 +9,9 @@ from typing import Any
 import sympy
 import torch
 
-from fxlint.capture.program import Declaration, Program
-from fxlint.capture.structure import positional_names, tensors_in
+from fxlint.capture.core.program import Declaration, Program
 from fxlint.rules import all_rules
+from fxlint.sandbox.structure import positional_names, tensors_in
 from fxlint.settings import configured_entry
 from fxlint.targets.specs import TensorSpec, parse_specs
 

@@ -7,16 +7,14 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from fxlint.analysis.engine.fixpoint import analyse
+from fxlint.analysis.ir import Value
 from fxlint.analysis.result import Analysis
-from fxlint.analysis.state import analyse
-from fxlint.analysis.values import Value
+from fxlint.capture.core.program import Program
 from fxlint.capture.dynamo.graphs import CompiledGraph
 from fxlint.capture.dynamo.journal import Journal
 from fxlint.capture.dynamo.rerun import record_run
 from fxlint.capture.dynamo.runs import run_up_to
-from fxlint.capture.program import Program
-from fxlint.capture.sites import Site
-from fxlint.capture.structure import tensors_in
 from fxlint.config import Options
 from fxlint.domain.arrays import anywhere
 from fxlint.domain.hazards import Hazard
@@ -25,6 +23,8 @@ from fxlint.ops.table import has_model
 from fxlint.runtime.declared import DeclaredInputs
 from fxlint.runtime.plan import Place, Watch, watches_in
 from fxlint.runtime.rewrite import Check
+from fxlint.sandbox.structure import tensors_in
+from fxlint.source.sites import Site
 
 _SELECTIONS = {"where", "masked_fill", "index_put", "index_fill", "cat", "stack"}
 _FEW_OPS = 8
@@ -112,7 +112,7 @@ class Knowledge:
             self.first_use.setdefault(name, site)
         if is_parameter and any(site.origin is None for site in users):
             self.outside_graphs.add(name)
-        if (event := value.event) and event.hazard is Hazard.NAN_INPUT and not event.reaches_output:
+        if (alarm := value.alarm) and alarm.hazard is Hazard.NAN_INPUT and not alarm.reaches_output:
             self.handled.add(name)
 
     def about(self, check: Check) -> Watch:

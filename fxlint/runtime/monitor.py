@@ -15,11 +15,9 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from fxlint.capture.assumption import telling
+from fxlint.capture.core.assumption import telling
 from fxlint.capture.dynamo.graphs import Origin
 from fxlint.capture.dynamo.sites import as_written
-from fxlint.capture.sites import Site, SiteFinder
-from fxlint.capture.structure import modules_of, owned_tensors, tensors_in
 from fxlint.config import Options
 from fxlint.errors import NumericalError
 from fxlint.finding import Unchecked
@@ -33,6 +31,8 @@ from fxlint.runtime.rewrite import Check
 from fxlint.runtime.settings import GuardOptions
 from fxlint.runtime.step import Marks, Sources, Step
 from fxlint.runtime.verdict import Judge
+from fxlint.sandbox.structure import modules_of, owned_tensors, tensors_in
+from fxlint.source.sites import Site, SiteFinder
 from fxlint.torch_compat import training
 from fxlint.torch_compat.dispatch import without_modes
 from fxlint.torch_compat.dynamo import is_tracing, passed_over, untraced

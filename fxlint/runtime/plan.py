@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
 
+from fxlint.analysis.ir import Alarm, Value, unmoved
 from fxlint.analysis.result import Analysis
-from fxlint.analysis.values import Event, Value, unmoved
-from fxlint.capture.sites import Site
 from fxlint.config import Options
 from fxlint.domain.hazards import Hazard
 from fxlint.finding import Finding
@@ -17,6 +16,7 @@ from fxlint.linter import selected
 from fxlint.rules._findings import Flagged, flagged_in
 from fxlint.rules._places import is_absorbed, places_of, steps_after
 from fxlint.rules._words import op_name
+from fxlint.source.sites import Site
 
 _MAY_DISCARD = {"where", "masked_fill", "bitwise_xor", "bitwise_and", "__xor__", "__and__"}
 _SHOWS_IN_NO_VALUE = {Hazard.INEXACT, Hazard.STALL, Hazard.UNINITIALIZED}
@@ -91,8 +91,8 @@ def watches_in(
 
 
 def _of_finding(flagged: Flagged) -> Iterator[tuple[Value, Kind, Watch]]:
-    finding, _, event = flagged
-    kind = Kind.NON_FINITE if event is None else _kind_of(event)
+    finding, _, alarm = flagged
+    kind = Kind.NON_FINITE if alarm is None else _kind_of(alarm)
     if kind is None:
         return
     is_explained = finding.severity != "note"
@@ -103,58 +103,58 @@ def _of_finding(flagged: Flagged) -> Iterator[tuple[Value, Kind, Watch]]:
         in_backward=finding.phase == "backward" or not is_explained,
         is_overflow=finding.rule == "fp16-attention",
     )
-    if event is not None:
-        is_overflow, raising = event.hazard is Hazard.OVERFLOW, event.raises_at and event.raises_at.location
+    if alarm is not None:
+        is_overflow, raising = alarm.hazard is Hazard.OVERFLOW, alarm.raises_at and alarm.raises_at.location
         watch = replace(
             watch,
             is_decisive=watch.is_decisive or (is_overflow and is_absorbed(flagged)),
-            may_reach_output=event.slope_of is None and (event.reaches_output or not event.reaches_gradient),
-            leads_to_fault=any(hazard in _KINDS for _, hazard in event.consequences),
+            may_reach_output=alarm.slope_of is None and (alarm.reaches_output or not alarm.reaches_gradient),
+            leads_to_fault=any(hazard in _KINDS for _, hazard in alarm.consequences),
             raises_at=(raising.file, raising.line) if raising else None,
             is_overflow=is_overflow,
-            hazard=event.hazard if is_explained else None,
+            hazard=alarm.hazard if is_explained else None,
         )
     yield from ((value, kind, watch) for value in places_of(flagged))
 
 
-def _kind_of(event: Event) -> Kind | None:
-    if event.hazard in _SHOWS_IN_NO_VALUE or event.value.dtype.name == "int":
+def _kind_of(alarm: Alarm) -> Kind | None:
+    if alarm.hazard in _SHOWS_IN_NO_VALUE or alarm.value.dtype.name == "int":
         return None
-    if event.hazard is Hazard.ZERO_DIVISOR and event.flag.raises:
+    if alarm.hazard is Hazard.ZERO_DIVISOR and alarm.flag.raises:
         return Kind.DIVISOR
-    return _KINDS.get(event.hazard, None if event.flag.raises else Kind.NON_FINITE)
+    return _KINDS.get(alarm.hazard, None if alarm.flag.raises else Kind.NON_FINITE)
 
 
 def _of_consequences(flagged: Flagged, analysis: Analysis) -> Iterator[tuple[Value, Kind, Watch]]:
     """The casts and indices that a fault leads to, which must be caught before they assert."""
-    if (event := flagged.event) is None:
+    if (alarm := flagged.alarm) is None:
         return
-    for value, hazard in event.consequences:
+    for value, hazard in alarm.consequences:
         if hazard in _KINDS:
             yield value, _KINDS[hazard], unexplained(value, _KINDS[hazard])
-    if event.hazard is Hazard.BAD_INDEX and event.operand:
-        for other in analysis.events:
+    if alarm.hazard is Hazard.BAD_INDEX and alarm.operand:
+        for other in analysis.alarms:
             if (
                 other.hazard is Hazard.BAD_INDEX
                 and other.operand
-                and unmoved(other.operand) is unmoved(event.operand)
+                and unmoved(other.operand) is unmoved(alarm.operand)
             ):
                 yield other.value, Kind.INDEX, unexplained(other.value, Kind.INDEX)
 
 
 def _where_missing_values_enter(analysis: Analysis) -> Iterator[tuple[Value, Kind, Watch]]:
     """Whether the output is masked, which makes this a finding, may show only in a later graph."""
-    for event in analysis.events:
-        is_open = event.hazard is Hazard.NAN_INPUT and event.reaches_output and event.reaches_gradient
-        if is_open and (value := event.enters_gradient_at):
+    for alarm in analysis.alarms:
+        is_open = alarm.hazard is Hazard.NAN_INPUT and alarm.reaches_output and alarm.reaches_gradient
+        if is_open and (value := alarm.enters_gradient_at):
             yield value, Kind.NON_FINITE, unexplained(value, Kind.NON_FINITE)
 
 
 def _unproven(analysis: Analysis) -> Iterator[tuple[Value, Kind, Watch]]:
-    for event in analysis.events:
-        value, kind = event.slope_of or event.value, _kind_of(event)
-        is_discarded = event.has_evidence and not (
-            event.reaches_output or event.reaches_gradient or event.raises_at
+    for alarm in analysis.alarms:
+        value, kind = alarm.slope_of or alarm.value, _kind_of(alarm)
+        is_discarded = alarm.has_evidence and not (
+            alarm.reaches_output or alarm.reaches_gradient or alarm.raises_at
         )
         if kind is not None and value.info.source is None and not is_discarded:
             yield value, kind, unexplained(value, kind)

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from fxlint.capture.sites import Site
 from fxlint.runtime.readings import Reading, Survey
 from fxlint.runtime.rewrite import Check
+from fxlint.source.sites import Site
 from fxlint.torch_compat.dispatch import version_of, without_modes
 from fxlint.torch_compat.dynamo import untraced
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import NamedTuple
 
-from fxlint.capture.sites import Site
 from fxlint.finding import Finding, Phase
 from fxlint.report.source import position
 from fxlint.runtime.knowledge import Knowledge
@@ -16,6 +15,7 @@ from fxlint.runtime.plan import Kind, Watch
 from fxlint.runtime.readings import Survey
 from fxlint.runtime.rewrite import Check
 from fxlint.runtime.step import Marks, Pass, Sources, Step
+from fxlint.source.sites import Site
 
 _INTEGER_FAULTS = {
     Kind.WRAP: "an integer wrapped around here",

@@ -15,7 +15,7 @@ from fxlint.errors import UsageError
 from fxlint.finding import Location
 from fxlint.settings.project import Project
 from fxlint.settings.tables import Mistake, project_from
-from fxlint.source import read_text
+from fxlint.source.syntax import read_text
 
 if sys.version_info >= (3, 11):
     import tomllib

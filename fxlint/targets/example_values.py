@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from fxlint.capture.weightless.mode import Sparing, still_sparing
 from fxlint.domain.dtypes import dtype_named
 from fxlint.errors import UsageError
+from fxlint.sandbox.weightless.mode import Sparing, still_sparing
 from fxlint.targets.expressions import Quantity, evaluate
 from fxlint.targets.specs import SizeSpec, Spec, TensorSpec, ValueSpec
 

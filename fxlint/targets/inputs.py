@@ -9,10 +9,10 @@ from typing import Any
 import sympy
 import torch
 
-from fxlint.capture.program import Declaration, Program
-from fxlint.capture.structure import entry_of, positional_names, tensors_in
+from fxlint.capture.core.program import Declaration, Program
 from fxlint.domain.sizes import size_symbol
 from fxlint.errors import TargetError, UsageError
+from fxlint.sandbox.structure import entry_of, positional_names, tensors_in
 from fxlint.targets.asking import ask_for_inputs
 from fxlint.targets.example_sizes import choose_sizes, size_advice
 from fxlint.targets.example_values import device_of, example_value

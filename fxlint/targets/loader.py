@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 
-from fxlint.capture.construction import watch_allocations
-from fxlint.capture.environment import environment
-from fxlint.capture.program import Construction, Program
+from fxlint.capture.core.program import Construction, Program
+from fxlint.capture.eager.construction import watch_allocations
 from fxlint.errors import TargetError
+from fxlint.sandbox.environment import environment
 from fxlint.targets.address import Address
 from fxlint.targets.building import build, from_helper
 from fxlint.targets.importing import find_object, import_target, main_target, own_classes, search_path

@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fxlint.capture.program import Program
+from fxlint.capture.core.program import Program
 from fxlint.config import FLOAT_DTYPES
 from fxlint.errors import TargetError
-from fxlint.source import source_lines
+from fxlint.source.syntax import source_lines
 from fxlint.spelling import quoted
 from fxlint.targets.example_sizes import size_advice
 from fxlint.targets.request import InputRequest

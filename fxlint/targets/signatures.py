@@ -14,8 +14,8 @@ from typing import Any
 
 import torch
 
-from fxlint.capture.structure import entry_of
 from fxlint.errors import TargetError
+from fxlint.sandbox.structure import entry_of
 from fxlint.spelling import counted, suggest
 
 _OPEN = inspect.Signature(

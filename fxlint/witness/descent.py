@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from fxlint.analysis.values import EXPONENTIALS, Value
+from fxlint.analysis.ir import EXPONENTIALS, Value
 from fxlint.domain.hazards import Hazard
 from fxlint.torch_compat.dispatch import Op, running_autograd_node
 from fxlint.witness.observer import PlaceFinder
@@ -41,32 +41,32 @@ class Goal:
 
 
 def goals_of(suspect: Suspect) -> list[Goal]:
-    event = suspect.event
-    if event is None:
+    alarm = suspect.alarm
+    if alarm is None:
         return [Goal(place, None, math.inf) for place in suspect.places[:2]]
-    value = event.slope_of or event.value
-    position, place = 0 if event.slope_of else event.flag.operand, place_of(value)
+    value = alarm.slope_of or alarm.value
+    position, place = 0 if alarm.slope_of else alarm.flag.operand, place_of(value)
     operand = value.argument(position)
-    if event.hazard is Hazard.OVERFLOW and not event.slope_of:
-        is_downward = event.flag.reach is not None and event.flag.reach < 0
+    if alarm.hazard is Hazard.OVERFLOW and not alarm.slope_of:
+        is_downward = alarm.flag.reach is not None and alarm.flag.reach < 0
         goals = [
             Goal(place, 0 if value.name in EXPONENTIALS else None, -math.inf if is_downward else math.inf)
         ]
     elif not (isinstance(operand, Value) and operand.dtype.is_float):
         floats = (
             each
-            for each in upstream([event.operand or value])
+            for each in upstream([alarm.operand or value])
             if each.dtype.is_float and not each.info.source
         )
         goals = [
             Goal(place_of(each), None, end) for each in list(floats)[:1] for end in (math.inf, -math.inf)
         ]
-    elif event.by_range and event.hazard.is_a_limit and event.flag.reach is not None:
-        goals = [Goal(place, position, math.copysign(math.inf, event.flag.reach - (event.flag.limit or 0)))]
+    elif alarm.by_range and alarm.hazard.is_a_limit and alarm.flag.reach is not None:
+        goals = [Goal(place, position, math.copysign(math.inf, alarm.flag.reach - (alarm.flag.limit or 0)))]
     else:
         goals = [Goal(place, position, point) for point in _EDGES.get(value.name, (0,))]
     causes = [
-        cause for each in event.witnesses for cause in sorted(each.causes, key=lambda cause: cause.origin)
+        cause for each in alarm.cause_sets for cause in sorted(each.causes, key=lambda cause: cause.origin)
     ]
     for origin in dict.fromkeys(suspect.analysis.values[cause.origin] for cause in causes):
         if origin.first and origin.first.dtype.is_float:  # It saturates, or is a test, at one of its ends.

@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
-from fxlint.analysis.paths import explore
-from fxlint.capture.program import Program
-from fxlint.capture.tracer import Tracer
+from fxlint.analysis.engine.paths import explore
+from fxlint.capture.core.program import Program
+from fxlint.capture.eager.tracer import Tracer
 from fxlint.config import Options
 from fxlint.ops.table import has_model
 from fxlint.rules._findings import flagged_in

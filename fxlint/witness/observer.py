@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from fxlint.capture.results import listed
-from fxlint.capture.sites import innermost_user_frame
+from fxlint.capture.core.results import listed
 from fxlint.domain.hazards import Hazard
+from fxlint.source.sites import innermost_user_frame
 from fxlint.torch_compat.dispatch import (
     DispatchMode,
     Op,
@@ -159,8 +159,8 @@ class Observer(PlaceFinder):
                 self._spoilt[storage_id(result)] = result
 
     def _is_foreign(self, tensor: torch.Tensor) -> bool:
-        event = self._suspect.event
-        if storage_id(tensor) in self._own or (event is not None and event.hazard is Hazard.NAN_INPUT):
+        alarm = self._suspect.alarm
+        if storage_id(tensor) in self._own or (alarm is not None and alarm.hazard is Hazard.NAN_INPUT):
             return False
         # A mask's -inf is an argument like any other.
         return bool(count_non_finite(tensor)) and bool(

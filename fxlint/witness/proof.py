@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from fxlint.analysis.observed import non_finite_name
+from fxlint.analysis.alarms.observed import non_finite_name
 from fxlint.torch_compat.dispatch import storage_id
 from fxlint.witness.observer import Incident, Observer
 from fxlint.witness.suspects import Sign, Suspect
@@ -83,7 +83,7 @@ def symptom_of(suspect: Suspect, runner: Runner, changed: Tensors, plain: Outcom
 
 def _is_in_its_pass(incident: Incident, suspect: Suspect) -> bool:
     """A forward finding is not shown by a gradient that overflows at the same op."""
-    return suspect.event is None or suspect.finding.phase == "backward" or not incident.is_backward
+    return suspect.alarm is None or suspect.finding.phase == "backward" or not incident.is_backward
 
 
 def _visible(outcome: Outcome, sign: Sign) -> Symptom | None:
@@ -119,7 +119,7 @@ def _without_gradient(suspect: Suspect, outcome: Outcome) -> Symptom | None:
 
 def stale_memory(suspect: Suspect, runner: Runner) -> dict[str, torch.Tensor]:
     """The model's tensor that a finding says is never written, holding what fresh memory may."""
-    source = suspect.event.value.info.source if suspect.event else None
+    source = suspect.alarm.value.info.source if suspect.alarm else None
     tensor = runner.owned.get(source.name) if source else None
     if source is None or tensor is None or storage_id(tensor) not in runner.program.unwritten:
         return {}

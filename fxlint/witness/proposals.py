@@ -26,15 +26,15 @@ def single_edits(inputs: Sequence[Variable]) -> list[Edit]:
 
 
 def guided(suspect: Suspect, edits: Sequence[Edit]) -> Iterator[Proposal]:
-    event = suspect.event
-    if event is None or (event.by_range and event.hazard.is_a_limit):
+    alarm = suspect.alarm
+    if alarm is None or (alarm.by_range and alarm.hazard.is_a_limit):
         yield from ((edit,) for kind in _OUTWARD for edit in edits if edit.kind is kind)
-    if event is None:
+    if alarm is None:
         return
-    if event.cancellation is not None:
+    if alarm.cancellation is not None:
         yield from ((edit,) for edit in edits if edit.kind in (Kind.FLATTEN, Kind.REPEAT))
-    for witness in sorted(event.witnesses, key=lambda each: len(each.causes)):
-        causes = sorted(witness.causes, key=lambda cause: (cause.origin, cause.text))
+    for cause_set in sorted(alarm.cause_sets, key=lambda each: len(each.causes)):
+        causes = sorted(cause_set.causes, key=lambda cause: (cause.origin, cause.text))
         ways = [found for cause in causes if (found := _bringing_about(cause, suspect.analysis, edits))]
         yield from ((edit,) for found in ways for edit in found)
         if len(ways) > 1:

@@ -9,14 +9,14 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from fxlint.analysis.paths import Exploration
-from fxlint.capture.compiling import without_compiling
-from fxlint.capture.gpu.stand_in import cpu_as_gpu
-from fxlint.capture.isolation import same_randomness, training_settings
-from fxlint.capture.program import Program
+from fxlint.analysis.engine.paths import Exploration
+from fxlint.capture.core.compiling import without_compiling
+from fxlint.capture.core.program import Program
 from fxlint.config import Options
 from fxlint.finding import SEVERITY_RANK, Finding
 from fxlint.rules._findings import flagged_in
+from fxlint.sandbox.gpu.stand_in import cpu_as_gpu
+from fxlint.sandbox.isolation import same_randomness, training_settings
 from fxlint.torch_compat.dispatch import without_modes
 from fxlint.witness import proposals, sizes
 from fxlint.witness.descent import descend, goals_of

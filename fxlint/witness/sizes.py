@@ -10,9 +10,9 @@ from typing import Any
 import sympy
 import torch
 
-from fxlint.capture.program import Program
-from fxlint.capture.structure import positional_names
+from fxlint.capture.core.program import Program
 from fxlint.config import Options
+from fxlint.sandbox.structure import positional_names
 from fxlint.witness.trial import inputs_of, with_inputs
 
 _MAX_ELEMENTS = 1 << 22

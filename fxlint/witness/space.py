@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from fxlint.analysis.examples import axes_that_sum_to_one
+from fxlint.analysis.ir import Fact, Value, number_in, unmoved
+from fxlint.analysis.priors.examples import axes_that_sum_to_one
 from fxlint.analysis.result import Analysis
-from fxlint.analysis.values import Fact, Value, number_in, unmoved
 from fxlint.domain.arrays import anywhere
 from fxlint.domain.hazards import Hazard
 from fxlint.witness.suspects import Sign, Suspect, sources_of
@@ -97,7 +97,7 @@ def _variable(value: Value, analysis: Analysis, example: torch.Tensor, reaches_f
         if low <= each <= high and plain(each) == each
     ]
     only = None
-    if fact.vague and not reaches_far and not example.is_floating_point():
+    if fact.is_unconstrained and not reaches_far and not example.is_floating_point():
         only = frozenset((*example.unique().tolist(), *landmarks))
         low, high = min(only), max(only)
     return Variable(
@@ -108,8 +108,8 @@ def _variable(value: Value, analysis: Analysis, example: torch.Tensor, reaches_f
         tuple(dict.fromkeys(landmarks))[:_MAX_LANDMARKS],
         is_whole=bool(fact.likely.whole),
         may_be_nan=anywhere(fact.likely.nan)
-        and value.event is not None
-        and value.event.hazard is Hazard.NAN_INPUT,
+        and value.alarm is not None
+        and value.alarm.hazard is Hazard.NAN_INPUT,
         classes=tuple(axes_that_sum_to_one(example)) if example.is_floating_point() else (),
         only=only,
     )

@@ -8,8 +8,8 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
+from fxlint.analysis.ir import Alarm, Value
 from fxlint.analysis.result import Analysis
-from fxlint.analysis.values import Event, Value
 from fxlint.domain.hazards import Hazard
 from fxlint.finding import Finding
 from fxlint.rules._findings import Flagged
@@ -54,7 +54,7 @@ class Place(NamedTuple):
 class Suspect:
     finding: Finding
     analysis: Analysis
-    event: Event | None
+    alarm: Alarm | None
     sign: Sign
     values: tuple[Value, ...]
     may_be_absorbed: bool = False
@@ -71,24 +71,24 @@ class Suspect:
     @cached_property
     def sources(self) -> list[Value]:
         """The inputs and weights that its ops depend on, the nearest first."""
-        return sources_of(self.values[:1] if self.event else self.values)
+        return sources_of(self.values[:1] if self.alarm else self.values)
 
 
 def suspect_of(flagged: Flagged, analysis: Analysis) -> Suspect | None:
     """None if no run could show the finding."""
-    finding, diagnosis, event = flagged
+    finding, diagnosis, alarm = flagged
     values = tuple(places_of(flagged))
-    if event is not None:
-        is_overflow = Hazard.OVERFLOW in (event.hazard, event.in_formula) and event.value.dtype.is_narrow
-        if event.hazard is Hazard.NON_FINITE_SOURCE:
+    if alarm is not None:
+        is_overflow = Hazard.OVERFLOW in (alarm.hazard, alarm.in_formula) and alarm.value.dtype.is_narrow
+        if alarm.hazard is Hazard.NON_FINITE_SOURCE:
             return None  # No op is at fault.
-        if finding.severity == "note" and is_overflow and event.value.info.is_derivative:
+        if finding.severity == "note" and is_overflow and alarm.value.info.is_derivative:
             return None  # Its size is that of the gradient that arrives, which a loss scaler sets.
-        sign = _SIGNS.get(event.hazard, Sign.NON_FINITE)
-        if event.flag.raises and sign is not Sign.STALE_MEMORY:
+        sign = _SIGNS.get(alarm.hazard, Sign.NON_FINITE)
+        if alarm.flag.raises and sign is not Sign.STALE_MEMORY:
             sign = Sign.RAISES
         return Suspect(
-            finding, analysis, event, sign, values, sign is Sign.NON_FINITE and is_absorbed(flagged)
+            finding, analysis, alarm, sign, values, sign is Sign.NON_FINITE and is_absorbed(flagged)
         )
     if values:
         return Suspect(finding, analysis, None, Sign.NON_FINITE, values)

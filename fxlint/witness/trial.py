@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from fxlint.capture.arguments import may_carry_gradient
-from fxlint.capture.assumption import telling
-from fxlint.capture.graph import Recording, info_of
-from fxlint.capture.observations import widened
-from fxlint.capture.passes import autocasting, gradients_of
-from fxlint.capture.program import Program
-from fxlint.capture.state import same_state
-from fxlint.capture.structure import modules_of, owned_tensors, positional_names, tensors_in
+from fxlint.capture.core.assumption import telling
+from fxlint.capture.core.graph import Recording, info_of
+from fxlint.capture.core.observations import widened
+from fxlint.capture.core.program import Program
+from fxlint.capture.eager.arguments import may_carry_gradient
 from fxlint.config import Options
+from fxlint.sandbox.passes import autocasting, gradients_of
+from fxlint.sandbox.state import same_state
+from fxlint.sandbox.structure import modules_of, owned_tensors, positional_names, tensors_in
 from fxlint.torch_compat.dispatch import restore_version, version_of
 
 Tensors = Mapping[str, torch.Tensor]

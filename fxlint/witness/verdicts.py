@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from fxlint.analysis.paths import Exploration
-from fxlint.capture.environment import is_weightless
-from fxlint.capture.program import Program
-from fxlint.capture.structure import owned_tensors
+from fxlint.analysis.engine.paths import Exploration
+from fxlint.capture.core.program import Program
 from fxlint.config import Options
 from fxlint.finding import Finding
 from fxlint.policy import Policy
+from fxlint.sandbox.environment import is_weightless
+from fxlint.sandbox.structure import owned_tensors
 from fxlint.torch_compat.wrappers import is_opaque
 from fxlint.witness.result import Witness
 from fxlint.witness.search import find_witnesses, key_of

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import torch
 
-from fxlint.capture.program import Declaration, Program
+from fxlint.capture.core.program import Declaration, Program
 from fxlint.domain.dtypes import dtype_named
 from fxlint.domain.sizes import size_symbol
 from tests.soundness.chain_templates import (

@@ -12,14 +12,14 @@ import warnings
 
 import torch
 
-from fxlint.analysis.paths import explore
-from fxlint.capture.graph import info_of
-from fxlint.capture.program import Program
-from fxlint.capture.structure import positional_names, tensors_in
-from fxlint.capture.tracer import Tracer
+from fxlint.analysis.engine.paths import explore
+from fxlint.capture.core.graph import info_of
+from fxlint.capture.core.program import Program
+from fxlint.capture.eager.tracer import Tracer
 from fxlint.config import Options
 from fxlint.linter import report_on
 from fxlint.ops.table import has_model
+from fxlint.sandbox.structure import positional_names, tensors_in
 from tests.soundness import op_db
 from tests.soundness.op_db import Outcome, usable_calls
 from tests.soundness.sweep import parse_arguments, print_table, sweep

@@ -12,11 +12,11 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo
 
-from fxlint.capture.program import Declaration, Program
+from fxlint.capture.core.program import Declaration, Program
 from fxlint.domain.dtypes import dtype_named
 from fxlint.ops.tensors import range_of
 from fxlint.torch_compat.dispatch import map_leaves
-from tests.soundness.harness import CheckEachOp
+from tests.ops.harness import CheckEachOp
 from tests.soundness.proofs import NONFINITE, Proof, drawn_like
 
 DTYPES = ("float32", "float16", "bfloat16", "int64", "int32", "int8", "uint8", "complex64")

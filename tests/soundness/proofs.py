@@ -6,19 +6,19 @@ import warnings
 import numpy as np
 import torch
 
-from fxlint.analysis.interpreter import Interpreter
-from fxlint.analysis.paths import explore
+from fxlint.analysis.engine.interpreter import Interpreter
+from fxlint.analysis.engine.paths import explore
+from fxlint.analysis.ir import Fact
 from fxlint.analysis.summary import output_bounds
-from fxlint.analysis.values import Fact
-from fxlint.capture.graph import info_of
-from fxlint.capture.isolation import same_randomness
-from fxlint.capture.structure import positional_names, tensors_in
-from fxlint.capture.tracer import Tracer
+from fxlint.capture.core.graph import info_of
+from fxlint.capture.eager.tracer import Tracer
 from fxlint.config import Options
 from fxlint.domain.dtypes import dtype_named
 from fxlint.domain.ranges import Range
 from fxlint.ops.table import has_model
-from tests.soundness.harness import escapes
+from fxlint.sandbox.isolation import same_randomness
+from fxlint.sandbox.structure import positional_names, tensors_in
+from tests.ops.harness import escapes
 
 
 class Proof:

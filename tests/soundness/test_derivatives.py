@@ -7,8 +7,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from fxlint.analysis import formulas
-from fxlint.capture.program import Declaration, Program
+from fxlint.analysis.relations import derivatives
+from fxlint.capture.core.program import Declaration, Program
 from tests.soundness.derivatives import ENTRIES, check_entry, check_function
 from tests.soundness.proofs import Proof
 
@@ -66,7 +66,7 @@ def test_a_false_proof_is_noticed(monkeypatch):
         return check_function(lambda x: x.std(), [torch.randn(16)], random.Random(0), Counter())
 
     assert problem() is None
-    monkeypatch.setattr(formulas, "ceiling_of", lambda *_, **__: (-1.0, 1.0))
+    monkeypatch.setattr(derivatives, "bound_of", lambda *_, **__: (-1.0, 1.0))
     assert "proven finite" in problem()
 
 

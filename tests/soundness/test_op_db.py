@@ -5,11 +5,11 @@ import random
 import pytest
 import torch
 
-from fxlint.capture.program import Declaration, Program
+from fxlint.capture.core.program import Declaration, Program
 from fxlint.ops.table import has_model
 from fxlint.ops.tensors import range_of
 from fxlint.torch_compat.dispatch import decomposition_of, describe
-from tests.soundness.harness import CheckEachOp
+from tests.ops.harness import CheckEachOp
 from tests.soundness.op_db import DTYPES, ENTRIES, check_entry
 from tests.soundness.proofs import Proof
 

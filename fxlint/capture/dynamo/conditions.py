@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import fx
 
+from fxlint.capture.core.graph import Branch, Escape, Source, info_of, type_of
+from fxlint.capture.core.recorder import Recorder
 from fxlint.capture.dynamo.formulas import Formulas
 from fxlint.capture.dynamo.stand_ins import UNKNOWN
 from fxlint.capture.dynamo.syntax import is_size_read, is_size_tested, is_tested, spells_number
-from fxlint.capture.graph import Branch, Escape, Source, info_of, type_of
-from fxlint.capture.recorder import Recorder
-from fxlint.capture.sites import Site
 from fxlint.domain.dtypes import BOOL, FLOAT64, INT64
-from fxlint.source import raises_unless
+from fxlint.source.sites import Site
+from fxlint.source.syntax import raises_unless
 
 
 class Conditions:

@@ -14,7 +14,7 @@ import torch
 
 from fxlint.capture.dynamo.syntax import Extent, extent_of, function_around, tests_in
 from fxlint.finding import Location
-from fxlint.source import expression_at
+from fxlint.source.syntax import expression_at
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,

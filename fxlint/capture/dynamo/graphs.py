@@ -11,8 +11,8 @@ import torch
 from torch import fx, nn
 
 from fxlint.capture.dynamo.sites import NodeSites, users_name
-from fxlint.capture.sites import Site
 from fxlint.finding import Location
+from fxlint.source.sites import Site
 from fxlint.torch_compat import dynamo
 from fxlint.torch_compat.dispatch import map_leaves
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from fxlint.capture.dynamo.graphs import CompiledGraph
-from fxlint.capture.sites import Site
+from fxlint.source.sites import Site
 from fxlint.torch_compat.dispatch import version_of
 
 

@@ -12,9 +12,9 @@ from functools import lru_cache
 from torch import fx
 
 from fxlint.capture.dynamo.syntax import extent_of, nodes_on_line, qualified_name
-from fxlint.capture.sites import Site, is_internal
 from fxlint.finding import Location
-from fxlint.source import character_column
+from fxlint.source.sites import Site, is_internal
+from fxlint.source.syntax import character_column
 from fxlint.torch_compat.dynamo import RESUME_PREFIX
 
 _FRAME = re.compile(r'^  File "(.+)", line (\d+), in (.+)\n(?:    .*\n(?:    ( *)[~^]+\n)?)?', re.MULTILINE)

@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import fx, nn
 
+from fxlint.capture.core.graph import Source
+from fxlint.capture.core.program import Declaration, Program
+from fxlint.capture.core.recorder import Recorder
 from fxlint.capture.dynamo.graphs import Blank
 from fxlint.capture.dynamo.journal import Journal, Seen
-from fxlint.capture.graph import Source
-from fxlint.capture.program import Declaration, Program
-from fxlint.capture.recorder import Recorder
-from fxlint.capture.sites import Site
-from fxlint.capture.structure import owned_tensors, positional_names, tensors_in
 from fxlint.finding import Unchecked
+from fxlint.sandbox.structure import owned_tensors, positional_names, tensors_in
+from fxlint.source.sites import Site
 from fxlint.torch_compat.dispatch import storage_id
 from fxlint.torch_compat.dynamo import has_plain_values
 from fxlint.torch_compat.fakes import Fakes

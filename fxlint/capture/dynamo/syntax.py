@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from fxlint.finding import Location
-from fxlint.source import assigned_name, expression_at
+from fxlint.source.syntax import assigned_name, expression_at
 
 Extent = tuple[int, ...]
 

@@ -11,21 +11,21 @@ import sympy
 import torch
 from torch import fx
 
-from fxlint.capture.arguments import may_carry_gradient
+from fxlint.capture.core.graph import FIRST_STEP, Recording, Step
+from fxlint.capture.core.program import Declaration, Program
 from fxlint.capture.dynamo.graphs import CompiledGraph
 from fxlint.capture.dynamo.journal import Journal
 from fxlint.capture.dynamo.rerun import record_run
 from fxlint.capture.dynamo.runs import entry_point, journalled
-from fxlint.capture.graph import FIRST_STEP, Recording, Step
-from fxlint.capture.isolation import Undo, same_randomness, training_settings
-from fxlint.capture.passes import autocasting
-from fxlint.capture.program import Declaration, Program
-from fxlint.capture.sites import raised_at
-from fxlint.capture.state import same_state
-from fxlint.capture.structure import modules_of, owned_tensors, tensors_in
-from fxlint.capture.tracer import Tracer
+from fxlint.capture.eager.arguments import may_carry_gradient
+from fxlint.capture.eager.tracer import Tracer
 from fxlint.errors import TargetError
 from fxlint.finding import Unchecked
+from fxlint.sandbox.isolation import Undo, same_randomness, training_settings
+from fxlint.sandbox.passes import autocasting
+from fxlint.sandbox.state import same_state
+from fxlint.sandbox.structure import modules_of, owned_tensors, tensors_in
+from fxlint.source.sites import raised_at
 from fxlint.torch_compat.dispatch import describe, leaves_with_paths, map_leaves, storage_id
 from fxlint.torch_compat.dynamo import BystanderMode, compiling_apart, is_tracing
 

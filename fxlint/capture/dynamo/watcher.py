@@ -18,11 +18,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from fxlint.capture.assumption import telling
+from fxlint.capture.core.assumption import telling
 from fxlint.capture.dynamo.graphs import CompiledGraph
 from fxlint.capture.dynamo.journal import Assumption, Backward, Export, GraphCall, Journal, OpCall, Seen, seen
-from fxlint.capture.sites import SiteFinder, innermost_user_frame
-from fxlint.capture.structure import modules_of, owned_tensors, tensors_in
+from fxlint.sandbox.structure import modules_of, owned_tensors, tensors_in
+from fxlint.source.sites import SiteFinder, innermost_user_frame
 from fxlint.torch_compat.dispatch import (
     base_of,
     leaves_with_paths,

@@ -9,11 +9,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from fxlint.capture.graph import info_of
-from fxlint.capture.live.reads import is_only_shown
-from fxlint.capture.live.recorder import LiveRecorder
-from fxlint.capture.live.stack import Caller, caller_of
-from fxlint.capture.python_calls import (
+from fxlint.capture.core.graph import info_of
+from fxlint.capture.core.python_calls import (
     _CONVERSIONS,
     _EXPORTS,
     _PRINTING,
@@ -22,7 +19,10 @@ from fxlint.capture.python_calls import (
     PythonCalls,
     _copy_of_traced_values,
 )
-from fxlint.capture.sites import SiteFinder, is_internal
+from fxlint.capture.live.reads import is_only_shown
+from fxlint.capture.live.recorder import LiveRecorder
+from fxlint.capture.live.stack import Caller, caller_of
+from fxlint.source.sites import SiteFinder, is_internal
 from fxlint.torch_compat.dispatch import are_modes_bypassed
 
 _SIZE_READS = {"size", "numel", "nelement", "__len__"}

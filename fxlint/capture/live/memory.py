@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import fx
 
-from fxlint.capture.graph import GraphBuilder, Type, info_of
-from fxlint.capture.memory import Memory, _geometry, _Slot
+from fxlint.capture.core.graph import GraphBuilder, Type, info_of
+from fxlint.capture.core.memory import Memory, _geometry, _Slot
 from fxlint.torch_compat.dispatch import storage_of
 
 

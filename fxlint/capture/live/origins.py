@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from fxlint.capture.graph import Source, SourceKind
+from fxlint.capture.core.graph import Source, SourceKind
+from fxlint.capture.core.program import Program
 from fxlint.capture.live.memory import WeakTable
-from fxlint.capture.program import Program
-from fxlint.capture.sites import Site, is_internal
-from fxlint.capture.structure import owned_tensors, positional_names, tensors_in
 from fxlint.finding import Location
+from fxlint.sandbox.structure import owned_tensors, positional_names, tensors_in
+from fxlint.source.sites import Site, is_internal
 from fxlint.torch_compat.dispatch import plain_torch, running_autograd_node, storage_id
 from fxlint.torch_compat.dynamo import has_plain_values
 

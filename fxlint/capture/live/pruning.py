@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import sympy
 from torch import fx
 
-from fxlint.capture.graph import Recording, info_of
+from fxlint.capture.core.graph import Recording, info_of
 
 
 def needed_by(graph: fx.Graph, results: Iterable[fx.Node]) -> set[fx.Node]:

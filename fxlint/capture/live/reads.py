@@ -10,14 +10,14 @@ from typing import Any
 import torch
 from torch import fx
 
+from fxlint.capture.core.graph import info_of
+from fxlint.capture.core.recorder import Recorder
 from fxlint.capture.dynamo.conditions import Conditions
 from fxlint.capture.dynamo.formulas import _MAX_DEPTH, Formulas, _NoFormula
 from fxlint.capture.dynamo.syntax import function_around, is_size_tested, nodes_on_line, script_of, tests_in
-from fxlint.capture.graph import info_of
-from fxlint.capture.recorder import Recorder
-from fxlint.capture.sites import Site
 from fxlint.finding import Location
-from fxlint.source import assigned_name, expression_at
+from fxlint.source.sites import Site
+from fxlint.source.syntax import assigned_name, expression_at
 
 
 class Reads(Conditions):

@@ -10,16 +10,16 @@ from typing import Any
 import torch
 from torch import fx
 
-from fxlint.capture.graph import Source, info_of
-from fxlint.capture.isolation import Undo
+from fxlint.capture.core.graph import Source, info_of
+from fxlint.capture.core.opaque import is_opaque_call
+from fxlint.capture.core.recorder import HasModel, Recorder, _as_active, active_recorder, is_query
+from fxlint.capture.core.results import Results, listed
 from fxlint.capture.live.attention import record_attention
 from fxlint.capture.live.memory import WeakMemory
 from fxlint.capture.live.reads import Reads
 from fxlint.capture.live.sizes import SizesAside
-from fxlint.capture.opaque import is_opaque_call
-from fxlint.capture.recorder import HasModel, Recorder, _as_active, active_recorder, is_query
-from fxlint.capture.results import Results, listed
-from fxlint.capture.sites import SiteFinder
+from fxlint.sandbox.isolation import Undo
+from fxlint.source.sites import SiteFinder
 from fxlint.torch_compat.dispatch import (
     Op,
     OpInfo,

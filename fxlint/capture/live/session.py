@@ -17,18 +17,18 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from fxlint.capture.compiling import without_compiling
+from fxlint.capture.core.compiling import without_compiling
+from fxlint.capture.core.recorder import HasModel, active_recorder
+from fxlint.capture.core.whole_ops import keeping_ops_whole
 from fxlint.capture.live.origins import Unwritten
 from fxlint.capture.live.recorder import operands_of
 from fxlint.capture.live.stack import Caller, caller_of
 from fxlint.capture.live.step import MOST_NODES, Recorded, Step
-from fxlint.capture.recorder import HasModel, active_recorder
 from fxlint.capture.side_channels import noticing_side_channels
-from fxlint.capture.sites import Site, SiteFinder
-from fxlint.capture.structure import tensors_in
-from fxlint.capture.whole_ops import keeping_ops_whole
 from fxlint.finding import Location, Unchecked
-from fxlint.source import is_dependency
+from fxlint.sandbox.structure import tensors_in
+from fxlint.source.sites import Site, SiteFinder
+from fxlint.source.syntax import is_dependency
 from fxlint.torch_compat.dispatch import describe, in_custom_forward, plain_torch
 from fxlint.torch_compat.live import Onlooker, is_plain_op, without_function_modes
 from fxlint.torch_compat.patches import Shared, replaced

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from fxlint.capture.graph import Type
+from fxlint.capture.core.graph import Type
+from fxlint.capture.core.symbols import Symbols
 from fxlint.capture.live.memory import WeakTable
-from fxlint.capture.symbols import Symbols
 from fxlint.domain.dtypes import dtype_named
 from fxlint.torch_compat.dispatch import Op, describe, map_leaves
 

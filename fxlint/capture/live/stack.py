@@ -21,7 +21,7 @@ class Caller(Enum):
 _SETUP = ("torch.utils.data.", "torch.nn.init", "torch.serialization")
 _PARALLEL = ("torch.nn.parallel.", "torch.distributed.fsdp")
 _OPTIMIZER = ("torch.optim.", "torch.nn.utils.clip_grad")
-_CHECKS = ("fxlint.analysis.", "fxlint.capture.tracer", "fxlint.targets.", "fxlint.linter")
+_CHECKS = ("fxlint.analysis.", "fxlint.capture.eager.tracer", "fxlint.targets.", "fxlint.linter")
 _BUILDING = {"__init__", "_apply", "apply", "load_state_dict"}
 
 

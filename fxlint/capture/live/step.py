@@ -13,20 +13,20 @@ from typing import Any
 import torch
 from torch import fx, nn
 
-from fxlint.capture.budget import MAX_NODES
-from fxlint.capture.gpu import usage
-from fxlint.capture.graph import Recording, Source, info_of, type_of
+from fxlint.capture.core.budget import MAX_NODES
+from fxlint.capture.core.graph import Recording, Source, info_of, type_of
+from fxlint.capture.core.recorder import HasModel
 from fxlint.capture.live.calls import LiveCalls
 from fxlint.capture.live.origins import Origins, Unwritten, example_of
 from fxlint.capture.live.pruning import prune
 from fxlint.capture.live.recorder import LiveRecorder, operands_of
 from fxlint.capture.live.stack import Caller, caller_of
 from fxlint.capture.live.timeline import Timeline
-from fxlint.capture.recorder import HasModel
-from fxlint.capture.sites import SiteFinder
-from fxlint.capture.structure import tensors_in
 from fxlint.finding import Location, Unchecked
-from fxlint.source import assigned_name, expression_at, short_text
+from fxlint.sandbox.gpu import usage
+from fxlint.sandbox.structure import tensors_in
+from fxlint.source.sites import SiteFinder
+from fxlint.source.syntax import assigned_name, expression_at, short_text
 from fxlint.torch_compat.dispatch import describe, plain_torch, running_autograd_node, storage_id
 from fxlint.torch_compat.live import is_plain_op
 

@@ -9,12 +9,12 @@ from typing import Any, NoReturn
 
 import torch
 
-from fxlint.capture.construction import Allocations
+from fxlint.capture.core.python_calls import _SET_DATA
+from fxlint.capture.core.recorder import HasModel
+from fxlint.capture.eager.construction import Allocations
 from fxlint.capture.live.session import Session
 from fxlint.capture.live.stack import Caller, caller_of
-from fxlint.capture.python_calls import _SET_DATA
-from fxlint.capture.recorder import HasModel
-from fxlint.capture.sites import SiteFinder
+from fxlint.source.sites import SiteFinder
 from fxlint.torch_compat.dispatch import describe, written_by
 from fxlint.torch_compat.live import is_plain_op
 

@@ -13,11 +13,11 @@ from itertools import islice
 
 from torch import fx
 
+from fxlint.capture.core.graph import Branch, Recording, info_of
 from fxlint.capture.dynamo.syntax import decided_by, function_around, nodes_on_line, script_of, spells_number
-from fxlint.capture.graph import Branch, Recording, info_of
 from fxlint.capture.live.pruning import needed_by
 from fxlint.finding import Unchecked
-from fxlint.source import assigned_name, is_dependency
+from fxlint.source.syntax import assigned_name, is_dependency
 
 _NEVER = sys.maxsize
 _MAKING_A_VALUE = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Return, ast.IfExp, ast.NamedExpr)

@@ -20,8 +20,8 @@ from types import ModuleType
 from typing import NoReturn
 
 from fxlint.cli.crash import internal_error, print_traceback_if_debugging
+from fxlint.cli.process.child import preload
 from fxlint.cli.scripts.process import ORDER, RESULT, TRACE, Order
-from fxlint.cli.workers.child import preload
 from fxlint.errors import FxlintError
 from fxlint.releases import take_notice
 from fxlint.report.result import Report

@@ -14,16 +14,16 @@ from typing import Any, NoReturn
 
 import torch
 
-from fxlint.capture.environment import environment
 from fxlint.capture.live.session import current_session
 from fxlint.capture.live.stopping import StoppingSession
-from fxlint.capture.sites import innermost_user_frame, is_internal, location_of
 from fxlint.cli.scripts.process import Order
 from fxlint.errors import TargetError
 from fxlint.finding import Unchecked
 from fxlint.live_report import report_on_session
 from fxlint.ops.table import has_model
 from fxlint.report.result import Report
+from fxlint.sandbox.environment import environment
+from fxlint.source.sites import innermost_user_frame, is_internal, location_of
 from fxlint.targets.failure import describe, running_user_code, user_location
 from fxlint.torch_compat.patches import replaced
 

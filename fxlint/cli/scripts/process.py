@@ -16,9 +16,9 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from fxlint.cli.workers.deaths import ended, timed_out
-from fxlint.cli.workers.reaper import HAS_GROUPS, Reaper
-from fxlint.cli.workers.worker import interrupts_deferred
+from fxlint.cli.process.deaths import ended, timed_out
+from fxlint.cli.process.reaper import HAS_GROUPS, Reaper
+from fxlint.cli.process.worker import interrupts_deferred
 from fxlint.config import Options
 from fxlint.report.result import Report
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from fxlint.finding import Location
 from fxlint.report.html.markup import Html, tag
 from fxlint.report.source import portable_path
-from fxlint.source import is_dependency, source_lines
+from fxlint.source.syntax import is_dependency, source_lines
 
 _CONTEXT = 2
 _MAX_SPAN = 8

@@ -15,7 +15,7 @@ from fxlint.finding import Finding, Location
 from fxlint.report.html.code import code_at
 from fxlint.report.html.markup import Html, prose, tag
 from fxlint.report.source import portable_position
-from fxlint.source import own_location
+from fxlint.source.syntax import own_location
 
 _COLUMNS = {"call": 0, "cause": 0, "fault": 1, "effect": 2}
 _TITLES = {"call": "your call", "cause": "cause", "fault": "fault", "effect": "effect"}

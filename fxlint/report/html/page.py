@@ -19,7 +19,7 @@ from fxlint.report.result import Report
 from fxlint.report.source import portable_position
 from fxlint.report.text import tally
 from fxlint.rules._comments import every_rule
-from fxlint.source import own_location
+from fxlint.source.syntax import own_location
 from fxlint.spelling import counted
 
 # A second line of defence, and the promise that the page asks for nothing.

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from fxlint.capture.sites import is_internal
+from fxlint.source.sites import is_internal
 
 _RANKS = (
     r"(\d)-?D\b",

@@ -16,13 +16,13 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from fxlint.capture.compiling import without_compiling
-from fxlint.capture.gpu.stand_in import cpu_as_gpu
-from fxlint.capture.isolation import Undo, same_randomness, training_settings
-from fxlint.capture.state import same_state
-from fxlint.capture.structure import modules_of
-from fxlint.capture.weightless import costs
-from fxlint.capture.weightless.mode import Sparing
+from fxlint.capture.core.compiling import without_compiling
+from fxlint.sandbox.gpu.stand_in import cpu_as_gpu
+from fxlint.sandbox.isolation import Undo, same_randomness, training_settings
+from fxlint.sandbox.state import same_state
+from fxlint.sandbox.structure import modules_of
+from fxlint.sandbox.weightless import costs
+from fxlint.sandbox.weightless.mode import Sparing
 from fxlint.targets.inference.demands import Demand, demands_of
 from fxlint.targets.signatures import Call
 from fxlint.torch_compat.dispatch import DispatchMode, Op, describe, map_leaves, storage_id, written_by

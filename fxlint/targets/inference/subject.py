@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from fxlint.capture.structure import modules_of, tensors_in
 from fxlint.config import FLOAT_DTYPES
+from fxlint.sandbox.structure import modules_of, tensors_in
 from fxlint.targets.example_values import device_of, example_value
 from fxlint.targets.inference import conventions, type_hints
 from fxlint.targets.inference.guess import FEATURES, B, D, E, Guess, N, S, T

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from fxlint.capture.structure import entry_of
+from fxlint.sandbox.structure import entry_of
 from fxlint.targets.inference.guess import FEATURES, SIGNALS, B, C, S, Shape
 from fxlint.targets.paths import Step
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from fxlint.capture.program import Construction
+from fxlint.capture.core.program import Construction
 from fxlint.config import Options
 from fxlint.witness.replay.assertions import assertions_for
 from fxlint.witness.replay.values import UNPACK, Values

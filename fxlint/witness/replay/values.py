@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from fxlint.capture.structure import tensors_in
+from fxlint.sandbox.structure import tensors_in
 
 _LARGEST_LITERAL = 64
 _WIDTH = 88

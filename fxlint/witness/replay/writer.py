@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fxlint.capture.program import Construction
+from fxlint.capture.core.program import Construction
 from fxlint.config import Options
 from fxlint.report.source import display_path, position, printable
 from fxlint.targets.address import Address

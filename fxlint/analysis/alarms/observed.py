@@ -1,0 +1,137 @@
+"""The NaN and inf that the example really gave, element by element."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import fx
+
+from fxlint.analysis.alarms.non_finite import Outlet, origins_in, outlets_of, passes_constants_on
+from fxlint.analysis.context import Context
+from fxlint.analysis.ir import Alarm, Value
+from fxlint.analysis.result import Analysis
+from fxlint.domain.arrays import anywhere
+from fxlint.domain.hazards import Hazard
+from fxlint.domain.ranges import Range
+from fxlint.ops.call import Flag
+from fxlint.ops.tensors import range_of
+from fxlint.torch_compat.dispatch import plain_torch
+
+Test = Callable[[torch.Tensor], torch.Tensor]
+_PICK_AN_INFINITY = {"amax", "amin", "max", "min", "aminmax", "logsumexp"}
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A NaN or inf that started at one op or source, and left the program."""
+
+    origin: Value
+    outlet: Outlet
+    flags: tuple[Flag, ...]
+    """What the op's model says of the arguments that it had, the most telling first."""
+    held: str
+    """Which of NaN, inf and -inf the outlet holds."""
+    contents: torch.Tensor | None
+
+
+def failures_in(analysis: Analysis, tensors: Mapping[fx.Node, torch.Tensor]) -> list[Failure]:
+    """`tensors` has the value of each node on the example, as far as a tensor ever held it."""
+    with np.errstate(all="ignore"), plain_torch():
+        observed = _Observed(analysis, tensors)
+        origins = origins_in(analysis, outlets_of(analysis, with_assumed=False), observed)
+        return [
+            Failure(value, outlet, observed.flags_of(value), observed.held(outlet), observed.tensor_of(value))
+            for value, outlet in origins.items()
+            if not _reads_unwritten_memory(value)
+        ]
+
+
+def _reads_unwritten_memory(value: Value) -> bool:
+    """What such memory holds differs from run to run, and has a finding of its own."""
+    alarms: list[Alarm] = [*value.fact.taint, *value.fact.finite_taint]
+    return any(alarm.hazard is Hazard.UNINITIALIZED for alarm in alarms)
+
+
+def _non_finite(tensor: torch.Tensor) -> torch.Tensor:
+    return ~tensor.isfinite()
+
+
+class _Observed:
+    def __init__(self, analysis: Analysis, tensors: Mapping[fx.Node, torch.Tensor]) -> None:
+        self._analysis = analysis
+        self._tensors = {value: tensors[node] for node, value in analysis.by_node.items() if node in tensors}
+        self._spoilt: set[Value] = set()
+        for value in analysis.values:
+            tensor = self._tensors.get(value)
+            # No tensor holds a step inside an op, or a base that is brought up to date after a write.
+            is_passed_on = value.dtype.is_float and not self._spoilt.isdisjoint(value.inputs)
+            if is_passed_on if tensor is None else not tensor.isfinite().all():
+                self._spoilt.add(value)
+
+    def tensor_of(self, value: Value) -> torch.Tensor | None:
+        return self._tensors.get(value)
+
+    def has_non_finite(self, value: Value) -> bool:
+        return value in self._spoilt
+
+    def carriers(self, value: Value) -> list[Value]:
+        spoilt = [each for each in value.inputs if each in self._spoilt]
+        if (own := self._tensors.get(value)) is None:
+            return spoilt
+        return [each for each in spoilt if (self._given(value, each, _non_finite) & _non_finite(own)).any()]
+
+    def adds_its_own(self, value: Value) -> bool:
+        if value.info.source is not None:
+            return not value.is_meant_non_finite
+        if (own := self._tensors.get(value)) is None or value.has_non_finite_literal:
+            return own is not None and bool(own.isnan().any()) and bool(self.flags_of(value))
+        for test in (torch.isnan, _non_finite):
+            new = test(own)
+            for operand in self.carriers(value):
+                new = new & ~self._given(value, operand, test)
+            if new.any():
+                return True
+        return False
+
+    def _given(self, value: Value, operand: Value, test: Test) -> torch.Tensor:
+        """Where in its result an op is given an element of this operand that passes the test."""
+        if (tensor := self._tensors.get(operand)) is None:
+            return torch.tensor(True)
+        if not value.is_pointwise or tensor.dim() > len(value.shape):
+            return test(tensor).any()
+        chooser = self._tensors.get(value.args[0]) if value.name == "where" else None
+        if chooser is None or value.args[1] is value.args[2]:
+            return test(tensor)
+        return test(tensor) & (chooser.bool() == (operand is value.args[1]))
+
+    def passes_on(self, value: Value, carriers: list[Value]) -> bool:
+        """In log space, the best of some impossible options is impossible too. In a loss it is a fault."""
+        picks = value.name in _PICK_AN_INFINITY and bool(value.shape) and not value.info.is_derivative
+        return picks or passes_constants_on(value, carriers)
+
+    def flags_of(self, value: Value) -> tuple[Flag, ...]:
+        def seen(each: Value) -> Range:
+            tensor = self._tensors.get(each)
+            return each.fact.proven if tensor is None else range_of(tensor)
+
+        if value.model is None:
+            return ()
+        symbols = {each.info.symbol: each for each in self._analysis.values if each.info.symbol is not None}
+        # Proving allows for the kernel's rounding errors, which may be what tipped it over.
+        run = Context(self._analysis.options, {}, symbols).run(value, seen, proving=True)
+        flags = (flag for flag in run.call.flags if flag.hazard.gives_non_finite)
+        return tuple(sorted(flags, key=lambda flag: (not anywhere(flag.certain), flag.hazard.value)))
+
+    def held(self, outlet: Outlet) -> str:
+        tensor = self._tensors.get(outlet.value)
+        return "NaN" if tensor is None else non_finite_name(tensor)
+
+
+def non_finite_name(tensor: torch.Tensor) -> str:
+    """The worst thing that a tensor with a NaN or an infinity holds."""
+    if tensor.isnan().any():
+        return "NaN"
+    return "inf" if tensor.is_complex() or tensor.isposinf().any() else "-inf"

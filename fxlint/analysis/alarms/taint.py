@@ -1,0 +1,163 @@
+"""Following the bad values that alarms make, until something removes them or they leave the graph."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from fxlint.analysis.alarms.evidence import Verdict
+from fxlint.analysis.index_maps import keeps_every_element
+from fxlint.analysis.ir import Alarm, Fact, Value
+from fxlint.analysis.relations.registry import COMPARISONS
+from fxlint.analysis.specials.scenarios import unreached_slots
+from fxlint.domain.arrays import NO, anywhere
+from fxlint.domain.hazards import Hazard
+from fxlint.domain.ranges import Range, aligned
+
+_SELECT = {
+    "where", "tril", "triu", "nansum", "fmax", "fmin", "topk", "kthvalue", "nanmedian", "nll_loss_forward",
+    "nll_loss2d_forward", "slice_scatter", "select_scatter", "diagonal_scatter", "fxlint::part_of",
+    "fxlint::overwrite_part", "as_strided",
+}  # fmt: skip
+_HASHING = {"bitwise_xor", "bitwise_and", "__xor__", "__and__"}
+"""A value that goes into these has wrapped on purpose."""
+
+
+def tainted(fact: Fact, alarm: Alarm) -> Fact:
+    """A fact that holds the result of an alarm."""
+    if fact.likely.is_finite:
+        return replace(fact, finite_taint=fact.finite_taint | {alarm})
+    return replace(fact, taint=fact.taint | {alarm})
+
+
+def without_unfounded(
+    likely: Range, given: list[Fact], verdict: Verdict, alarm: Alarm | None, position: int
+) -> Range:
+    """A likely range keeps a new NaN or inf only where there is evidence for it."""
+    if likely.is_finite or any(each.taint for each in given):
+        return likely
+    if alarm is not None and (not verdict.outcomes or alarm.by_range or alarm.cancellation or position):
+        return likely
+    nan = np.bool_(any(anywhere(each.likely.nan) for each in given))
+    inf = np.bool_(not given or any(anywhere(each.likely.inf) for each in given) or not verdict.alarm)
+    pinf = ninf = inf
+    for outcome in verdict.outcomes if alarm else ():
+        likely, outcome = aligned(likely, outcome)
+        lost = ~outcome.has_finite
+        nan, pinf, ninf = (
+            nan | (outcome.nan & lost),
+            pinf | (outcome.pinf & lost),
+            ninf | (outcome.ninf & lost),
+        )
+    keep = ~likely.has_finite if anywhere(~likely.has_finite) else NO
+    return likely.but(
+        nan=likely.nan & (nan | keep), pinf=likely.pinf & (pinf | keep), ninf=likely.ninf & (ninf | keep)
+    )
+
+
+def with_taint(value: Value, fact: Fact, given: list[Fact]) -> Fact:
+    """Pass on the faults of the arguments, except those that the op is there to remove."""
+    if not any(each.taint or each.finite_taint for each in given):
+        return fact
+    taint = frozenset().union(*(each.taint for each in given))
+    finite_taint = frozenset().union(*(each.finite_taint for each in given))
+    if value.is_movement and (subject := unreached_slots(value)):
+        read = frozenset(fault for fault in taint if not _only_in_slots(fault, subject))
+        if taint and not read:
+            fact = replace(fact, likely=without_taint(fact))
+        taint = read
+    if fact.likely.is_finite:
+        if not ((value.model is not None and value.model.saturates) or value.name in COMPARISONS):
+            finite_taint |= {fault for fault in taint if _leaves_finite_taint(fault, fact)}
+        taint = frozenset()
+    marker = fact.likely.dtype.unwritten
+    if (
+        value.model
+        and value.model.saturates
+        and isinstance(marker, int)
+        and not value.is_pointwise
+        and fact.likely.min > marker
+    ):
+        finite_taint = frozenset(each for each in finite_taint if each.hazard is not Hazard.UNINITIALIZED)
+    if value.name in _HASHING:
+        finite_taint = frozenset(each for each in finite_taint if each.hazard is not Hazard.WRAP)
+    return replace(fact, taint=taint, finite_taint=finite_taint)
+
+
+def _leaves_finite_taint(fault: Alarm, result: Fact) -> bool:
+    """1 / inf is the right limit, unless the inf stands for a number that float32 would hold."""
+    return not result.likely.dtype.is_float or (
+        fault.hazard is Hazard.OVERFLOW and fault.value.dtype.is_narrow
+    )
+
+
+def _only_in_slots(fault: Alarm, subject: object) -> bool:
+    return (
+        not fault.by_range
+        and bool(fault.cause_sets)
+        and all(any(cause.subject == subject for cause in cause_set.causes) for cause_set in fault.cause_sets)
+    )
+
+
+def shows_all_of(value: Value, fault: Alarm) -> bool:
+    """Whether a value is sure to be NaN or inf if the fault happens anywhere, and not only in some row."""
+    pending, seen = [value], {value}
+    while pending:
+        step = pending.pop()
+        if step.alarm is fault or step.node is fault.value.node:
+            return True
+        if step.model is not None and not _may_drop_elements(step):
+            earlier = [each for each in step.inputs if each not in seen and each.index >= fault.value.index]
+            pending += earlier
+            seen.update(earlier)
+    return False
+
+
+def _may_drop_elements(value: Value) -> bool:
+    if value.is_movement:
+        return not keeps_every_element(value)
+    return value.name in _SELECT or value.name.startswith(("scatter", "index_", "masked_"))
+
+
+def without_taint(fact: Fact) -> Range:
+    """The likely range once its faults are known to be gone. An inf that has another cause stays."""
+    likely = fact.likely
+    meant = [special.value for special in fact.specials]
+    empty = ~likely.has_finite
+    pinf, ninf = likely.pinf & (empty | (np.inf in meant)), likely.ninf & (empty | (-np.inf in meant))
+    return likely.but(nan=likely.nan & empty, pinf=pinf, ninf=ninf)
+
+
+def without_hidden_taint(fact: Fact, condition: Fact, outcome: bool) -> Fact:
+    """Drop the faults whose own causes make the mask choose the other side, as for a fully masked row."""
+    if not fact.taint:
+        return fact
+    others = [
+        special
+        for special in condition.specials
+        if special.range.value == (not outcome) and not special.unfillable
+    ]
+
+    def is_hidden(fault: Alarm) -> bool:
+        return (
+            not fault.by_range
+            and bool(fault.cause_sets)
+            and all(
+                any(
+                    special.causes <= cause_set.causes and special.extent <= cause_set.extent
+                    for special in others
+                )
+                for cause_set in fault.cause_sets
+            )
+        )
+
+    taint = frozenset(fault for fault in fact.taint if not is_hidden(fault))
+    if taint:
+        return replace(fact, taint=taint)
+    hidden = [special.causes for special in others]
+    fact = replace(
+        fact,
+        specials=tuple(each for each in fact.specials if not any(causes <= each.causes for causes in hidden)),
+    )
+    return replace(fact, taint=taint, likely=without_taint(fact))

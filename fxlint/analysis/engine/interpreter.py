@@ -1,0 +1,401 @@
+"""The abstract interpreter: one pass over a recorded path."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from torch import fx
+
+from fxlint.analysis import index_maps
+from fxlint.analysis.alarms.taint import shows_all_of, tainted
+from fxlint.analysis.context import Context
+from fxlint.analysis.engine.transfer import Transfer, transfer
+from fxlint.analysis.ir import Alarm, Fact, FactOf, Imprecision, Value, key_of, unmoved, values_in
+from fxlint.analysis.priors.hints import find_hints
+from fxlint.analysis.priors.sources import carried_into, source_fact
+from fxlint.analysis.refine.inverse import between, outcome_of, truth
+from fxlint.analysis.refine.refiner import Refiner
+from fxlint.analysis.relations.derivatives import singular_op
+from fxlint.analysis.result import Analysis
+from fxlint.capture.core.graph import NodeInfo, Recording, info_of
+from fxlint.config import Options
+from fxlint.domain.arrays import anywhere
+from fxlint.domain.dtypes import OPAQUE
+from fxlint.domain.hazards import Hazard
+from fxlint.domain.ranges import INF, Range
+from fxlint.finding import Unchecked
+from fxlint.ops.call import Result
+from fxlint.ops.evaluation import model_for_dtypes
+from fxlint.ops.table import Family, find_model
+from fxlint.sandbox.isolation import without_collecting
+from fxlint.torch_compat.dispatch import plain_torch
+
+_SPLIT_OPS = {"add", "sub", "mul", "maximum", "minimum"}
+_NOT_DETERMINED_BY_ARGUMENTS = (
+    "fxlint::attention",
+    "fxlint::overwrite_part",
+    "fxlint::part_of",
+    "as_strided",
+    "_cudnn_rnn",
+)
+
+
+class Interpreter:
+    def __init__(
+        self, recording: Recording, options: Options, given: Mapping[fx.Node, Fact] | None = None
+    ) -> None:
+        """`given` replaces the facts on some sources, such as the buffers that each step updates."""
+        self._given = given or {}
+        self._hints = find_hints(recording.graph)
+        self._hints.written.update(recording.updates)
+        self._context = Context(options, self._hints.thresholds)
+        self._refiner = Refiner(self._reevaluate)
+        self._analysis = Analysis(recording, options)
+        self._known: dict[Any, list[Value | None]] = {}
+        self._siblings: dict[fx.Node, list[Value | None]] = {}
+        self._last_products: dict[Any, Value] = {}
+        self._origins = 0
+        self._is_unlikely = False
+        self._absent: set[Alarm] = set()
+
+    def run(self) -> Analysis:
+        with np.errstate(all="ignore"), plain_torch(), without_collecting():
+            for node in self._analysis.recording.graph.nodes:
+                if node.op != "output" and not info_of(node).abandoned:
+                    self._visit(node, info_of(node))
+            self._follow_taint_out()
+        return self._analysis
+
+    def _visit(self, node: fx.Node, info: NodeInfo) -> None:
+        values = self._analysis.by_node
+        if info.source is not None:
+            value = self._add_source(node, info)
+        elif info.name == "getitem":
+            parent: Any = node.args[0]
+            value = self._siblings[parent][node.args[1]]  # type: ignore[index,assignment]
+        elif info.name == "fxlint::branch":
+            return self._branch(node, *self._resolved(node.args))
+        elif info.name == "fxlint::assume":
+            return self._assume(*self._resolved(node.args))
+        else:
+            results = self._call(node, info)
+            if info.has_many_results:
+                self._siblings[node] = results
+            value = next((each for each in results if each is not None), None)  # type: ignore[assignment]
+        if value is None:
+            return None
+        values[node] = value
+        if info.symbol is not None:
+            self._context.symbols[info.symbol] = value
+            if not value.dtype.is_float:
+                exact = (info.symbol, info.symbol)
+                proven, likely = (r.but(symbolic=exact) for r in (value.fact.proven, value.fact.likely))
+                value.fact = replace(value.fact, proven=proven, likely=likely)
+        return None
+
+    def _resolved(self, argument: Any) -> Any:
+        if isinstance(argument, fx.Node):
+            return self._analysis.by_node[argument]
+        return [self._resolved(item) for item in argument] if isinstance(argument, list | tuple) else argument
+
+    def _new_origin(self) -> int:
+        self._origins += 1
+        return 1 << self._origins
+
+    def _add_source(self, node: fx.Node, info: NodeInfo) -> Value:
+        assert info.source is not None
+        results = [type_ and Result(*type_) for type_ in info.types]
+        value = Value(len(self._analysis.values), node, info, "source", None, (), {}, results, ())
+        self._analysis.values.append(value)
+        value.fact = source_fact(value, self._hints, self._context)
+        if not (value.fact.proven.is_finite or value.is_meant_non_finite or _is_unknown(info)):
+            self._analysis.spoilt_sources.append(value)
+        if node in self._given:
+            value.fact = carried_into(value, self._given[node])
+        self._analysis.on_entry[node] = value.fact
+        value.origins = 0 if value.fact.is_constant else self._new_origin()
+        value.is_weight = info.source.kind in ("parameter", "frozen")
+        if value.alarm:
+            self._analysis.alarms.append(value.alarm)
+        return value
+
+    def _call(self, node: fx.Node, info: NodeInfo) -> list[Value | None]:
+        name, args = info.name, tuple(self._resolved(node.args))
+        kwargs = {key: self._resolved(argument) for key, argument in node.kwargs.items()}
+        results = [type_ and Result(*type_) for type_ in info.types]
+        model = find_model(name, info.overload)
+        if model is None:
+            op = name.replace("::", ".") if "::" in name else f"aten.{name}"
+            self._note_unchecked(info, info.listed_as or op)
+        if not any(results) or (info.raised and not (model and model.family is Family.POINTWISE)):
+            return []
+        is_repeatable = (
+            model is not None
+            and model.family is not Family.RANDOM
+            and not name.startswith(_NOT_DETERMINED_BY_ARGUMENTS)
+        )
+        key = (name, info.overload, key_of(args), key_of(sorted(kwargs.items())), tuple(results))
+        if is_repeatable and key in self._known:
+            return self._known[key]
+
+        read = [args[1:] if model and model.shape_only else args, list(kwargs.values())]
+        inputs = tuple(dict.fromkeys(values_in(read)))
+        dtypes = {each.dtype for each in (*inputs, *results) if each}
+        if model and not model_for_dtypes(model, name, dtypes):
+            kind = "a number format without a model" if OPAQUE in dtypes else "complex numbers"
+            self._note_unchecked(info, f"aten.{name} on {kind}")
+        position = next(i for i, result in enumerate(results) if result)
+        value = Value(
+            len(self._analysis.values), node, info, name, model, args, kwargs, results, inputs, position
+        )
+        if name == "mul" and info.phase == "forward":
+            self._count_round(value)
+        _recognise_square(value)
+        value.is_weight = any(each.is_weight for each in inputs) and all(
+            each.is_weight or not each.origins for each in inputs
+        )
+        try:
+            outputs = self._evaluate(value)
+        except Exception as error:
+            if os.environ.get("FXLINT_DEBUG"):
+                raise
+            self._note_unchecked(info, f"{name}, whose model failed with {type(error).__name__}: {error}")
+            value.model = None
+            outputs = self._evaluate(value)
+        self._known[key] = outputs
+        return outputs
+
+    def _count_round(self, product: Value) -> None:
+        place = product.info.site.frames, product.info.site.module
+        last = self._last_products.get(place)
+        if last is not None and all(each.index >= last.index for each in product.inputs):
+            product.round = last.round + 1
+        self._last_products[place] = product
+
+    def _evaluate(self, value: Value) -> list[Value | None]:
+        selected = self._refiner.selected(value) if value.model else {}
+        forward = value.derivative_of = self._forward_of(value)
+        step = transfer(value, lambda each: selected.get(each, each.fact), self._context)
+        hidden = frozenset().union(*(each.fact.taint - fact.taint for each, fact in selected.items()))
+        is_fresh = step.restarts or value.model is None or value.model.family is Family.RANDOM
+        for operand in (
+            ()
+            if is_fresh
+            else value.inputs[:1]
+            if value.is_movement and value.inputs[0].origins
+            else value.inputs
+        ):
+            value.origins |= operand.origins
+        value.origins = self._new_origin() if is_fresh else value.origins
+        value.flags, value.is_proven_safe = step.flags, not step.flags
+        self._note_alarm(value, step, forward, hidden)
+
+        outputs: list[Value | None] = []
+        for position, fact in enumerate(step.facts):
+            if fact is None:
+                outputs.append(None)
+                continue
+            output = value if position == value.position else copy.copy(value)
+            output.index, output.position, output.users = len(self._analysis.values), position, []
+            output.fact = _unknown(fact) if value.model is None else self._with_own_alarm(value, fact, step)
+            self._analysis.values.append(output)
+            for operand in value.inputs:
+                operand.users.append(output)
+            if self._context.symbols and value.model:
+                output.fact = self._refiner.by_value_numbering(output) or output.fact
+            outputs.append(output)
+        if value.name in _SPLIT_OPS and not value.info.is_derivative and not value.fact.is_constant:
+            value.fact = self._refiner.by_cases(value) or value.fact
+        return outputs
+
+    def _forward_of(self, value: Value) -> Value | None:
+        info = value.info
+        return self._analysis.by_node.get(info.forward) if info.is_derivative and info.forward else None
+
+    def _reevaluate(self, value: Value, fact_of: FactOf) -> Fact:
+        step = transfer(value, fact_of, self._context)
+        fact = step.facts[value.position]
+        assert fact is not None
+        return self._with_own_alarm(value, fact, step)
+
+    @staticmethod
+    def _with_own_alarm(value: Value, fact: Fact, step: Transfer) -> Fact:
+        found, alarm = step.verdict.alarm, value.alarm
+        if found is None or alarm is None or not found.has_evidence or found.flag.raises:
+            return fact
+        return tainted(fact, alarm) if alarm.has_evidence else fact
+
+    def _note_alarm(
+        self, value: Value, step: Transfer, forward: Value | None, hidden: frozenset[Alarm]
+    ) -> None:
+        analysis, info, alarm = self._analysis, value.info, step.verdict.alarm
+        taint = (
+            frozenset().union(*(each.fact.taint | each.fact.finite_taint for each in value.inputs)) - hidden
+        )
+        for fault in taint:
+            if info.phase == "backward":
+                read = any(fault in each.fact.taint and each.info.phase == "forward" for each in value.inputs)
+                fault.enters_gradient_at = fault.enters_gradient_at or (forward if read else None)
+            elif (flag := step.verdict.inherited) is not None:
+                fault.consequences.append((value, flag.hazard))
+                fault.raises_at = fault.raises_at or (value if flag.raises else None)
+        for fault in hidden | step.absorbed if info.phase == "forward" else ():
+            if value.dtype.kind != "bool":
+                fault.masked_at = fault.masked_at or value
+        if step.is_risky and value.is_proven_safe and not info.is_derivative and value.origins:
+            analysis.safe.append(value)
+        if alarm is None:
+            return
+        if forward is not None and alarm.hazard is not Hazard.OVERFLOW:
+            if forward.alarm is not None and (forward.alarm.has_evidence or not alarm.has_evidence):
+                # The slope fails where the value does: one fault, which now reaches the gradient too.
+                value.alarm = forward.alarm if alarm.has_evidence else None
+                return
+            alarm.slope_of = singular_op(value)
+            if alarm.slope_of is None or _is_rectified(alarm.slope_of.args[0]):
+                return
+        alarm.on_unlikely_path = self._is_unlikely
+        alarm.raises_at = value if alarm.flag.raises else None
+        value.alarm = alarm
+        analysis.alarms.append(alarm)
+
+    def _note_unchecked(self, info: NodeInfo, detail: str) -> None:
+        location = info.site.location
+        self._analysis.unchecked.append(Unchecked.at(location, "op", detail))
+
+    def _branch(self, node: fx.Node, condition: Value, outcome: bool, is_check: bool) -> None:
+        proven, likely = (outcome_of(r.merged()) for r in (condition.fact.proven, condition.fact.likely))
+        if proven == outcome:
+            self._analysis.decided.add(node)
+        is_forced = any(
+            branch.node is node
+            for branch in self._analysis.recording.branches[: self._analysis.recording.forced]
+        )
+        is_guessed = condition.info.is_made_up and not is_check
+        self._is_unlikely |= (is_forced or is_guessed) and likely is (not outcome)
+        if is_check and node.kwargs.get("by_torch") and not _tests_only_inputs(condition):
+            return  # That a distribution rejects a scale of 0 does not keep the model from producing one.
+        tested = self._refiner.learn(condition, truth(condition.dtype, outcome), self._context)
+        self._absent.update(fault for value, fault in tested if shows_all_of(value, fault))
+        if tested and not is_check:
+            self._analysis.excludes_nan.add(node)
+        for _, fault in tested if is_check else ():
+            if fault.hazard is not Hazard.NAN_INPUT:
+                fault.raises_at = fault.raises_at or condition
+
+    def _assume(self, value: Value, low: Any, high: Any) -> None:
+        dtype = value.dtype
+        lo = low.fact.proven.min if isinstance(low, Value) else -INF if low is None else low
+        hi = high.fact.proven.max if isinstance(high, Value) else INF if high is None else high
+        if dtype.is_float:
+            lo, hi = max(min(lo, dtype.round(lo)), dtype.min), min(max(hi, dtype.round(hi)), dtype.max)
+        declared = between(dtype, lo, hi)
+        self._refiner.learn(value, declared, self._context)
+        if low is not None and high is not None:
+            # A declared range replaces the guess for an input, where it only narrows a computed one.
+            likely = value.fact.proven if value.info.source else value.fact.likely
+            value.fact = replace(
+                value.fact, likely=likely, imprecision=Imprecision.NONE, is_unconstrained=False
+            )
+        self._analysis.assumed.append(value)
+
+    def _follow_taint_out(self) -> None:
+        analysis, recording = self._analysis, self._analysis.recording
+        results = [*recording.outputs, *recording.differentiable_outputs, *recording.updates.values()]
+        gradients = list(recording.gradients.values())
+        for each in recording.side_results:
+            (gradients if each.kind == "gradient" else results).append(each.node)
+        for node in results:
+            fact = analysis.by_node[node].fact
+            for fault in filter(self._can_happen, fact.taint | fact.finite_taint):
+                fault.reaches_output = True
+                fault.always_shows |= anywhere(~fact.proven.has_finite)
+        for gradient in gradients:
+            if gradient is not None:
+                fact = analysis.by_node[gradient].fact
+                for fault in filter(self._can_happen, fact.taint):
+                    fault.reaches_gradient = True
+                    fault.always_shows |= anywhere(~fact.proven.has_finite)
+
+        for gradient in filter(None, recording.optional_gradients.values()):
+            for fault in filter(self._can_happen, analysis.by_node[gradient].fact.taint):
+                fault.needs_optional_gradient |= not fault.reaches_gradient
+                fault.reaches_gradient = True
+        if recording.is_cut_off and not recording.outputs:
+            self._follow_taint_to_the_cut()
+
+    def _follow_taint_to_the_cut(self) -> None:
+        """What the program does next is unknown, so whatever it has not dropped yet may reach an output."""
+        unread = (each.fact for each in self._analysis.values if not each.users)
+        present = {fault for fact in unread for fault in fact.taint | fact.finite_taint}
+        for alarm in filter(self._can_happen, self._analysis.alarms):
+            # One that was masked somewhere may still be read elsewhere, which is worth no more than a note.
+            alarm.on_unlikely_path |= alarm.masked_at is not None and alarm not in present
+            alarm.reaches_output = True
+
+    def _can_happen(self, alarm: Alarm) -> bool:
+        """False if a later branch shows that its NaN is not there, or that none of its causes applied."""
+        if alarm in self._absent and alarm.hazard is not Hazard.NAN_INPUT:
+            return False
+        is_excluded = (self._context.is_ruled_out(each.causes, each.extent) for each in alarm.cause_sets)
+        return alarm.by_range or not alarm.cause_sets or not all(is_excluded)
+
+
+def _is_unknown(info: NodeInfo) -> bool:
+    """Whether a source's values were never seen."""
+    source = info.source
+    return (
+        source is None
+        or source.example is None
+        or source.kind == "unknown"
+        or bool(info.is_made_up or source.allocated_at)
+    )
+
+
+def _tests_only_inputs(condition: Value) -> bool:
+    """Whether a test is on inputs as they came, so that it states what the caller must pass."""
+    condition = unmoved(condition)
+    if condition.dtype.kind == "bool" and condition.inputs:
+        return all(map(_tests_only_inputs, condition.inputs))
+    source = condition.info.source
+    return condition.fact.is_constant or (source is not None and source.kind in ("input", "size"))
+
+
+def _recognise_square(value: Value) -> None:
+    """`x * x`, through any views, is never negative."""
+    if value.name == "addcmul" and value.args[1] is value.args[2] and value.dtype.kind == "float":
+        value.name, value.model = "fxlint::add_square", find_model("fxlint::add_square")
+    if (
+        value.name != "mul"
+        or value.dtype.kind != "float"
+        or not all(isinstance(arg, Value) for arg in value.args)
+    ):
+        return
+    index_map = index_maps.identity_map(value)
+    a, b = (index_maps.original(arg, index_maps.broadcast_map(index_map, arg)) for arg in value.args)
+    if a == b and value.args[0].shape == value.shape:
+        value.name, value.model = "fxlint::square", find_model("fxlint::square")
+        value.args = value.inputs = value.args[:1]
+
+
+def _unknown(fact: Fact) -> Fact:
+    """Nothing is known of an op without a model, so it is evidence for nothing either."""
+    likely = Range.finite(fact.likely.dtype).but(shape=fact.likely.shape)
+    return replace(
+        fact, likely=fact.likely if fact.taint else likely, imprecision=Imprecision.ALL, is_unconstrained=True
+    )
+
+
+def _is_rectified(operand: Any) -> bool:
+    """Whether every 0 in a value comes from a relu, whose derivative drops the gradient there."""
+    if not isinstance(operand, Value):
+        return False
+    source = unmoved(operand)
+    return source.name == "relu" or (
+        source.name in ("cat", "stack") and all(map(_is_rectified, source.inputs))
+    )

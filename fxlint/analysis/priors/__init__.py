@@ -1,0 +1,1 @@
+"""What is likely of inputs, parameters and learned layers."""

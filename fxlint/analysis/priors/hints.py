@@ -1,0 +1,150 @@
+"""What a program's use of its inputs says about them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from torch import fx
+
+from fxlint.analysis.index_maps import VIEWS
+from fxlint.analysis.relations.registry import COMPARISONS
+from fxlint.capture.core.graph import info_of, type_of
+from fxlint.domain.sizes import Size
+from fxlint.ops.table import Family, find_model
+
+_INDEXED_ALONG_DIM = {
+    "gather", "index_select", "scatter", "scatter_add", "scatter_reduce", "index_add",
+    "index_reduce", "index_copy", "index_fill",
+}  # fmt: skip
+_CASTS = {"_to_copy", "fxlint::cast"}
+_NAN_TESTS = {"isnan", "isfinite", "nan_to_num", "nansum", "nanmedian"}
+_INF_TESTS = {"isinf", "isposinf", "isneginf", "isfinite", "nan_to_num"}
+
+
+@dataclass(frozen=True)
+class Table:
+    """An integer is used to pick from this many entries."""
+
+    length: Size
+    is_binding: bool = False
+    """Whether torch raises unless every element of the tensor is in range."""
+    negative_ok: bool = False
+    ignored: int | None = None
+    """A label outside the table that the program asked to have ignored."""
+
+
+@dataclass
+class Hints:
+    tables: dict[fx.Node, list[Table]] = field(default_factory=dict)
+    tested_for_nan: set[fx.Node] = field(default_factory=set)
+    tested_for_inf: set[fx.Node] = field(default_factory=set)
+    written: set[fx.Node] = field(default_factory=set)
+    """The sources that the program updates."""
+    thresholds: dict[fx.Node, list[float]] = field(default_factory=dict)
+    """The numbers that a value is compared with."""
+
+
+def find_hints(graph: fx.Graph) -> Hints:
+    hints = Hints()
+    for node in reversed(graph.nodes):
+        if node.op != "call_function" or info_of(node).phase != "forward" or info_of(node).raised:
+            continue
+        info = info_of(node)
+        if info.name == "fxlint::branch" and not node.args[2]:
+            # The other side need not use the index, and may be there for the values that do not fit.
+            for tables in hints.tables.values():
+                tables[:] = [replace(table, is_binding=False) for table in tables]
+        for index, table in _index_uses(node):
+            hints.tables.setdefault(index, []).append(table)
+        first = node.args[0] if node.args else None
+        if isinstance(first, fx.Node) and not info.decomposed_from:
+            if info.name in _NAN_TESTS or (info.name in ("eq", "ne") and node.args[1] is first):
+                hints.tested_for_nan.add(first)
+            if info.name in COMPARISONS and isinstance(threshold := node.args[1], int | float):
+                is_size = info_of(first).name == "abs"
+                tested: Any = first.args[0] if is_size else first
+                hints.thresholds.setdefault(tested, []).extend(
+                    (threshold, -threshold) if is_size else (threshold,)
+                )
+            if info.name in _INF_TESTS:
+                hints.tested_for_inf.add(first)
+        for source in _copied_from(node):
+            for group in (hints.tested_for_nan, hints.tested_for_inf):
+                if node in group:
+                    group.add(source)
+            keeps_all = info.name in VIEWS or (
+                info.name in _CASTS and type_of(node)[0].holds(type_of(source)[0])
+            )
+            for table in hints.tables.get(node, ()):
+                hints.tables.setdefault(source, []).append(
+                    replace(table, is_binding=table.is_binding and keeps_all)
+                )
+        if node in hints.tables and isinstance(first, fx.Node) and (divisor := _floor_divisor(node)):
+            hints.tables.setdefault(first, []).extend(
+                Table(table.length * divisor) for table in hints.tables[node]
+            )
+    return hints
+
+
+def _floor_divisor(node: fx.Node) -> int | None:
+    is_floored = info_of(node).name == "floor_divide" or node.kwargs.get("rounding_mode")
+    return node.args[1] if is_floored and isinstance(node.args[1], int) and node.args[1] > 0 else None
+
+
+def _copied_from(node: fx.Node) -> list[fx.Node]:
+    """The arguments whose elements turn up in the result."""
+    info = info_of(node)
+    args: Any = node.args
+    model = find_model(info.name, info.overload)
+    if info.name in ("cat", "stack"):
+        parts = args[0]
+    elif info.name == "where":
+        parts = args[1:]
+    elif info.name in _CASTS | {"getitem", "masked_fill", "constant_pad_nd"} or (
+        model and model.family is Family.MOVEMENT
+    ):
+        parts = args[:1]
+    elif info.name in ("slice_scatter", "select_scatter"):
+        parts = args[:2]
+    else:
+        parts = ()
+    return [part for part in parts if isinstance(part, fx.Node)]
+
+
+def _index_uses(node: fx.Node) -> Iterator[tuple[fx.Node, Table]]:
+    name = info_of(node).name
+    args: Any = node.args
+    if name == "embedding":
+        yield args[1], Table(type_of(args[0])[1][0], is_binding=True)
+    elif name in ("_embedding_bag", "_embedding_bag_forward_only"):
+        yield args[1], Table(type_of(args[0])[1][0])
+        yield args[2], Table(type_of(args[1])[1][0])
+    elif name in _INDEXED_ALONG_DIM and type_of(args[0])[1]:
+        has_elements = 0 not in type_of(node)[1]
+        yield args[2], Table(type_of(args[0])[1][args[1]], has_elements, negative_ok=name == "index_fill")
+    elif name in ("index", "index_put") and all(
+        each is None or type_of(each)[0].name in ("int64", "int32") for each in args[1]
+    ):
+        for length, index in zip(type_of(args[0])[1], args[1], strict=False):
+            if index is not None:
+                yield index, Table(length, is_binding=0 not in type_of(node)[1], negative_ok=True)
+    elif name == "fxlint::one_hot" and isinstance(args[1], int):
+        yield args[0], Table(args[1], is_binding=True)
+    elif name in ("nll_loss_forward", "nll_loss2d_forward"):
+        shape = type_of(args[0])[1]
+        yield args[1], Table(shape[min(1, len(shape) - 1)], ignored=None if args[4] == -100 else args[4])
+    elif name == "bincount" and len(args) > 2 and isinstance(args[2], int) and args[2]:
+        yield args[0], Table(args[2])
+    elif name in ("lt", "le", "gt", "ge"):
+        # In `arange(T) < lengths`, the lengths run from 0 to T.
+        for positions, lengths in (args[:2], args[1::-1]):
+            while isinstance(positions, fx.Node) and info_of(positions).name in VIEWS | _CASTS:
+                positions = positions.args[0]
+            if (
+                isinstance(positions, fx.Node)
+                and info_of(positions).name == "arange"
+                and isinstance(lengths, fx.Node)
+            ):
+                yield lengths, Table(type_of(positions)[1][0] + 1)

@@ -1,0 +1,1 @@
+"""Refinement: carrying a condition back to earlier values, and forward again."""

@@ -1,0 +1,39 @@
+"""How large an integer expression would get if it did not wrap."""
+
+from __future__ import annotations
+
+import sympy
+
+from fxlint.analysis.ir import Alarm, Value
+from fxlint.domain.hazards import Hazard
+from fxlint.domain.ranges import symbolic_bounds
+from fxlint.domain.sizes import Size
+
+
+def symbolic_reach(alarm: Alarm) -> Size | None:
+    """The bound, in terms of sizes, that passes a limit.
+
+    In `row * N + col` the product is the first op that can wrap, but the sum wraps at a smaller N.
+    """
+    reach, value = alarm.flag.symbolic_reach, alarm.value
+    while (
+        alarm.hazard is Hazard.WRAP
+        and reach is not None
+        and len(value.users) == 1
+        and _is_plain_sum(total := value.users[0], value)
+    ):
+        other = total.args[1] if total.args[0] is value else total.args[0]
+        reach = sympy.expand(
+            reach + (symbolic_bounds(other.fact.likely)[1] if isinstance(other, Value) else other)
+        )
+        value = total
+    return reach
+
+
+def _is_plain_sum(total: Value, term: Value) -> bool:
+    return (
+        total.name == "add"
+        and total.dtype is term.dtype
+        and not total.kwargs
+        and total.args[0] is not total.args[1]
+    )

@@ -1,0 +1,1 @@
+"""Special values: where they start, and how they pass through an op."""

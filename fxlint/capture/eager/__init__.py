@@ -1,0 +1,1 @@
+"""Capture by calling the program on its example, once for each path."""

@@ -1,0 +1,117 @@
+"""The program's arguments as sources of the graph."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any
+
+import sympy
+import torch
+from torch import fx
+
+from fxlint.capture.core.graph import Source
+from fxlint.capture.core.program import Declaration, Program
+from fxlint.capture.core.recorder import Recorder
+from fxlint.sandbox.structure import positional_names, tensors_in
+from fxlint.sandbox.weightless.tensors import has_no_values, sample_of
+from fxlint.torch_compat.dispatch import gradient_hooks_of, map_leaves, without_modes
+from fxlint.torch_compat.wrappers import is_opaque
+
+
+class Gradients(Enum):
+    """Which float inputs carry gradient besides those that require it. A mask never does."""
+
+    OF_ALL = auto()
+    IF_NONE_IS_MARKED = auto()
+    """All of them, unless some input or weight requires gradient."""
+    AS_MARKED = auto()
+
+
+@dataclass
+class Arguments:
+    recorder: Recorder
+    program: Program
+    named_sizes: set[str]
+    """The sizes that vary. The others keep the example's value."""
+    gradients: Gradients
+    is_any_marked: bool
+    leaves: dict[fx.Node, torch.Tensor] = field(default_factory=dict)
+    """The tensors to differentiate by."""
+    optional: set[fx.Node] = field(default_factory=set)
+    """The leaves whose gradient is taken only in case it is needed."""
+    given: dict[str, tuple[torch.Tensor, fx.Node]] = field(default_factory=dict)
+    """By path, each tensor that the program gets, with its node."""
+
+    def prepared(self) -> tuple[list[Any], dict[str, Any]]:
+        """Copies of the positional and the keyword arguments."""
+        program = self.program
+        for name in sorted(self.named_sizes & program.example_sizes.keys()):
+            self.recorder.symbols.name_size(name, program.example_sizes[name])
+        args = list(map(self._prepared, positional_names(program), program.args))
+        return args, {name: self._prepared(name, value) for name, value in program.kwargs.items()}
+
+    def _prepared(self, name: str, value: Any) -> Any:
+        declared = self._declared(name)
+        if type(value) is int and declared.low is not None and declared.low == declared.high:
+            return self._symbolic(declared.low, value)
+        if paths := {id(tensor): path for path, tensor in tensors_in(value, name)}:
+            value = map_leaves(
+                lambda each: self._copied(paths[id(each)], each) if isinstance(each, torch.Tensor) else each,
+                value,
+            )
+        for path, tensor in tensors_in(value, name):  # Those in an object of the user's own class remain.
+            if self.recorder.memory.read(tensor) is None:
+                self.recorder.add_source(tensor, Source("input", path, tensor.detach(), self._limits(path)))
+            self.given[path] = tensor, self.recorder.node_of(tensor)
+        return value
+
+    def _copied(self, path: str, example: torch.Tensor) -> torch.Tensor:
+        recorder, leaf = self.recorder, example.detach().clone()
+        if (shape := self._declared(path).shape) is not None:
+            leaf = recorder.symbols.wrap(leaf, list(map(self._symbolic, shape, example.shape)))
+        is_wanted = self.gradients is Gradients.OF_ALL or (
+            self.gradients is Gradients.IF_NONE_IS_MARKED and not self.is_any_marked
+        )
+        is_assumed = is_wanted and not example.requires_grad and may_carry_gradient(example)
+        source = Source("input", path, example.detach(), self._limits(path), gradient_is_assumed=is_assumed)
+        node = recorder.add_source(leaf, source)
+        if not (example.requires_grad or is_assumed):
+            return leaf
+        self.leaves[node] = leaf.requires_grad_()
+        for hook in gradient_hooks_of(example):
+            leaf.register_hook(hook)  # type: ignore[no-untyped-call,unused-ignore]
+        if is_assumed and self.is_any_marked:
+            self.optional.add(node)
+        # The program may write to its argument, which autograd forbids on a leaf.
+        with recorder.running():
+            return leaf.clone()
+
+    def _declared(self, path: str) -> Declaration:
+        return self.program.declared.get(path, Declaration())
+
+    def _limits(self, path: str) -> Declaration:
+        declared = self._declared(path)
+        return Declaration(None, self._resolved(declared.low), self._resolved(declared.high))
+
+    def _resolved(self, expr: Any) -> Any:
+        if not isinstance(expr, sympy.Expr):
+            return expr
+        fixed = (each for each in expr.free_symbols if each.name not in self.named_sizes)
+        expr = expr.subs({each: self.program.example_sizes[each.name] for each in fixed})
+        return expr if expr.free_symbols else int(expr) if expr.is_Integer else float(expr)
+
+    def _symbolic(self, expr: Any, example: int) -> Any:
+        expr = self._resolved(expr)
+        return self.recorder.symbols.named(expr, example) if isinstance(expr, sympy.Expr) else example
+
+
+def may_carry_gradient(example: torch.Tensor) -> bool:
+    """A float input that is not a mask."""
+    if not (example.is_floating_point() or example.is_complex()) or example.layout is not torch.strided:
+        return False
+    if is_opaque(example):
+        return False
+    with without_modes():
+        seen = sample_of(example) if has_no_values(example) else example
+        return not (bool(seen.eq(1).any()) and bool((seen.eq(0) | seen.eq(1)).all()))

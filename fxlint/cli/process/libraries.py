@@ -1,0 +1,49 @@
+"""The installed libraries that a file's first target imported, so that its others need not wait for them."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from fxlint.targets.failure import is_installed
+
+
+@dataclass(frozen=True)
+class Libraries:
+    modules: tuple[str, ...]
+    variables: Mapping[str, str]
+    """The environment in which they were imported: a script may choose a library's backend there."""
+
+    def load(self) -> None:
+        from fxlint.sandbox.environment import environment
+
+        before = dict(os.environ)
+        os.environ.update(self.variables)
+        with environment(weightless=False):
+            for name in self.modules:
+                if name not in sys.modules:
+                    importlib.import_module(name)
+        os.environ.clear()
+        os.environ.update(before)
+
+
+def imported_since(earlier: frozenset[str]) -> Libraries:
+    names = [
+        name
+        for name, module in list(sys.modules.items())
+        if name not in earlier and _is_library(name, module)
+    ]
+    return Libraries(tuple(names), dict(os.environ))
+
+
+def _is_library(name: str, module: object) -> bool:
+    # Not getattr, which would set off a lazy module.
+    spec = (
+        object.__getattribute__(module, "__dict__").get("__spec__") if isinstance(module, type(sys)) else None
+    )
+    if spec is None or spec.name != name or not spec.has_location:
+        return False
+    return name.startswith("fxlint.") or is_installed(spec.origin)

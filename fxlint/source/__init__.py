@@ -1,0 +1,1 @@
+"""The user's source: stack frames, syntax trees and spans."""

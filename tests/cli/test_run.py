@@ -1,0 +1,154 @@
+"""`fxlint run`. Each script costs an interpreter, so each test asks several things of it."""
+
+import json
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+from fxlint.cli.main import main
+from tests.files import ROOT
+from tests.projects import scratch_project  # noqa: F401
+
+TRAIN = """\
+import atexit, multiprocessing, sys, torch
+from torch import nn
+from sibling import Net
+
+assert __name__ == "__main__" and sys.argv[1:] == ["--format", "own", "--", "-x"], sys.argv
+print("from the script")
+atexit.register(lambda: open("checkpoint", "w").close())
+model = torch.compile(Net().cuda())
+loader = torch.utils.data.DataLoader([(torch.randn(3), 1.0)] * 8, batch_size=4, num_workers=1)
+with torch.no_grad():
+    model(torch.randn(4, 3)).log()
+try:
+    for x, weight in loader:
+        open("workers", "w").write(str(multiprocessing.active_children()[0].pid))
+        loss = (model(x.cuda()) * weight).sum() / weight.sum()
+        try:
+            loss.backward()
+        except BaseException:
+            pass
+        open("checkpoint", "w").close()
+finally:
+    open("checkpoint", "w").close()
+"""
+SIBLING = """\
+import torch
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.empty(3))
+
+    def forward(self, x):
+        return x @ self.weight
+"""
+
+
+@pytest.fixture
+def run(project, capfd):
+    return lambda *argv: (main(["run", *argv]), *capfd.readouterr())
+
+
+def is_running(pid):
+    for _ in range(100):
+        status = Path(f"/proc/{pid}/stat")
+        if not status.exists() or status.read_text().rpartition(")")[2].split()[0] == "Z":
+            return False
+        time.sleep(0.05)
+    return True
+
+
+def test_the_first_step_is_reported_and_nothing_follows_it(project, run):
+    project.write("my code/train.py", TRAIN)
+    project.write("my code/sibling.py", SIBLING)
+    project.write("checkpoint", "precious")
+    flags = ["--format", "json", "--output", "html=report.html"]
+    status, out, err = run(*flags, "my code/train.py", "--format", "own", "--", "-x")
+    (entry,) = json.loads(out)["targets"]
+    shown = {
+        (each["rule"], Path(each["file"]).name) for each in entry["findings"] if each["severity"] != "note"
+    }
+    assert shown == {("div-by-zero", "train.py"), ("uninitialized-read", "sibling.py")}
+    assert (status, entry["status"], entry["target"]) == (1, "complete", "my code/train.py")
+    assert "from the script" in err
+    assert "div-by-zero" in Path("report.html").read_text()
+    assert Path("checkpoint").read_text() == "precious"
+    assert not is_running(int(Path("workers").read_text()))
+
+
+@pytest.mark.parametrize(("flags", "status"), [([], 1), (["--repaired"], 0)])
+def test_the_example(run, flags, status):
+    outcome, out, err = run(str(ROOT / "examples" / "train.py"), *flags)
+    assert (outcome, "warning[div-by-zero]" in out, "epoch 0" in err) == (status, bool(status), False)
+
+
+def test_a_module_that_only_infers_says_so_and_can_have_a_baseline(project, run):
+    project.write("tool/__init__.py", "")
+    project.write("tool/infer.py", "import torch\nprint(torch.nn.ReLU()(torch.randn(3)).log())\n")
+    status, out, err = run("--write-baseline", "known.json", "-m", "tool.infer", "--help")
+    assert status == 0
+    assert "the script ran only inference" in out
+    assert "wrote 1 finding" in err
+
+
+def test_an_update_without_backward_is_not_made(project, run):
+    project.write(
+        "train.py",
+        """\
+        import torch
+        model = torch.nn.Linear(3, 1)
+        loss = model(torch.randn(4, 3)).sigmoid().log().sum()
+        (gradient,) = torch.autograd.grad(loss, model.weight, create_graph=True)
+        model.weight.data -= gradient
+        open("checkpoint", "w").close()
+        """,
+    )
+    status, out, _ = run("train.py")
+    assert (status, os.path.exists("checkpoint")) == (1, False)
+    assert "without `backward`" in out
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("print('done')", "ended without calling a module or `backward`"),
+        ("import torch\ntorch.nn.Linear(3, 1)(torch.ones(2))", "the script raised RuntimeError"),
+        ("import torch\ntorch.multiprocessing.spawn(print)", "starts processes to train in"),
+    ],
+)
+def test_a_script_without_a_step_fails_with_the_cause(project, run, source, message):
+    project.write("train.py", source)
+    status, out, err = run("--exit-zero", "train.py", "--strict")
+    assert (status, out) == (2, "")
+    assert message in err
+    assert "fxlint's options come before `train.py`" in err
+
+
+def test_a_script_that_hangs_is_ended(project, run):
+    project.write("train.py", "import time\ntime.sleep(600)")
+    status, _, err = run("--timeout", "0.5", "train.py")
+    assert status == 2
+    assert "timed out" in err
+
+
+@pytest.mark.parametrize(
+    ("argv", "message"),
+    [
+        ([], "name a script"),
+        (["-m"], "name a script"),
+        (["mm.py"], "there is no file `mm.py`"),
+        (["python", "m.py"], "leave out `python`"),
+        (["m.py:unit"], "did you mean `fxlint check m.py:unit`"),
+        (["tool.train"], "write `-m tool.train`"),
+        (["--strcit", "m.py"], "did you mean `--strict`"),
+        (["--output", "m.py", "m.py"], "would overwrite a program"),
+    ],
+)
+def test_a_mistaken_call_is_explained(run, argv, message):
+    status, out, err = run(*argv)
+    assert (status, out) == (2, "")
+    assert message in err
