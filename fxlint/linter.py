@@ -127,7 +127,6 @@ def _at_other_batch_sizes(found: Exploration) -> Iterator[Finding]:
     for rows, path in found.other_batches.items():
         note = f"this happens with a batch of {rows}, as the last one of an epoch may be"
         for finding in findings_from_alarms(path):
-            message = finding.message.replace(" is ", " can be ", 1)
             # Any deviation over the batch fails for one row; a slice that is left with one is the surprise.
             severity: Severity = "warning" if rows > 1 else "note"
-            yield replace(finding, severity=severity, message=message, notes=(*finding.notes, note))
+            yield replace(finding, severity=severity, notes=(*finding.notes, note))

@@ -64,7 +64,7 @@ class Context:
         *,
         proving: bool = False,
         may_overflow: bool = True,
-        relational_bound: Bound | None = None,
+        bound: Bound | None = None,
     ) -> Run:
         def span_of_symbol(symbol: sympy.Symbol) -> Span:
             known = range_of(self.symbols[symbol])
@@ -79,7 +79,7 @@ class Context:
             span_of_symbol,
             proving,
             may_overflow,
-            relational_bound,
+            bound,
             value.info.matmul_precision,
         )
         kwargs = {name: substituted(argument, given.__getitem__) for name, argument in value.kwargs.items()}

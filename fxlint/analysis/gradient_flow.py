@@ -9,19 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import networkx as nx
 
+from fxlint.analysis import match
 from fxlint.analysis.ir import Value
+from fxlint.ops.traits import Trait
 
 if TYPE_CHECKING:
     from torch import fx
 
     from fxlint.capture.core.graph import NodeInfo, Recording
-
-_FLAT = {"floor", "ceil", "round", "trunc", "sign", "sgn", "floor_divide"}
-_LIMITERS = {"clamp", "clamp_min", "clamp_max", "hardtanh", "relu"}
-_TOTALS = {"sum", "mean"}
-_CHOICE_DEPTH = 8
-_SUM_DEPTH = 3
-_NORMALIZERS = {"_softmax", "_log_softmax", "_safe_softmax"}
 
 
 class GradientFlow:
@@ -41,12 +36,9 @@ class GradientFlow:
                 continue
             self.data.add_node(node)
             self.slopes.add_node(node)
+            is_shape_only = value.model and value.model.shape_only and info.name != "getitem"
             read = [
-                each
-                for each in node.all_input_nodes
-                if info.name == "getitem"
-                or values.get(each) in value.inputs
-                or value.name == "fxlint::square"
+                each for each in node.all_input_nodes if not is_shape_only or values.get(each) in value.inputs
             ]
             self.data.add_edges_from((each, node) for each in read)
             flowing = [each for each in info.gradient_inputs if each in read]
@@ -68,12 +60,12 @@ class GradientFlow:
         info = self.info(node)
         if info.name == "getitem" or info.site.in_custom_function or info.decomposed_from:
             return False
-        if info.leaves_autograd or value.name in _FLAT or value.kwargs.get("rounding_mode"):
+        if info.leaves_autograd or value.has(Trait.STEP) or value.kwargs.get("rounding_mode"):
             return True
-        if value.name in _LIMITERS:
+        if value.has(Trait.CLAMP):
             return value.fact.is_constant and not value.inputs[0].fact.is_constant
         # Attention over one key is only as short as the example is.
-        is_normalizer = value.name in _NORMALIZERS and not (
+        is_normalizer = (value.has(Trait.SOFTMAX) or value.name == "_log_softmax") and not (
             len(value.shape) > 2 and _are_scores(value.args[0])
         )
         axis_map = value.axis_maps.get(value.args[0], ()) if is_normalizer else ()
@@ -87,7 +79,7 @@ class GradientFlow:
         if self.info(node).name not in ("add", "sub") or len(self.info(node).gradient_inputs) != 2:
             return False
         weights: Counter[fx.Node] = Counter()
-        pending: list[tuple[Any, int, int]] = [(node, 1, _SUM_DEPTH)]
+        pending: list[tuple[Any, int, int]] = [(node, 1, match.NEAR)]
         while pending:
             term, sign, depth = pending.pop()
             info = self.info(term)
@@ -126,7 +118,7 @@ class GradientFlow:
     def feeding_differentiable_output(self) -> set[fx.Node]:
         return _reachable(self.data.reverse(copy=False), self._recording.differentiable_outputs)
 
-    def is_chosen_by_trainable(self, node: fx.Node, depth: int = _CHOICE_DEPTH) -> bool:
+    def is_chosen_by_trainable(self, node: fx.Node, depth: int = match.DEPTH) -> bool:
         """Whether an op's argument carries gradient, or is a test on a value that does."""
         if any(each in self._learning for each in self.info(node).gradient_inputs):
             return True
@@ -211,16 +203,15 @@ class GradientFlow:
             node, is_reduced = pending.pop()
             user: fx.Node
             for user in self.data.successors(node):
-                name = self._values[user].name
+                step = self._values[user]
                 if user in self.carrying:
-                    if is_reduced and name in ("add", "sub") and self._is_summed_into_loss(user):
+                    if is_reduced and step.has(Trait.ADDITION) and self._is_summed_into_loss(user):
                         return user
-                elif (
-                    name != "nonzero"
-                    and (step := (user, is_reduced or name in _TOTALS or "loss" in name)) not in seen
-                ):
-                    seen.add(step)
-                    pending.append(step)
+                elif step.name != "nonzero":
+                    reduces = step.has(Trait.LOSS, Trait.ELEMENTWISE_LOSS) or _adds_up(step)
+                    if (state := (user, is_reduced or reduces)) not in seen:
+                        seen.add(state)
+                        pending.append(state)
         return None
 
     def _is_summed_into_loss(self, node: fx.Node) -> bool:
@@ -231,9 +222,7 @@ class GradientFlow:
         return any(
             self._is_summed_into_loss(user)
             for user, step in users
-            if step.is_cast
-            or step.name in _TOTALS | {"add", "sub", "neg"}
-            or (step.name in ("mul", "div") and len(step.inputs) == 1)
+            if step.is_cast or _adds_up(step) or match.linear_step(step)
         )
 
 
@@ -243,7 +232,10 @@ def _reachable(graph: nx.DiGraph[fx.Node], starts: Iterable[fx.Node]) -> set[fx.
     }
 
 
+def _adds_up(value: Value) -> bool:
+    return value.has(Trait.TOTAL) and value.has(Trait.REDUCTION)
+
+
 def _are_scores(value: Value) -> bool:
-    while (value.is_pointwise or value.is_movement) and value.first:
-        value = value.first
-    return value.name in ("bmm", "baddbmm")
+    product = match.through(value, lambda each: each.is_pointwise or each.is_movement)
+    return product.has(Trait.CONTRACTION) and len(product.shape) == 3

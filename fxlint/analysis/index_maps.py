@@ -10,18 +10,13 @@ from collections.abc import Hashable, Iterator
 from typing import Any
 
 from fxlint.analysis.ir import Value, key_of
+from fxlint.ops.traits import Trait
 
 IndexMap = tuple[Hashable, ...]
 Element = tuple[Value, IndexMap]
 
 EVERY = "every"
 """The label of a reduced axis: the statement holds for each position along it."""
-
-VIEWS = {
-    "view", "_unsafe_view", "_reshape_alias", "expand", "permute", "t", "transpose", "squeeze", "unsqueeze",
-    "clone", "alias", "repeat",
-}  # fmt: skip
-"""The movements that keep every element."""
 
 
 def identity_map(value: Value) -> IndexMap:
@@ -49,7 +44,7 @@ def moved_map(value: Value, index_map: IndexMap) -> IndexMap:
     source = value.args[0]
     axis_map = value.axis_maps.get(source)
     touched = _touched_axis(value)
-    if axis_map is not None and (value.name in VIEWS or touched is not None):
+    if axis_map is not None and (value.has(Trait.VIEW) or touched is not None):
         labels: list[Hashable] = []
         for axis, (size, targets) in enumerate(zip(source.shape, axis_map, strict=True)):
             if size == 1:
@@ -70,7 +65,7 @@ def _touched_axis(value: Value) -> tuple[int, Hashable] | None:
     """For a movement that picks along one axis alone, that axis and how it picks."""
     rank = max(len(value.args[0].shape), 1)
     how: Any = value.args[2:]
-    if value.name in ("select", "slice", "index_select"):
+    if value.has(Trait.SLICE) or value.name == "index_select":
         return value.argument(1, "dim", 0) % rank, (value.name.replace("index_select", "index"), key_of(how))
     if value.name == "index":
         given = [(axis, index) for axis, index in enumerate(value.args[1]) if index is not None]
@@ -89,8 +84,8 @@ def intact_target(value: Value, source: Value, axis: int) -> int | None:
 
 def source_axis(value: Value, source: Value, target: int) -> int | None:
     """The axis of an argument whose lines are, unchanged, the lines of a movement along `target`."""
-    touched = _touched_axis(value) if value.name not in VIEWS else None
-    if value.name not in VIEWS and value.name not in ("unbind", "split") and touched is None:
+    touched = _touched_axis(value)
+    if not value.has(Trait.VIEW, Trait.SPLIT) and touched is None:
         return None
     axes = (axis for axis in range(len(source.shape)) if intact_target(value, source, axis) == target)
     axis = next(axes, None)
@@ -123,8 +118,8 @@ def maps_meet(a: Any, b: Any) -> bool:
 
 def keeps_every_element(value: Value) -> bool:
     """Whether each element of the argument is in the result. No copies at all is a way to expand."""
-    may_vanish = value.name in ("expand", "repeat") and not all(type(n) is int and n for n in value.shape)
-    return value.name in VIEWS and value.is_movement and not may_vanish
+    may_vanish = value.has(Trait.BROADCAST) and not all(type(n) is int and n for n in value.shape)
+    return value.has(Trait.VIEW) and not may_vanish
 
 
 def is_exact_cast(value: Value) -> bool:

@@ -1,4 +1,7 @@
-"""The values of a graph, what is known about each, and the alarms in which a fault can start."""
+"""The values of a graph, the fact on each, and the alarms at which a fault can start.
+
+docs/architecture.md lists the invariants of a fact.
+"""
 
 from __future__ import annotations
 
@@ -16,23 +19,13 @@ from fxlint.domain.sizes import Shape
 from fxlint.domain.specials import Cause, Special
 from fxlint.finding import Location
 from fxlint.ops.call import AxisMap, Flag, Result
-from fxlint.ops.table import Family, OpModel
+from fxlint.ops.table import OpModel
+from fxlint.ops.traits import Trait
 
 if TYPE_CHECKING:
     from torch import fx
 
     from fxlint.capture.core.graph import NodeInfo
-
-EXPONENTIALS = {"exp", "exp2", "expm1", "sinh", "cosh"}
-
-_ELEMENTWISE_LOSSES = {
-    "mse_loss", "smooth_l1_loss", "huber_loss", "soft_margin_loss", "binary_cross_entropy",
-    "binary_cross_entropy_with_logits",
-}  # fmt: skip
-
-
-_TOTALS = {"sum", "nansum", "mean", "dot", "nll_loss_forward", "nll_loss2d_forward"}
-_TAKE_AN_ORDER = {"linalg_vector_norm", "norm", "dist", "_cdist_forward", "_pdist_forward", "renorm"}
 
 
 class Imprecision(IntFlag):
@@ -81,9 +74,12 @@ class Value:
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
     results: list[Result | None]
-    inputs: tuple[Value, ...]
+    inputs: tuple[Value, ...] = field(init=False)
     """The distinct arguments whose values matter."""
     position: int = 0
+    traits: frozenset[Trait] = field(init=False)
+    is_respelled: bool = False
+    """Whether its name and arguments are canonical ones, and not those of its node."""
     fact: Fact = field(init=False)
     axis_maps: dict[Value, AxisMap] = field(default_factory=dict)
     users: list[Value] = field(default_factory=list)
@@ -103,8 +99,23 @@ class Value:
     is_meant_non_finite: bool = False
     """For a source, whether its NaN or inf is a mask's, or one that the program tests for."""
 
+    def __post_init__(self) -> None:
+        self.traits = self.model.traits if self.model else frozenset()
+        read = self.args[1:] if self.model and self.model.shape_only else self.args
+        self.inputs = tuple(dict.fromkeys(values_in([read, list(self.kwargs.values())])))
+
     def __repr__(self) -> str:
         return f"%{self.index}:{self.name}"
+
+    def respell(
+        self, name: str, model: OpModel | None, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> None:
+        self.name, self.model, self.args, self.kwargs, self.is_respelled = name, model, args, kwargs, True
+        self.__post_init__()
+
+    def has(self, *traits: Trait) -> bool:
+        """Whether the op has any of these traits."""
+        return not self.traits.isdisjoint(traits)
 
     @property
     def dtype(self) -> DType:
@@ -124,29 +135,36 @@ class Value:
 
     @property
     def is_pointwise(self) -> bool:
-        if self.name in _ELEMENTWISE_LOSSES:
-            return bool(self.shape)  # Without a reduction.
-        return self.model is not None and self.model.family is Family.POINTWISE
+        return self.has(Trait.POINTWISE) or (self.has(Trait.ELEMENTWISE_LOSS) and bool(self.shape))
 
     @property
     def is_movement(self) -> bool:
-        return self.model is not None and self.model.family is Family.MOVEMENT
+        return self.has(Trait.MOVEMENT)
+
+    @property
+    def is_copy(self) -> bool:
+        """Whether each element is one of the first argument's, at most rounded."""
+        return self.has(Trait.MOVEMENT, Trait.CAST) or self.name == "fxlint::approximately"
 
     @property
     def is_total(self) -> bool:
         """Whether the op adds up elements, or terms of a loss."""
-        is_reduced = self.name in _ELEMENTWISE_LOSSES or self.name in ("add", "sub", "rsub")
-        return self.name in _TOTALS or (is_reduced and not self.shape)
+        return self.has(Trait.TOTAL) or (self.has(Trait.ELEMENTWISE_LOSS, Trait.ADDITION) and not self.shape)
+
+    @property
+    def saturates(self) -> bool:
+        """Whether making NaN or inf finite is part of the op's purpose."""
+        return self.model is not None and self.model.saturates
 
     @property
     def has_non_finite_literal(self) -> bool:
         """Whether an argument such as a fill value is NaN or infinite."""
         numbers = (each for each in (*self.args, *self.kwargs.values()) if isinstance(each, float))
-        return not (self.name in _TAKE_AN_ORDER or all(map(math.isfinite, numbers)))
+        return not (self.has(Trait.NORM) or all(map(math.isfinite, numbers)))
 
     @property
     def is_cast(self) -> bool:
-        return self.name in ("_to_copy", "fxlint::cast")
+        return self.has(Trait.CAST)
 
     @property
     def first(self) -> Value | None:
@@ -159,7 +177,7 @@ class Value:
 
 @dataclass(frozen=True)
 class CauseSet:
-    """Causes that together make an alarm happen."""
+    """Causes that together bring an alarm about."""
 
     causes: frozenset[Cause]
     extent: int
@@ -198,6 +216,8 @@ class Alarm:
     """For a derivative that is only known not to be finite, the hazard that its formula meets."""
     on_unlikely_path: bool = False
 
+    merged_into: Alarm | None = None
+    """An earlier alarm of the same line, which stands for it in a taint that has grown large."""
     consequences: list[tuple[Value, Hazard]] = field(default_factory=list)
     """The later ops that go wrong only because of it."""
     raises_at: Value | None = None
@@ -267,10 +287,3 @@ def number_in(argument: Any) -> Any | None:
     if isinstance(argument, Value):
         return argument.fact.proven.value
     return argument if isinstance(argument, int | float) else None
-
-
-def unmoved(value: Value) -> Value:
-    """The value that this one is a view, a selection or a cast of."""
-    while (value.is_movement or value.is_cast or value.name == "fxlint::approximately") and value.first:
-        value = value.first
-    return value

@@ -27,6 +27,7 @@ class Cause:
     """The position in the graph of the operation that gives the value."""
     rivals: tuple[frozenset[Cause], ...] = field(default=(), compare=False)
     """The sets of causes that bring about the opposite: a blank input makes `x == 0` true."""
+    is_underflow: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,8 @@ from fxlint.ops.call import Call
 from fxlint.ops.casts import Operand, convert, promote
 from fxlint.ops.curves import Curve, between, constant_options, elementwise, image
 from fxlint.ops.exponentials import expm1, logistic, sigmoid, underflow_gap
-from fxlint.ops.table import Family, model, pointwise
+from fxlint.ops.table import model, pointwise
+from fxlint.ops.traits import Trait
 
 GELU_CUBIC = 0.044715
 GELU_SCALE = math.sqrt(2 / math.pi)
@@ -110,7 +111,7 @@ def softplus(op: Call, x: Range, beta: float = 1, threshold: float = 20) -> Rang
     scaled, switch = mul(inner, x, factor), opmath.round(threshold)
     gap = underflow_gap(op.dtype) - math.log(abs(beta)) * (op.dtype is not opmath)
     if scaled.min < -gap and beta > 0:
-        op.propose(0, f"softplus underflows to exactly 0 from -{math.ceil(gap / beta)} down")
+        op.propose_underflow(f"softplus underflows to exactly 0 from -{math.ceil(gap / beta)} down")
 
     def curve(value: Array) -> Array:
         return np.log1p(opmath.round(np.exp(value)))
@@ -162,7 +163,7 @@ def prelu(op: Call, x: Range, slope: Range) -> Range:
     return reround(op, union(leaked, _above_zero(x)))
 
 
-@model("rrelu_with_noise", "rrelu_with_noise_functional", family=Family.RANDOM)
+@model("rrelu_with_noise", "rrelu_with_noise_functional", Trait.RANDOM)
 def rrelu(
     op: Call, x: Range, noise: Range, lower: Operand = 1 / 8, upper: Operand = 1 / 3, training: bool = False,
     generator: Any = None,

@@ -17,6 +17,7 @@ from fxlint.domain.ranges import INF, Range, Symbolic, aligned, choose, symbolic
 from fxlint.ops.call import Call
 from fxlint.ops.casts import Operand, cast, promote
 from fxlint.ops.table import pointwise
+from fxlint.ops.traits import Trait
 
 
 def negated(x: Range) -> Range:
@@ -34,13 +35,13 @@ def absolute(x: Range) -> Range:
     return x.but(lo=lo, hi=greatest(x.hi, flipped.hi), pinf=x.inf, ninf=False, symbolic=None)
 
 
-@pointwise("neg", complex=True)
+@pointwise("neg", Trait.ARITHMETIC, complex=True)
 def neg(op: Call, x: Range) -> Range:
     result = negated(x)
     return result if op.dtype.is_float else op.integers(result.lo, result.hi, result.symbolic)
 
 
-@pointwise("abs", operands=0, complex=True)
+@pointwise("abs", Trait.ARITHMETIC, Trait.KEEPS_ZERO, operands=0, complex=True)
 def abs_(op: Call, x: Range) -> Range:
     result = absolute(x)
     if x.dtype.kind == "complex":
@@ -48,7 +49,7 @@ def abs_(op: Call, x: Range) -> Range:
     return result if op.dtype.is_float else op.integers(result.lo, result.hi)
 
 
-@pointwise("add", operands=2, complex=True)
+@pointwise("add", Trait.ARITHMETIC, Trait.ADDITION, operands=2, complex=True)
 def add(op: Call, a: Range, b: Range, alpha: Operand = 1) -> Range:
     if isinstance(alpha, Range) or alpha != 1:
         b = _scaled(op, b, alpha)
@@ -82,17 +83,17 @@ def _scaled(op: Call, x: Range, alpha: Operand) -> Range:
     return union(reround(op.step(quiet=True), product, ulps), cast(op.step(op.dtype, quiet=True), product))
 
 
-@pointwise("sub", operands=2, complex=True)
+@pointwise("sub", Trait.DISTANCE, Trait.ARITHMETIC, Trait.ADDITION, operands=2, complex=True)
 def sub(op: Call, a: Range, b: Range, alpha: Operand = 1) -> Range:
     return add(op, a, negated(b), alpha)
 
 
-@pointwise("rsub", operands=2, complex=True)
+@pointwise("rsub", Trait.ARITHMETIC, Trait.ADDITION, operands=2, complex=True)
 def rsub(op: Call, a: Range, b: Range, alpha: Operand = 1) -> Range:
     return sub(op, b, a, alpha)
 
 
-@pointwise("mul", operands=2, complex=True)
+@pointwise("mul", Trait.ARITHMETIC, operands=2, complex=True)
 def mul(op: Call, a: Range, b: Range) -> Range:
     a, b = aligned(a, b)
     if op.dtype.kind == "complex":
@@ -136,13 +137,13 @@ def _symbolic_product(a: Range, b: Range) -> Symbolic | None:
     return None
 
 
-@pointwise("fxlint::square")
+@pointwise("fxlint::square", Trait.ARITHMETIC, Trait.KEEPS_ZERO)
 def square(op: Call, x: Range) -> Range:
     size = absolute(x) if x.min < 0 or not x.is_finite else x
     return mul(op, size, size)
 
 
-@pointwise("div", "true_divide", operands=2)
+@pointwise("div", "true_divide", Trait.ARITHMETIC, Trait.DIVISION, operands=2)
 def div(op: Call, a: Range, b: Range, *, rounding_mode: str | None = None) -> Range:
     if rounding_mode is None:
         return quotient(op, a, b)
@@ -160,7 +161,7 @@ def div(op: Call, a: Range, b: Range, *, rounding_mode: str | None = None) -> Ra
     return op.floats(lo, hi, nan=exact.nan | a.inf | exact.inf, pinf=exact.pinf, ninf=exact.ninf, whole=True)
 
 
-@pointwise("floor_divide", operands=2)
+@pointwise("floor_divide", Trait.DIVISION, Trait.STEP, operands=2)
 def floor_divide(op: Call, a: Range, b: Range) -> Range:
     return div(op, a, b, rounding_mode="floor")
 
@@ -229,7 +230,7 @@ def _or_garbage(op: Call, result: Range, divisor: Range) -> Range:
     return choose(divisor.has_zero, Range.anything(op.dtype), result)
 
 
-@pointwise("remainder", "fmod", operands=2)
+@pointwise("remainder", "fmod", Trait.DIVISION, Trait.PERIODIC, operands=2)
 def remainder(op: Call, a: Range, b: Range) -> Range:
     is_float = op.dtype.is_float
     op.flag(Hazard.ZERO_DIVISOR, b.has_zero, b.is_only(0), 1, raises=not is_float)

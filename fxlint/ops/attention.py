@@ -25,6 +25,7 @@ from fxlint.ops.estimates import (
 from fxlint.ops.table import model
 from fxlint.ops.terms import blend
 from fxlint.ops.tf32 import as_factor, product_error
+from fxlint.ops.traits import Trait
 
 
 @dataclass(frozen=True)
@@ -205,7 +206,7 @@ class Attention:
         return users
 
 
-@model("fxlint::attention")
+@model("fxlint::attention", Trait.UNDETERMINED, Trait.ATTENTION)
 def attention(
     op: Call,
     q: Range,
@@ -221,7 +222,7 @@ def attention(
     return Attention(op, q, k, v, mask, dropout_p, is_causal, scale, may_have_no_key).result()
 
 
-@model("fxlint::attention_backward")
+@model("fxlint::attention_backward", Trait.UNDETERMINED)
 def attention_backward(
     op: Call,
     grad: Range,
@@ -237,7 +238,7 @@ def attention_backward(
     return Attention(op, q, k, v, mask, dropout_p, is_causal, scale).gradients(grad)
 
 
-@model("fxlint::attention_log_sums")
+@model("fxlint::attention_log_sums", Trait.UNDETERMINED)
 def attention_log_sums(
     op: Call, q: Range, k: Range, slopes: Range | None, scale: Any, may_have_no_key: bool
 ) -> Range:
@@ -249,13 +250,17 @@ def attention_log_sums(
     return result.but(pinf=True, ninf=True) if may_have_no_key and op.proving else result
 
 
-@model("fxlint::attention_weights")
+@model("fxlint::attention_weights", Trait.UNDETERMINED)
 def attention_weights(op: Call, q: Range, k: Range, scale: Any) -> Range:
     """Flash attention's weights, with a minus sign on those that dropout has dropped."""
     return within(op, 1.0, wild=Attention(op, q, k, k, None, 0.0, False, scale).is_wild)
 
 
-@model("_scaled_dot_product_flash_attention.default", "_scaled_dot_product_flash_attention_for_cpu")
+@model(
+    "_scaled_dot_product_flash_attention.default",
+    "_scaled_dot_product_flash_attention_for_cpu",
+    Trait.ATTENTION,
+)
 def flash_attention(
     op: Call,
     q: Range,
@@ -270,7 +275,7 @@ def flash_attention(
     return Attention(op, q, k, v, attn_mask, dropout_p, is_causal, scale).with_log_sums()
 
 
-@model("_scaled_dot_product_efficient_attention", "_scaled_dot_product_cudnn_attention")
+@model("_scaled_dot_product_efficient_attention", "_scaled_dot_product_cudnn_attention", Trait.ATTENTION)
 def biased_attention(
     op: Call,
     q: Range,

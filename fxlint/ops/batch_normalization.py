@@ -26,6 +26,7 @@ from fxlint.ops.estimates import (
 from fxlint.ops.normalization import Standardized, gradients, standardize
 from fxlint.ops.table import model
 from fxlint.ops.terms import Terms
+from fxlint.ops.traits import Trait
 
 
 def _other_axes(x: Range) -> list[int]:
@@ -114,7 +115,13 @@ def _batch_norm(
     return with_rest_unknown(op, result, *(_as_vector(each, x) for each in saved))
 
 
-@model("native_batch_norm", "_native_batch_norm_legit", "cudnn_batch_norm", "miopen_batch_norm")
+@model(
+    "native_batch_norm",
+    "_native_batch_norm_legit",
+    "cudnn_batch_norm",
+    "miopen_batch_norm",
+    Trait.NORMALIZATION,
+)
 def batch_norm(
     op: Call,
     x: Range,
@@ -129,14 +136,19 @@ def batch_norm(
     return _batch_norm(op, x, weight, bias, mean, variance, training, eps)
 
 
-@model("_native_batch_norm_legit.no_stats")
+@model("_native_batch_norm_legit.no_stats", Trait.NORMALIZATION)
 def batch_norm_without_statistics(
     op: Call, x: Range, weight: Range | None, bias: Range | None, training: bool, momentum: float, eps: float
 ) -> list[Range | None]:
     return _batch_norm(op, x, weight, bias, None, None, training, eps)
 
 
-@model("_native_batch_norm_legit_no_training", "_batch_norm_no_update", "_batch_norm_with_update")
+@model(
+    "_native_batch_norm_legit_no_training",
+    "_batch_norm_no_update",
+    "_batch_norm_with_update",
+    Trait.NORMALIZATION,
+)
 def batch_norm_in_one_mode(
     op: Call,
     x: Range,
@@ -150,7 +162,7 @@ def batch_norm_in_one_mode(
     return _batch_norm(op, x, weight, bias, mean, variance, "with_update" in op.name, eps)
 
 
-@model("_native_batch_norm_legit_functional")
+@model("_native_batch_norm_legit_functional", Trait.NORMALIZATION)
 def functional_batch_norm(
     op: Call,
     x: Range,
@@ -187,7 +199,7 @@ def functional_batch_norm(
     return [*results[:-2], *updated]
 
 
-@model("_batch_norm_with_update_functional")
+@model("_batch_norm_with_update_functional", Trait.NORMALIZATION)
 def functional_training_batch_norm(
     op: Call,
     x: Range,

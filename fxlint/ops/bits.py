@@ -25,6 +25,7 @@ from fxlint.ops.arithmetic import absolute, mul
 from fxlint.ops.call import Call
 from fxlint.ops.logic import logical_not
 from fxlint.ops.table import model, pointwise
+from fxlint.ops.traits import Trait
 
 
 def _each(function: Callable[..., int], *bounds: Array) -> Array:
@@ -63,7 +64,7 @@ def bitwise_not(op: Call, x: Range) -> Range:
     )
 
 
-@pointwise("bitwise_and", "__and__", operands=2)
+@pointwise("bitwise_and", "__and__", Trait.HASHING, operands=2)
 def bitwise_and(op: Call, a: Range, b: Range) -> Range:
     a, b = aligned(a, b)
     if op.dtype.kind == "bool":
@@ -78,7 +79,8 @@ def bitwise_and(op: Call, a: Range, b: Range) -> Range:
     return op.integers(*_exact_where_known(operator.and_, a, b, lo, hi), symbolic)
 
 
-@pointwise("bitwise_or", "__or__", "bitwise_xor", "__xor__", operands=2)
+@pointwise("bitwise_or", "__or__", operands=2)
+@pointwise("bitwise_xor", "__xor__", Trait.HASHING, operands=2)
 def bitwise_or(op: Call, a: Range, b: Range) -> Range:
     a, b = aligned(a, b)
     is_exclusive = "xor" in op.name

@@ -51,6 +51,7 @@ class Proposal:
     text: str
     unfillable: tuple[int, ...]
     segments_of: Range | None = None
+    is_underflow: bool = False
 
 
 @dataclass
@@ -163,6 +164,10 @@ class Call:
         for the value of a slot that the index never points to.
         """
         self.proposals.append(Proposal(value, text, tuple(unfillable), segments_of))
+
+    def propose_underflow(self, text: str, unfillable: Iterable[int] = ()) -> None:
+        """Name a 0 that stands for a number too small for the dtype."""
+        self.proposals.append(Proposal(0, text, tuple(unfillable), is_underflow=True))
 
     # Building results.
 

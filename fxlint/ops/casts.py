@@ -15,6 +15,7 @@ from fxlint.domain.ranges import Range, union
 from fxlint.ops.call import Call
 from fxlint.ops.float8 import saturates, storable
 from fxlint.ops.table import pointwise
+from fxlint.ops.traits import Trait
 
 Operand = Range | float | complex
 """An argument that may be a tensor, a traced Python number, or a plain one."""
@@ -42,7 +43,7 @@ def as_size(x: Range | int | sympy.Expr) -> Any:
     return x.value
 
 
-@pointwise("_to_copy", "fxlint::cast", operands=0, complex=True)
+@pointwise("_to_copy", "fxlint::cast", Trait.CAST, operands=0, complex=True)
 def cast(op: Call, x: Range, *_: Any, **__: Any) -> Range:
     """`x` in the call's dtype."""
     x, source, target = storable(x), x.dtype, op.dtype

@@ -18,7 +18,8 @@ from fxlint.ops.call import Call
 from fxlint.ops.casts import Operand, as_range
 from fxlint.ops.complex_numbers import at_pole, divide, has_subnormal, least_modulus, modulus
 from fxlint.ops.estimates import product, within
-from fxlint.ops.table import Family, complex_model
+from fxlint.ops.table import complex_model
+from fxlint.ops.traits import Trait
 
 GROWING_PART = {
     "exp": "real", "exp2": "real", "expm1": "real", "sinh": "real", "cosh": "real",
@@ -47,7 +48,7 @@ def _exponential(op: Call, size: Array, wild: Array) -> Range:
     return _or_anything(op, result, wild | result.inf)
 
 
-@complex_model(*GROWING_PART, family=Family.POINTWISE)
+@complex_model(*GROWING_PART, Trait.POINTWISE)
 def exponential(op: Call, x: Range) -> Range:
     lo, hi = arrays.floats(x.lo), arrays.floats(x.hi)
     if not (op.proving or op.relational_bound):
@@ -55,7 +56,7 @@ def exponential(op: Call, x: Range) -> Range:
     return _exponential(op, growth(op.name, lo, hi), x.has_nonfinite)
 
 
-@complex_model("tan", "tanh", "sigmoid", family=Family.POINTWISE)
+@complex_model("tan", "tanh", "sigmoid", Trait.POINTWISE)
 def tangent(op: Call, x: Range) -> Range:
     """The poles lie at multiples of pi / 2, and no float comes nearer to one than its digits allow."""
     size = pick((x.magnitude <= 1) | (not op.proving), 2.0, 2.0 ** (3 * op.dtype.digits))
@@ -66,7 +67,7 @@ def tangent(op: Call, x: Range) -> Range:
     return _or_anything(op, result, _exponential(op, 2 * np.exp(-x.lo), x.has_nonfinite).has_nonfinite)
 
 
-@complex_model("log", "log2", "log10", "log1p", family=Family.POINTWISE)
+@complex_model("log", "log2", "log10", "log1p", Trait.POINTWISE)
 def log(op: Call, x: Range) -> Range:
     if op.name == "log1p":
         # The kernel squares the parts, and no range pins one part to -1 and the other to 0.
@@ -85,7 +86,7 @@ def log(op: Call, x: Range) -> Range:
     return result if op.proving else choose(x.is_only(0), Range.exactly(op.dtype, -INF), result)
 
 
-@complex_model("asin", "acos", "asinh", "acosh", "atan", "atanh", family=Family.POINTWISE)
+@complex_model("asin", "acos", "asinh", "acosh", "atan", "atanh", Trait.POINTWISE)
 def inverse(op: Call, x: Range) -> Range:
     """Each is a logarithm. The inverse tangents have poles where one part is ±1 and the other 0."""
     size = np.log(2 * modulus(x) + 1) + math.pi
@@ -97,17 +98,17 @@ def inverse(op: Call, x: Range) -> Range:
     return within(op, size, x, wild=op.proving & (pole | (x.magnitude > 100)))
 
 
-@complex_model("sqrt", family=Family.POINTWISE)
+@complex_model("sqrt", Trait.POINTWISE)
 def sqrt(op: Call, x: Range) -> Range:
     return within(op, np.sqrt(x.magnitude) * math.sqrt(2), x)
 
 
-@complex_model("rsqrt", family=Family.POINTWISE)
+@complex_model("rsqrt", Trait.POINTWISE)
 def rsqrt(op: Call, x: Range) -> Range:
     return power(op, x, -0.5)
 
 
-@complex_model("pow", family=Family.POINTWISE)
+@complex_model("pow", Trait.POINTWISE)
 def power(op: Call, base: Operand, exponent: Operand) -> Range:
     x = as_range(base)
     if not isinstance(base, Range) or isinstance(exponent, Range | complex) or not math.isfinite(exponent):

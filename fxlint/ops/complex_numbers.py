@@ -17,7 +17,8 @@ from fxlint.ops.call import Call
 from fxlint.ops.casts import Operand, as_range, convert
 from fxlint.ops.estimates import product, within
 from fxlint.ops.logic import nan_to_num
-from fxlint.ops.table import Family, complex_model, model, pointwise
+from fxlint.ops.table import complex_model, model, pointwise
+from fxlint.ops.traits import Trait
 
 _ROOT_2 = math.sqrt(2)
 
@@ -95,7 +96,7 @@ def angle(op: Call, x: Range) -> Range:
     return op.floats(-size, size, nan=x.nan, ulps=2)
 
 
-@complex_model("div", "true_divide", family=Family.POINTWISE)
+@complex_model("div", "true_divide", Trait.POINTWISE)
 def divide(
     op: Call, dividend: Operand, divisor: Operand, *, rounding_mode: None = None, operand: int = 1
 ) -> Range:
@@ -110,12 +111,12 @@ def divide(
     return at_pole(op, within(op, top / nearest, a, b, peak=peak, wild=wild), b.is_only(0))
 
 
-@complex_model("reciprocal", family=Family.POINTWISE)
+@complex_model("reciprocal", Trait.POINTWISE)
 def reciprocal(op: Call, x: Range) -> Range:
     return divide(op, 1.0, x, operand=0)
 
 
-@complex_model("sgn", family=Family.POINTWISE)
+@complex_model("sgn", Trait.POINTWISE)
 def direction(op: Call, x: Range) -> Range:
     # The kernel multiplies by the reciprocal of the modulus, which overflows for subnormal numbers.
     is_tiny = has_subnormal(x) & op.proving
@@ -123,7 +124,7 @@ def direction(op: Call, x: Range) -> Range:
     return within(op, pick(x.is_only(0), 0.0, 1.0), x, peak=modulus(x), wild=is_tiny)
 
 
-@complex_model("eq", "ne", family=Family.POINTWISE)
+@complex_model("eq", "ne", Trait.POINTWISE)
 def equality(op: Call, left: Operand, right: Operand) -> Range:
     """Ranges pin down both parts of 0, and of no other number that matters."""
     a, b = aligned(as_range(left), as_range(right))
@@ -135,7 +136,7 @@ def _as_operands(op: Call, *operands: Operand) -> list[Range]:
     return [convert(op, each) for each in operands]
 
 
-@complex_model("addcmul", "addcdiv", family=Family.POINTWISE)
+@complex_model("addcmul", "addcdiv", Trait.POINTWISE)
 def add_scaled(op: Call, start: Range, a: Range, b: Range, *, value: Operand = 1) -> Range:
     start, a, factor = _as_operands(op, start, a, value)
     scaled = mul(op, a, factor)
@@ -147,7 +148,7 @@ def add_scaled(op: Call, start: Range, a: Range, b: Range, *, value: Operand = 1
     return add(op, start, union(*terms))
 
 
-@complex_model("lerp", family=Family.POINTWISE)
+@complex_model("lerp", Trait.POINTWISE)
 def lerp(op: Call, start: Range, end: Range, weight: Operand) -> Range:
     """A kernel steps from the nearer end, so by the weight or by its distance from 1."""
     start, end, weight = _as_operands(op, start, end, weight)
@@ -155,7 +156,7 @@ def lerp(op: Call, start: Range, end: Range, weight: Operand) -> Range:
     return add(op, union(start, end), mul(op, sub(op, end, start), union(weight, sub(op, weight, one))))
 
 
-@complex_model("tanh_backward", "sigmoid_backward", family=Family.POINTWISE)
+@complex_model("tanh_backward", "sigmoid_backward", Trait.POINTWISE)
 def slope_from_result(op: Call, gradient: Range, result: Range) -> Range:
     """The slopes are `1 - y * y` and `y * (1 - y)`."""
     gradient, result = aligned(gradient, result)
@@ -164,7 +165,7 @@ def slope_from_result(op: Call, gradient: Range, result: Range) -> Range:
     return within(op, size, gradient, result, peak=2 * greatest(slope, size))
 
 
-@complex_model("nan_to_num", family=Family.POINTWISE, saturates=True)
+@complex_model("nan_to_num", Trait.POINTWISE, saturates=True)
 def replace_non_finite(op: Call, x: Range, *replacements: Any, **named: Any) -> Range:
     """Each part is treated as a real number."""
     return nan_to_num(op, x, *replacements, **named)

@@ -18,6 +18,7 @@ from fxlint.ops.estimates import keeps_axes, or_zero, output, per_channel
 from fxlint.ops.table import model
 from fxlint.ops.terms import Terms
 from fxlint.ops.tf32 import as_factor
+from fxlint.ops.traits import Trait
 
 _MAX_PRODUCTS = 1 << 20
 """The most products of bounds that are worth working out one by one."""
@@ -191,7 +192,7 @@ def _rounded(op: Call, terms: Terms, narrow_sums: bool) -> Range:
     return op.integers(math.floor(exact.min), math.ceil(exact.max))
 
 
-@model("convolution", "_convolution", "convolution_overrideable", factors=(0, 1))
+@model("convolution", "_convolution", "convolution_overrideable", Trait.LINEAR, factors=(0, 1))
 def convolution(
     op: Call,
     x: Range,

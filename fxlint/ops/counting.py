@@ -18,12 +18,13 @@ from fxlint.ops.indices import check_index
 from fxlint.ops.positions import Position, counting_along, fits, keep_axes, known, placed, zeros
 from fxlint.ops.scattering import scattered
 from fxlint.ops.table import model
+from fxlint.ops.traits import Trait
 
 _ANY_LENGTH = INT64.max + 1
 """The length of an axis that grows to fit its index."""
 
 
-@model("bincount")
+@model("bincount", Trait.HISTOGRAM, Trait.POSITIONS)
 def bincount(op: Call, index: Range, weights: Range | None = None, _: Position = 0) -> Range:
     check_index(op, index, _ANY_LENGTH, 0, negative_ok=False)
     for each in (index, weights):
@@ -33,7 +34,7 @@ def bincount(op: Call, index: Range, weights: Range | None = None, _: Position =
     return scattered(op, zeros(op), Addressing(index.shape, (index,)), values, index, "sum")
 
 
-@model("histc")
+@model("histc", Trait.HISTOGRAM)
 def histc(op: Call, x: Range, bins: int = 100, low: Operand = 0, high: Operand = 0) -> Range:
     op.map_axes(x, [None] * len(x.shape))
     edges: Any = as_range(low).value, as_range(high).value
@@ -54,7 +55,7 @@ def histc(op: Call, x: Range, bins: int = 100, low: Operand = 0, high: Operand =
     return scattered(op, zeros(op), addressing, convert(op, 1), None, "sum")
 
 
-@model("fxlint::one_hot")
+@model("fxlint::one_hot", Trait.POSITIONS)
 def one_hot(op: Call, labels: Range, num_classes: Position = -1) -> Range:
     class_axis = len(labels.shape)
     length = _ANY_LENGTH if known(num_classes) == -1 else op.shape[-1]

@@ -9,7 +9,8 @@ from fxlint.domain.hazards import Hazard
 from fxlint.domain.ranges import Range
 from fxlint.ops.call import Call
 from fxlint.ops.casts import Operand, convert, fill_value
-from fxlint.ops.table import Family, model, pointwise
+from fxlint.ops.table import model, pointwise
+from fxlint.ops.traits import Trait
 
 
 @model("zeros", "_efficientzerotensor", complex=True)
@@ -25,24 +26,24 @@ def ones(op: Call, *_: Any, **__: Any) -> Range:
     return Range(op.dtype, 0 if op.dtype.kind == "complex" else 1, 1, whole=True)
 
 
-@model("full", complex=True)
-@model("full_like", "fill", complex=True, shape_only=True)
+@model("full", Trait.FILL, complex=True)
+@model("full_like", "fill", Trait.FILL, complex=True, shape_only=True)
 def full(op: Call, _: Any, value: Operand, **__: Any) -> Range:
     return fill_value(op, value, operand=1)
 
 
-@model("new_full", complex=True, shape_only=True)
+@model("new_full", Trait.FILL, complex=True, shape_only=True)
 def new_full(op: Call, _: Range, __: Any, value: Operand, **___: Any) -> Range:
     return fill_value(op, value, operand=2)
 
 
-@model("scalar_tensor", complex=True)
+@model("scalar_tensor", Trait.FILL, complex=True)
 def scalar_tensor(op: Call, value: Operand, **_: Any) -> Range:
     return fill_value(op, value)
 
 
-@model("empty", "empty_strided", "empty_permuted", family=Family.RANDOM, complex=True)
-@model("empty_like", "new_empty", "new_empty_strided", family=Family.RANDOM, complex=True, shape_only=True)
+@model("empty", "empty_strided", "empty_permuted", Trait.RANDOM, complex=True)
+@model("empty_like", "new_empty", "new_empty_strided", Trait.RANDOM, complex=True, shape_only=True)
 def empty(op: Call, *_: Any, **__: Any) -> Range:
     """Outside proofs, a marker stands in the memory until it is written, and so shows where it is read."""
     op.flag(Hazard.UNINITIALIZED, YES, YES)

@@ -11,7 +11,8 @@ from fxlint.domain.ranges import Range
 from fxlint.errors import UsageError
 from fxlint.finding import Bounds
 from fxlint.ops.call import Call
-from fxlint.ops.table import Family, OpModel, replace_model
+from fxlint.ops.table import OpModel, replace_model
+from fxlint.ops.traits import Trait
 
 UserModel = TypeVar("UserModel", bound=Callable[..., Any])
 
@@ -37,7 +38,7 @@ def register_op(name: str) -> Callable[[UserModel], UserModel]:
             ]
 
         # Nothing says that the op gives the same result twice.
-        replace_model(name, OpModel(apply, Family.RANDOM, complex=True))
+        replace_model(name, OpModel(apply, frozenset({Trait.RANDOM}), complex=True))
         return function
 
     return register

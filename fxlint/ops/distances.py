@@ -12,6 +12,7 @@ from fxlint.ops.call import Call
 from fxlint.ops.estimates import any_nonfinite, product, size_of, within
 from fxlint.ops.table import model
 from fxlint.ops.tf32 import product_error
+from fxlint.ops.traits import Trait
 
 _NEVER_EXPAND = 2
 """The mode in which cdist subtracts the rows, and does not expand the square into a matrix product."""
@@ -43,7 +44,7 @@ def _distances(op: Call, a: Range, b: Range, p: float, may_expand: bool) -> Rang
     return within(op, size, a, b, count=count, peak=max(power, gap), narrow_sums=True, signed=False)
 
 
-@model("_cdist_forward", "_euclidean_dist")
+@model("_cdist_forward", "_euclidean_dist", Trait.NORM)
 def cdist(op: Call, a: Range, b: Range, p: float = 2, compute_mode: int | None = None) -> Range:
     rank = len(op.shape)
     for x, lands_in in ((a, rank - 2), (b, rank - 1)):
@@ -54,7 +55,7 @@ def cdist(op: Call, a: Range, b: Range, p: float = 2, compute_mode: int | None =
     return _distances(op, a, b, p, may_expand=p == 2 and compute_mode != _NEVER_EXPAND)
 
 
-@model("_pdist_forward")
+@model("_pdist_forward", Trait.NORM)
 def pdist(op: Call, x: Range, p: float = 2) -> Range:
     op.map_axes(x, [(0,), None])
     return _distances(op, x, x, p, may_expand=False)

@@ -11,7 +11,8 @@ from fxlint.domain.ranges import Range
 from fxlint.ops.call import Call
 from fxlint.ops.casts import promote
 from fxlint.ops.float8 import storable
-from fxlint.ops.table import Family, OpModel, find_complex_model
+from fxlint.ops.table import OpModel, find_complex_model
+from fxlint.ops.traits import Trait
 
 
 def evaluate(
@@ -30,7 +31,7 @@ def evaluate(
             operands = [None if arg is None else promote(op, arg) for arg in args[: model.operands]]
             args = [*operands, *args[model.operands :]]
         outcome = model.apply(op, *args, **kwargs)
-        if model.family is Family.POINTWISE:
+        if Trait.POINTWISE in model.traits:
             for each in given:
                 op.map_axes(each, ((axis,) for axis in range(len(op.shape) - len(each.shape), len(op.shape))))
     ranges = outcome if isinstance(outcome, list | tuple) else [outcome]

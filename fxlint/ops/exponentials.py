@@ -12,6 +12,7 @@ from fxlint.domain.ranges import INF, Range
 from fxlint.ops.call import Call
 from fxlint.ops.curves import Curve, image
 from fxlint.ops.table import pointwise
+from fxlint.ops.traits import Trait
 
 
 def underflow_gap(dtype: DType) -> float:
@@ -33,21 +34,21 @@ def logistic(dtype: DType) -> Curve:
     return curve
 
 
-@pointwise("exp", saturates=True)
+@pointwise("exp", Trait.EXPONENTIAL, saturates=True)
 def exp(op: Call, x: Range) -> Range:
     if x.min < -(gap := underflow_gap(op.dtype)):
-        op.propose(0, f"exp underflows to exactly 0 from -{math.ceil(gap)} down")
+        op.propose_underflow(f"exp underflows to exactly 0 from -{math.ceil(gap)} down")
     return image(op, x, np.exp, limits=(0, INF), exact=(1,), explosive=True)
 
 
-@pointwise("exp2", saturates=True)
+@pointwise("exp2", Trait.EXPONENTIAL, saturates=True)
 def exp2(op: Call, x: Range) -> Range:
     if x.min <= (last := math.log2(op.dtype.smallest) - 1):
-        op.propose(0, f"exp2 underflows to exactly 0 from {last:.0f} down")
+        op.propose_underflow(f"exp2 underflows to exactly 0 from {last:.0f} down")
     return image(op, x, np.exp2, limits=(0, INF), exact=(1,), explosive=True)
 
 
-@pointwise("expm1", saturates=True)
+@pointwise("expm1", Trait.EXPONENTIAL, saturates=True)
 def expm1(op: Call, x: Range) -> Range:
     return image(op, x, np.expm1, limits=(-1, INF), explosive=True)
 
@@ -82,12 +83,12 @@ def _overflowing_early(op: Call, x: Range) -> Range:
     )
 
 
-@pointwise("sinh")
+@pointwise("sinh", Trait.EXPONENTIAL)
 def sinh(op: Call, x: Range) -> Range:
     return image(op, _overflowing_early(op, x), np.sinh, explosive=True)
 
 
-@pointwise("cosh")
+@pointwise("cosh", Trait.EXPONENTIAL)
 def cosh(op: Call, x: Range) -> Range:
     return image(op, _overflowing_early(op, x), np.cosh, turns=(0,), limits=(1, INF), explosive=True)
 
@@ -97,7 +98,7 @@ def asinh(op: Call, x: Range) -> Range:
     return image(op, x, np.arcsinh)
 
 
-@pointwise("acosh")
+@pointwise("acosh", Trait.ENDS_AT_ONE)
 def acosh(op: Call, x: Range) -> Range:
     return image(op, x, np.arccosh, domain=(1, np.inf))
 

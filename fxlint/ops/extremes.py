@@ -14,6 +14,7 @@ from fxlint.ops.arithmetic import negated
 from fxlint.ops.call import Call
 from fxlint.ops.folds import Dims, Fold
 from fxlint.ops.table import model
+from fxlint.ops.traits import Trait
 
 
 def largest_of(x: Range, fold: Fold) -> Range:
@@ -67,28 +68,30 @@ def _nonempty(op: Call, x: Range, dim: Dims, keepdim: bool) -> Fold:
     return fold
 
 
-@model("amax", "amin", "max.default", "min.default", saturates=True)
+@model("amax", "max.default", Trait.REDUCTION, Trait.ORDER_STATISTIC, Trait.MAXIMUM, saturates=True)
+@model("amin", "min.default", Trait.REDUCTION, Trait.ORDER_STATISTIC, Trait.MINIMUM, saturates=True)
 def extreme(op: Call, x: Range, dim: Dims = None, keepdim: bool = False) -> Range:
     return _extreme(op, x, _nonempty(op, x, dim, keepdim))
 
 
-@model("max.dim", "min.dim", saturates=True)
+@model("max.dim", Trait.REDUCTION, Trait.ORDER_STATISTIC, Trait.MAXIMUM, saturates=True)
+@model("min.dim", Trait.REDUCTION, Trait.ORDER_STATISTIC, Trait.MINIMUM, saturates=True)
 def extreme_and_place(op: Call, x: Range, dim: int, keepdim: bool = False) -> tuple[Range, Range]:
     fold = _nonempty(op, x, dim, keepdim)
     return _extreme(op, x, fold), _place(op, x, fold)
 
 
-@model("argmax", "argmin", saturates=True)
+@model("argmax", "argmin", Trait.POSITIONS, saturates=True)
 def place_of_extreme(op: Call, x: Range, dim: int | None = None, keepdim: bool = False) -> Range:
     return _place(op, x, _nonempty(op, x, dim, keepdim))
 
 
-@model("aminmax", "_aminmax", saturates=True)
+@model("aminmax", "_aminmax", Trait.REDUCTION, Trait.ORDER_STATISTIC, saturates=True)
 def aminmax(op: Call, x: Range, dim: int | None = None, keepdim: bool = False) -> tuple[Range, Range]:
     fold = _nonempty(op, x, dim, keepdim)
     return smallest_of(x, fold), largest_of(x, fold)
 
 
-@model("cummax", "cummin", saturates=True)
+@model("cummax", "cummin", Trait.ORDERED, saturates=True)
 def running_extreme(op: Call, x: Range, dim: int) -> tuple[Range, Range]:
     return _extreme(op, x, Fold.scanning(op, x, dim)), op.positions(x.shape[dim] if x.shape else 1, INT64)

@@ -24,6 +24,7 @@ from fxlint.ops.call import Call
 from fxlint.ops.indices import check_index
 from fxlint.ops.positions import Position, along, axis_of, keep_axes, known, layout_of, merged_where, placed
 from fxlint.ops.table import model, movement
+from fxlint.ops.traits import Trait
 from fxlint.ops.views import reshaped
 
 _TELLING_VALUES = (0.0, 1.0, math.inf, -math.inf)
@@ -63,13 +64,13 @@ def _propose_entries(op: Call, table: Range, addressing: Addressing, result: Ran
             op.propose(value, "the table holds {value} at a position that the index can pick", unfillable)
 
 
-@movement("gather")
+@movement("gather", Trait.GATHER, Trait.INDEXED_BY_AXIS)
 def gather(op: Call, x: Range, dim: int, index: Range, **_: Any) -> Range:
     keep_axes(op, index)
     return _gathered(op, x, element_by_element(op, x, dim, index))
 
 
-@movement("index_select")
+@movement("index_select", Trait.GATHER, Trait.INDEXED_BY_AXIS)
 def index_select(op: Call, x: Range, dim: int, index: Range) -> Range:
     axis = axis_of(dim, x.shape)
     check_index(op, index, x.shape[axis] if x.shape else 1, 2, negative_ok=False)
@@ -97,7 +98,7 @@ def take(op: Call, x: Range, index: Range) -> Range:
     return result
 
 
-@movement("index", "_unsafe_index")
+@movement("index", "_unsafe_index", Trait.GATHER)
 def index_(op: Call, x: Range, indices: Sequence[Range | None]) -> Range:
     if masked := lone_mask(indices):
         return _selected(op, x, *masked)

@@ -32,6 +32,7 @@ from fxlint.ops.positions import (
     zeros,
 )
 from fxlint.ops.table import model
+from fxlint.ops.traits import Trait
 from fxlint.ops.views import sliced
 
 
@@ -45,7 +46,7 @@ def _end_to_end(op: Call, pieces: Sequence[Range], axis: int) -> Range:
     return result
 
 
-@model("cat", complex=True, saturates=True)
+@model("cat", Trait.JOIN, complex=True, saturates=True)
 def cat(op: Call, tensors: Sequence[Range], dim: int = 0) -> Range:
     # An empty 1-D tensor may be joined to one of any rank.
     present = [x for x in tensors if x.shape != (0,)] or tensors
@@ -54,7 +55,7 @@ def cat(op: Call, tensors: Sequence[Range], dim: int = 0) -> Range:
     return _end_to_end(op, [convert(op, x) for x in present], axis_of(dim, op.shape))
 
 
-@model("stack", complex=True, saturates=True)
+@model("stack", Trait.JOIN, complex=True, saturates=True)
 def stack(op: Call, tensors: Sequence[Range], dim: int = 0) -> Range:
     axis = axis_of(dim, op.shape)
     return _end_to_end(op, [_with_new_axis(op, x, axis) for x in tensors], axis)
@@ -66,7 +67,7 @@ def _with_new_axis(op: Call, x: Range, axis: int) -> Range:
     return placed(convert(op, x), targets, resized(op.shape, axis, 1))
 
 
-@model("constant_pad_nd", complex=True, saturates=True)
+@model("constant_pad_nd", Trait.LINEAR, complex=True, saturates=True)
 def constant_pad(op: Call, x: Range, pad: Sequence[Position], value: Operand = 0) -> Range:
     keep_axes(op, x)
     fill = fill_value(op, value, operand=2)
@@ -126,7 +127,7 @@ def _written_to_slice(
     return overlaid(op, base, spread, along(region, axis, len(op.shape)))
 
 
-@model("slice_scatter", complex=True, saturates=True)
+@model("slice_scatter", Trait.PARTIAL, complex=True, saturates=True)
 def slice_scatter(
     op: Call,
     base: Range,
@@ -142,7 +143,7 @@ def slice_scatter(
     return _written_to_slice(op, base, convert(op, new), axis_of(dim, op.shape), first, known(step))
 
 
-@model("select_scatter", complex=True, saturates=True)
+@model("select_scatter", Trait.PARTIAL, complex=True, saturates=True)
 def select_scatter(op: Call, base: Range, new: Range, dim: int, index: Position) -> Range:
     keep_axes(op, base)
     axis = axis_of(dim, op.shape)
@@ -165,7 +166,7 @@ def select_backward(op: Call, grad: Range, _: Any, dim: int, index: Position) ->
     return select_scatter(op, zeros(op), grad, dim, index)
 
 
-@model("fxlint::overwrite_part", complex=True, saturates=True)
+@model("fxlint::overwrite_part", Trait.PARTIAL, Trait.UNDETERMINED, complex=True, saturates=True)
 def overwrite_part(op: Call, base: Range, new: Range) -> Range:
     """Some unknown part of `base` replaced by elements of `new`."""
     keep_axes(op, base)
@@ -173,12 +174,12 @@ def overwrite_part(op: Call, base: Range, new: Range) -> Range:
     return base if 0 in new.shape else either(op, base, convert(op, new).merged())
 
 
-@model("as_strided_scatter", complex=True, saturates=True)
+@model("as_strided_scatter", Trait.PARTIAL, Trait.UNDETERMINED, complex=True, saturates=True)
 def as_strided_scatter(op: Call, base: Range, new: Range, *_: Any) -> Range:
     return overwrite_part(op, base, new)
 
 
-@model("masked_scatter", complex=True, saturates=True)
+@model("masked_scatter", Trait.PARTIAL, complex=True, saturates=True)
 def masked_scatter(op: Call, base: Range, mask: Range, new: Range) -> Range:
     for each in (base, mask):
         keep_axes(op, each, len(op.shape) - len(each.shape))
@@ -192,7 +193,7 @@ def masked_scatter(op: Call, base: Range, mask: Range, new: Range) -> Range:
     return where(op, mask, new.merged(), base)
 
 
-@model("masked_scatter_backward", complex=True, saturates=True)
+@model("masked_scatter_backward", Trait.PARTIAL, complex=True, saturates=True)
 def masked_scatter_backward(op: Call, grad: Range, *_: Any) -> Range:
     op.map_axes(grad, [None] * len(grad.shape))
     return either(op, grad.merged(), zeros(op))

@@ -29,6 +29,7 @@ from fxlint.ops.indices import check_index
 from fxlint.ops.losses import MEAN, NONE, SUM, share_of_each
 from fxlint.ops.table import model
 from fxlint.ops.terms import Terms, between, blend
+from fxlint.ops.traits import Trait
 
 
 def _check_labels(op: Call, labels: Range, classes: Size, ignored: Any) -> None:
@@ -87,7 +88,7 @@ def _total_weight(op: Call, weights: Range, counted: Span) -> Range:
     return Terms.of(step, weights, counted).rounded(step, narrow_sums=True)
 
 
-@model("nll_loss_forward", "nll_loss2d_forward")
+@model("nll_loss_forward", "nll_loss2d_forward", Trait.PARTIAL, Trait.TOTAL, Trait.LOSS)
 def nll_loss(
     op: Call, x: Range, labels: Range, weight: Range | None, reduction: int, ignore_index: Any
 ) -> list[Range]:
@@ -189,7 +190,7 @@ def _widest_hinge(op: Call, x: Range, margin: float) -> Any:
     return greatest(margin + x.max - x.min, np.float64(0)) + rounding
 
 
-@model("multi_margin_loss")
+@model("multi_margin_loss", Trait.LOSS)
 def multi_margin_loss(
     op: Call,
     x: Range,
@@ -222,7 +223,7 @@ def multi_margin_loss_backward(
     return within(op, size, grad, x, weight, count=op.span(_classes(x))[1], peak=peak)
 
 
-@model("multilabel_margin_loss_forward")
+@model("multilabel_margin_loss_forward", Trait.LOSS)
 def multilabel_margin_loss(op: Call, x: Range, labels: Range, reduction: int) -> list[Range]:
     _check_labels(op, labels, _classes(x), -1)
     size = product(op.span(_classes(x))[1] ** 2, _widest_hinge(op, x, 1))
@@ -246,7 +247,7 @@ def _lengths(lengths: Range | Sequence[Any]) -> tuple[Any, Any]:
     return np.array([float(length.min) for length in each]), np.array([float(length.max) for length in each])
 
 
-@model("_ctc_loss")
+@model("_ctc_loss", Trait.LOSS)
 def ctc_loss(
     op: Call,
     log_probs: Range,

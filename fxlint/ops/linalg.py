@@ -18,6 +18,7 @@ from fxlint.ops.call import Call
 from fxlint.ops.estimates import any_nonfinite, mixes_last, output, product, size_of, within
 from fxlint.ops.evaluation import ranges_in
 from fxlint.ops.table import model
+from fxlint.ops.traits import Trait
 
 
 def _side(op: Call, a: Range) -> int:
@@ -74,38 +75,44 @@ def check_errors(op: Call, *_: Any, **__: Any) -> list[Range]:
     return []
 
 
-@model("_linalg_svd", complex=True)
+@model("_linalg_svd", Trait.FACTORIZATION, complex=True)
 def svd(op: Call, a: Range, *_: Any, **__: Any) -> list[Range]:
     return [_stable(op, 0, 1.0, a), _stable(op, 1, _norm(op, a), a, signed=False), _stable(op, 2, 1.0, a)]
 
 
-@model("_linalg_eigh", "linalg_eig", "_linalg_eigvals", "linalg_eigvals", complex=True)
+@model("_linalg_eigh", "linalg_eig", "_linalg_eigvals", "linalg_eigvals", Trait.FACTORIZATION, complex=True)
 def eigenvalues(op: Call, a: Range, *_: Any) -> list[Range]:
     return [
         _stable(op, position, size, a) for position, size in enumerate((_norm(op, a), 1.0)[: len(op.results)])
     ]
 
 
-@model("linalg_qr", complex=True)
+@model("linalg_qr", Trait.FACTORIZATION, complex=True)
 def qr(op: Call, a: Range, mode: str = "reduced") -> list[Range]:
     return [_stable(op, 0, 1.0, a), _stable(op, 1, _norm(op, a), a)]
 
 
-@model("geqrf", complex=True)
+@model("geqrf", Trait.FACTORIZATION, complex=True)
 def reflectors(op: Call, a: Range) -> list[Range]:
     return [_stable(op, 0, max(_norm(op, a), 1.0), a), _stable(op, 1, 2.0, a)]
 
 
-@model("linalg_householder_product", complex=True)
+@model("linalg_householder_product", Trait.FACTORIZATION, complex=True)
 def product_of_reflectors(op: Call, a: Range, scales: Range) -> list[Range | None]:
     """It is orthogonal only if the arguments come from `geqrf`."""
     return _unproven(op, a, scales, size=1.0)
 
 
 @model(
-    "ormqr", "linalg_lu", "linalg_lu_factor_ex", "linalg_ldl_factor_ex", "linalg_pinv", "linalg_matrix_exp",
+    "ormqr",
+    "linalg_lu",
+    "linalg_lu_factor_ex",
+    "linalg_ldl_factor_ex",
+    "linalg_pinv",
+    "linalg_matrix_exp",
+    Trait.FACTORIZATION,
     complex=True,
-)  # fmt: skip
+)
 def without_singular_point(op: Call, a: Range, *args: Any, **kwargs: Any) -> list[Range | None]:
     results = _unproven(op, a, *ranges_in(args))
     if op.name == "linalg_lu":
@@ -120,7 +127,7 @@ def lu_unpack(op: Call, factors: Range, pivots: Range, *_: Any) -> list[Range]:
     return [Range(op.dtype, 0, 1, whole=True), triangle, triangle]
 
 
-@model("linalg_cholesky_ex", "cholesky", complex=True)
+@model("linalg_cholesky_ex", "cholesky", Trait.FACTORIZATION, Trait.NEEDS_FULL_RANK, complex=True)
 def cholesky(op: Call, a: Range, *_: Any, **__: Any) -> list[Range | None]:
     never_definite = everywhere(a.top <= 0)
     op.flag(Hazard.OUT_OF_DOMAIN, op.proving or never_definite, never_definite, raises=True, limit=0)
@@ -128,28 +135,30 @@ def cholesky(op: Call, a: Range, *_: Any, **__: Any) -> list[Range | None]:
     return _unproven(op, a, size=np.sqrt(size_of(a)))
 
 
-@model("linalg_inv_ex", "cholesky_inverse", complex=True)
+@model("linalg_inv_ex", Trait.FACTORIZATION, Trait.NEEDS_FULL_RANK, complex=True)
+@model("cholesky_inverse", Trait.FACTORIZATION, complex=True)
 def inverse(op: Call, a: Range, *_: Any, **__: Any) -> list[Range | None]:
     _flag_singular(op, a, Hazard.ZERO_DIVISOR, raises=True)
     mixes_last(op, a, 2)
     return _unproven(op, a)
 
 
-@model("_linalg_solve_ex", "linalg_lu_solve", "linalg_ldl_solve", "linalg_solve_triangular", complex=True)
+@model("_linalg_solve_ex", Trait.FACTORIZATION, Trait.NEEDS_FULL_RANK, complex=True)
+@model("linalg_lu_solve", "linalg_ldl_solve", "linalg_solve_triangular", Trait.FACTORIZATION, complex=True)
 def solve(op: Call, a: Range, *others: Range, unitriangular: bool = False, **_: Any) -> list[Range | None]:
     if not unitriangular:
         _flag_singular(op, a, Hazard.ZERO_DIVISOR, raises=op.name == "_linalg_solve_ex")
     return _unproven(op, a, others[-1])
 
 
-@model("triangular_solve", "cholesky_solve", "_cholesky_solve_helper", complex=True)
+@model("triangular_solve", "cholesky_solve", "_cholesky_solve_helper", Trait.FACTORIZATION, complex=True)
 def solve_with_matrix_last(op: Call, b: Range, a: Range, *options: bool) -> list[Range | None]:
     if not any(options[2:]):
         _flag_singular(op, a, Hazard.ZERO_DIVISOR, operand=1)
     return _unproven(op, a, b)
 
 
-@model("linalg_lstsq", complex=True)
+@model("linalg_lstsq", Trait.FACTORIZATION, complex=True)
 def least_squares(op: Call, a: Range, b: Range, *_: Any, **__: Any) -> list[Range | None]:
     op.flag(Hazard.ZERO_DIVISOR, op.proving)
     results = _unproven(op, a, b)
@@ -159,7 +168,7 @@ def least_squares(op: Call, a: Range, b: Range, *_: Any, **__: Any) -> list[Rang
     return results
 
 
-@model("_linalg_det", complex=True)
+@model("_linalg_det", Trait.FACTORIZATION, complex=True)
 def determinant(op: Call, a: Range) -> list[Range | None]:
     results = _unproven(op, a)
     if not op.proving:
@@ -170,7 +179,7 @@ def determinant(op: Call, a: Range) -> list[Range | None]:
     return results
 
 
-@model("_linalg_slogdet", complex=True)
+@model("_linalg_slogdet", Trait.FACTORIZATION, Trait.NEEDS_FULL_RANK, complex=True)
 def log_determinant(op: Call, a: Range) -> list[Range | None]:
     is_zero = _flag_singular(op, a, Hazard.POLE)
     results = _unproven(op, a)

@@ -14,14 +14,15 @@ from fxlint.ops.call import Call
 from fxlint.ops.curves import between, coarse_ulp, constant_options, image
 from fxlint.ops.logic import larger, smaller
 from fxlint.ops.table import pointwise
+from fxlint.ops.traits import Trait
 
 
-@pointwise("log")
+@pointwise("log", Trait.LOGARITHM)
 def log(op: Call, x: Range) -> Range:
     return image(op, x, np.log, domain=(0, np.inf), poles=(0,))
 
 
-@pointwise("log2", "log10")
+@pointwise("log2", "log10", Trait.LOGARITHM)
 def log_to_base(op: Call, x: Range) -> Range:
     return image(op, x, np.log2 if op.name == "log2" else np.log10, domain=(0, np.inf), poles=(0,))
 

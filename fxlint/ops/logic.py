@@ -11,9 +11,14 @@ from fxlint.ops.arithmetic import negated
 from fxlint.ops.call import Call
 from fxlint.ops.casts import Operand, as_range, common_dtype, convert, fill_value, promote
 from fxlint.ops.table import pointwise
+from fxlint.ops.traits import Trait
 
 MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 """The comparison that gives the same result with its operands swapped."""
+KINDS_THAT_PASS = {
+    "isfinite": {"finite"}, "isnan": {"nan"}, "isinf": {"inf", "-inf"},
+    "isposinf": {"inf"}, "isneginf": {"-inf"},
+}  # fmt: skip
 OPPOSITE = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 """The comparison that gives the other result, NaN aside."""
 
@@ -28,7 +33,7 @@ def compared(op: Call, a: Operand, b: Operand) -> tuple[Range, Range, DType]:
     return first, second, dtype
 
 
-@pointwise("eq", "ne", "lt", "le", "gt", "ge", operands=0)
+@pointwise("eq", "ne", "lt", "le", "gt", "ge", Trait.COMPARISON, operands=0)
 def compare(op: Call, left: Operand, right: Operand) -> Range:
     a, b, _ = compared(op, left, right)
     relation = op.name
@@ -50,27 +55,35 @@ def compare(op: Call, left: Operand, right: Operand) -> Range:
     return op.truth(holds, fails)
 
 
-@pointwise("isnan", operands=0, complex=True, saturates=True)
+@pointwise("isnan", Trait.PREDICATE, Trait.EXPECTS_NAN, operands=0, complex=True, saturates=True)
 def isnan(op: Call, x: Range) -> Range:
     return op.truth(x.nan, x.has_finite | x.inf)
 
 
-@pointwise("isinf", operands=0, complex=True, saturates=True)
+@pointwise("isinf", Trait.PREDICATE, Trait.EXPECTS_INF, operands=0, complex=True, saturates=True)
 def isinf(op: Call, x: Range) -> Range:
     return op.truth(x.inf, x.has_finite | x.nan)
 
 
-@pointwise("isposinf", operands=0, saturates=True)
+@pointwise("isposinf", Trait.PREDICATE, Trait.EXPECTS_INF, operands=0, saturates=True)
 def isposinf(op: Call, x: Range) -> Range:
     return op.truth(x.pinf, x.has_finite | x.nan | x.ninf)
 
 
-@pointwise("isneginf", operands=0, saturates=True)
+@pointwise("isneginf", Trait.PREDICATE, Trait.EXPECTS_INF, operands=0, saturates=True)
 def isneginf(op: Call, x: Range) -> Range:
     return op.truth(x.ninf, x.has_finite | x.nan | x.pinf)
 
 
-@pointwise("isfinite", operands=0, complex=True, saturates=True)
+@pointwise(
+    "isfinite",
+    Trait.PREDICATE,
+    Trait.EXPECTS_NAN,
+    Trait.EXPECTS_INF,
+    operands=0,
+    complex=True,
+    saturates=True,
+)
 def isfinite(op: Call, x: Range) -> Range:
     return op.truth(x.has_finite, x.has_nonfinite)
 
@@ -91,13 +104,13 @@ def logical(op: Call, left: Operand, right: Operand) -> Range:
     return op.truth(differ, (a.has_nonzero & b.has_nonzero) | (a.has_zero & b.has_zero))
 
 
-@pointwise("where", operands=0, complex=True, saturates=True)
+@pointwise("where", Trait.SELECTION, operands=0, complex=True, saturates=True)
 def where(op: Call, condition: Range, if_true: Operand, if_false: Operand) -> Range:
     condition, a, b = aligned(condition, convert(op, if_true), convert(op, if_false))
     return choose(~condition.has_zero, a, choose(~condition.has_nonzero, b, union(a, b)))
 
 
-@pointwise("masked_fill", operands=0, complex=True, saturates=True)
+@pointwise("masked_fill", Trait.SELECTION, operands=0, complex=True, saturates=True)
 def masked_fill(op: Call, x: Range, mask: Range, value: Operand) -> Range:
     return where(op, mask, fill_value(op, value, operand=2), x)
 
@@ -140,21 +153,21 @@ def _propose_end(op: Call, end: Range, text: str) -> None:
         op.propose(op.dtype.round(value) if op.dtype.is_float else value, text)
 
 
-@pointwise("maximum", "max.other", "clamp_min", operands=2, saturates=True)
+@pointwise("maximum", "max.other", "clamp_min", Trait.MAXIMUM, Trait.CLAMP, operands=2, saturates=True)
 def maximum(op: Call, a: Range, b: Range) -> Range:
     for end in (a, b):
         _propose_end(op, end, "this is exactly {value} at its lower limit")
     return _rounded(op, larger(a, b))
 
 
-@pointwise("minimum", "min.other", "clamp_max", operands=2, saturates=True)
+@pointwise("minimum", "min.other", "clamp_max", Trait.MINIMUM, Trait.CLAMP, operands=2, saturates=True)
 def minimum(op: Call, a: Range, b: Range) -> Range:
     for end in (a, b):
         _propose_end(op, end, "this is exactly {value} at its upper limit")
     return _rounded(op, smaller(a, b))
 
 
-@pointwise("fmax", "fmin", operands=2, saturates=True)
+@pointwise("fmax", "fmin", Trait.PARTIAL, Trait.CLAMP, operands=2, saturates=True)
 def extreme_of_numbers(op: Call, a: Range, b: Range) -> Range:
     result = (larger if op.name == "fmax" else smaller)(a, b)
     if op.dtype.is_float:
@@ -162,7 +175,7 @@ def extreme_of_numbers(op: Call, a: Range, b: Range) -> Range:
     return _rounded(op, result)
 
 
-@pointwise("clamp", operands=3, saturates=True)
+@pointwise("clamp", Trait.CLAMP, operands=3, saturates=True)
 def clamp(op: Call, x: Range, low: Range | None = None, high: Range | None = None) -> Range:
     if low is not None:
         x = larger(x, low)
@@ -173,18 +186,18 @@ def clamp(op: Call, x: Range, low: Range | None = None, high: Range | None = Non
     return _rounded(op, x)
 
 
-@pointwise("hardtanh", saturates=True)
+@pointwise("hardtanh", Trait.CLAMP, saturates=True)
 def hardtanh(op: Call, x: Range, low: Operand = -1, high: Operand = 1) -> Range:
     return clamp(op, x, promote(op, low), promote(op, high))
 
 
-@pointwise("relu", saturates=True)
+@pointwise("relu", Trait.MAXIMUM, Trait.CLAMP, Trait.KEEPS_ZERO, saturates=True)
 def relu(op: Call, x: Range) -> Range:
     op.propose(0, "relu gives exactly 0 for every negative value")
     return larger(x, Range.exactly(op.dtype, 0))
 
 
-@pointwise("nan_to_num", saturates=True)
+@pointwise("nan_to_num", Trait.EXPECTS_NAN, Trait.EXPECTS_INF, saturates=True)
 def nan_to_num(op: Call, x: Range, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Range:
     if not op.dtype.is_float:
         return x

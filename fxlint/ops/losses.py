@@ -16,6 +16,7 @@ from fxlint.ops.estimates import product, size_of, within
 from fxlint.ops.summation import total
 from fxlint.ops.table import model
 from fxlint.ops.terms import Terms, between, blend
+from fxlint.ops.traits import Trait
 
 NONE, MEAN, SUM = range(3)
 
@@ -68,7 +69,7 @@ def _difference(op: Call, x: Range, target: Range) -> Range:
     )
 
 
-@model("mse_loss")
+@model("mse_loss", Trait.ELEMENTWISE_LOSS, Trait.DISTANCE)
 def mse_loss(op: Call, x: Range, target: Range, reduction: int = MEAN) -> Range:
     _map_axes(op, reduction, x, target)
     losses = square(op.step(op.dtype), _difference(op, x, target))
@@ -82,7 +83,7 @@ def _larger(x: Range, target: Range) -> Range:
     return x.but(shape=tuple(b if a == 1 else a for a, b in zip(first, second, strict=True)))
 
 
-@model("smooth_l1_loss", "huber_loss")
+@model("smooth_l1_loss", "huber_loss", Trait.ELEMENTWISE_LOSS, Trait.DISTANCE)
 def huber_loss(op: Call, x: Range, target: Range, reduction: int = MEAN, knee: float = 1.0) -> Range:
     _map_axes(op, reduction, x, target)
     gap, slope = absolute(_difference(op, x, target)), knee if op.name == "huber_loss" else 1.0
@@ -135,7 +136,7 @@ def _check_probability(op: Call, x: Range, operand: int) -> Range:
     return Range(x.dtype, least(lo, hi), greatest(lo, hi), nan=x.nan)
 
 
-@model("binary_cross_entropy")
+@model("binary_cross_entropy", Trait.ELEMENTWISE_LOSS)
 def binary_cross_entropy(
     op: Call, x: Range, target: Range, weight: Range | None = None, reduction: int = MEAN
 ) -> Range:
@@ -180,7 +181,7 @@ def _softplus(x: Range) -> Range:
     return Range(FLOAT64, lo, hi, nan=x.nan, pinf=x.pinf)
 
 
-@model("binary_cross_entropy_with_logits")
+@model("binary_cross_entropy_with_logits", Trait.ELEMENTWISE_LOSS)
 def binary_cross_entropy_with_logits(
     op: Call,
     x: Range,
@@ -213,7 +214,7 @@ def binary_cross_entropy_with_logits(
     return reduced(op, _weighted(op, losses, weight), _larger(x, target), reduction)
 
 
-@model("soft_margin_loss")
+@model("soft_margin_loss", Trait.ELEMENTWISE_LOSS)
 def soft_margin_loss(op: Call, x: Range, target: Range, reduction: int = MEAN) -> Range:
     """The kernel computes log(1 + exp(-x * target)) just so, and overflows with the exponential."""
     _map_axes(op, reduction, x, target)

@@ -8,23 +8,24 @@ from fxlint.domain.ranges import Range, symbolic_bounds
 from fxlint.domain.sizes import MAX_SIZE
 from fxlint.ops.call import Call
 from fxlint.ops.casts import Operand, as_range
-from fxlint.ops.table import Family, model
+from fxlint.ops.table import model
+from fxlint.ops.traits import Trait
 
 _LIKELY_LENGTH = 1 << 20
 
 
-@model("fxlint::unknown", family=Family.RANDOM, complex=True)
+@model("fxlint::unknown", Trait.RANDOM, complex=True)
 def unknown(op: Call, *_: Any) -> Range:
     return Range.anything(op.dtype) if op.proving else Range.finite(op.dtype)
 
 
-@model("fxlint::part_of", complex=True, saturates=True)
+@model("fxlint::part_of", Trait.PARTIAL, Trait.UNDETERMINED, complex=True, saturates=True)
 def part_of(op: Call, base: Range, *_: Any) -> Range:
     """A view whose place in its base is not known."""
     return base.merged() if base.dtype is op.dtype else unknown(op)
 
 
-@model("fxlint::size", family=Family.RANDOM)
+@model("fxlint::size", Trait.RANDOM)
 def size(op: Call, low: Operand, high: Operand, counted: Range | None = None) -> Range:
     """The length of a result that depends on values, such as the bins for the `counted` ones."""
     least, greatest = as_range(low), as_range(high)

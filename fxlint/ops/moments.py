@@ -15,9 +15,10 @@ from fxlint.ops.curves import constant_options, hull, or_anything
 from fxlint.ops.folds import Dims, Fold
 from fxlint.ops.reductions import average
 from fxlint.ops.table import model
+from fxlint.ops.traits import Trait
 
 
-@model("var.correction", "std.correction", "var_mean.correction", "std_mean.correction")
+@model("var.correction", "std.correction", "var_mean.correction", "std_mean.correction", Trait.DEVIATION)
 @constant_options()
 def deviation(
     op: Call, x: Range, dim: Dims = None, *, correction: float | None = None, keepdim: bool = False

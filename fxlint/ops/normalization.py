@@ -28,6 +28,7 @@ from fxlint.ops.estimates import (
 )
 from fxlint.ops.table import model
 from fxlint.ops.terms import Terms, blend
+from fxlint.ops.traits import Trait
 
 
 @dataclass(frozen=True)
@@ -141,7 +142,7 @@ def layer_standardized(op: Call, x: Range, rank: int, eps: float) -> Standardize
     return standardize(op, x, mixes_last(op, x, rank), axes, count, eps, drift)
 
 
-@model("native_layer_norm")
+@model("native_layer_norm", Trait.NORMALIZATION)
 def layer_norm(
     op: Call, x: Range, shape: Sequence[Size], weight: Range | None, bias: Range | None, eps: float
 ) -> list[Range]:
@@ -151,7 +152,7 @@ def layer_norm(
     return [rows.result(op, weight, bias), mean, scale]
 
 
-@model("native_group_norm")
+@model("native_group_norm", Trait.NORMALIZATION)
 def group_norm(
     op: Call,
     x: Range,
@@ -174,7 +175,7 @@ def group_norm(
     return [sets.result(op, weight, bias, folds_scale=True), *(each.merged() for each in statistics)]
 
 
-@model("_fused_rms_norm")
+@model("_fused_rms_norm", Trait.NORMALIZATION)
 def rms_norm(
     op: Call, x: Range, shape: Sequence[Size], weight: Range | None, eps: float | None
 ) -> list[Range]:
@@ -215,7 +216,7 @@ def _over_norm(
     return Range(FLOAT64, lo, hi, nan=nan | vanishes, pinf=infinite, ninf=infinite), scale
 
 
-@model("_weight_norm_interface")
+@model("_weight_norm_interface", Trait.NORMALIZATION)
 def weight_norm(op: Call, direction: Range, length: Range, dim: int = 0) -> list[Range]:
     dim %= len(direction.shape)
     rows = keeps_axes(op, direction, dim)

@@ -13,6 +13,7 @@ from fxlint.ops.call import Call
 from fxlint.ops.casts import as_size
 from fxlint.ops.folds import Fold
 from fxlint.ops.table import model
+from fxlint.ops.traits import Trait
 
 
 def _one_of(x: Range, fold: Fold) -> Range:
@@ -58,7 +59,7 @@ def _places(op: Call, x: Range, dim: int) -> Range:
     return op.positions(x.shape[dim] if x.shape else 1, INT64)
 
 
-@model("sort", saturates=True)
+@model("sort", Trait.ORDERED, saturates=True)
 def sort(
     op: Call, x: Range, dim: int = -1, descending: bool = False, *, stable: bool | None = None
 ) -> tuple[Range, Range]:
@@ -74,7 +75,7 @@ def _required(op: Call, fold: Fold, k: Range | int) -> int | None:
     return None if fold.require(op, size, raises=True) else size
 
 
-@model("topk", saturates=True)
+@model("topk", Trait.PARTIAL, Trait.ORDERED, saturates=True)
 def topk(
     op: Call, x: Range, k: Range | int, dim: int = -1, largest: bool = True, is_sorted: bool = True
 ) -> tuple[Range, Range]:
@@ -85,14 +86,15 @@ def topk(
     return values if is_sorted else values.but(shape=op.shape).merged(fold.axes), _places(op, x, dim)
 
 
-@model("kthvalue", saturates=True)
+@model("kthvalue", Trait.PARTIAL, saturates=True)
 def kthvalue(op: Call, x: Range, k: Range | int, dim: int = -1, keepdim: bool = False) -> tuple[Range, Range]:
     fold = Fold.reducing(op, x, dim, keepdim)
     rank = _required(op, fold, k)
     return _ranked(x, fold, None if rank is None else slice(rank - 1, rank)), _places(op, x, dim)
 
 
-@model("median", "nanmedian", saturates=True)
+@model("median", Trait.REDUCTION, Trait.ORDER_STATISTIC, saturates=True)
+@model("nanmedian", Trait.PARTIAL, Trait.REDUCTION, Trait.ORDER_STATISTIC, Trait.EXPECTS_NAN, saturates=True)
 def median(op: Call, x: Range, dim: int | None = None, keepdim: bool = False) -> Range | tuple[Range, Range]:
     fold = Fold.reducing(op, x, dim, keepdim)
     # The median of an empty tensor is NaN, but along an empty axis it raises.

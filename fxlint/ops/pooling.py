@@ -13,6 +13,7 @@ from fxlint.ops.estimates import keeps_axes, mixes_last, or_zero
 from fxlint.ops.indices import check_index
 from fxlint.ops.table import model
 from fxlint.ops.terms import Terms, blend
+from fxlint.ops.traits import Trait
 
 
 def _rank(op: Call) -> int:
@@ -63,7 +64,7 @@ def _average(op: Call, x: Range, taps: int, weight: tuple[float, float] = (1.0, 
     return terms.rounded(op, narrow_sums=op.name == "_adaptive_avg_pool3d")
 
 
-@model("avg_pool2d", "avg_pool3d")
+@model("avg_pool2d", "avg_pool3d", Trait.LINEAR)
 def avg_pool(
     op: Call,
     x: Range,
@@ -101,7 +102,7 @@ def avg_pool_backward(
     return blend(op, mixes_last(op, grad, _rank(op)), windows, weight).rounded(op, narrow_sums=True)
 
 
-@model("_adaptive_avg_pool2d", "_adaptive_avg_pool3d")
+@model("_adaptive_avg_pool2d", "_adaptive_avg_pool3d", Trait.LINEAR)
 def adaptive_avg_pool(op: Call, x: Range, output_size: Sequence[Size]) -> Range:
     rank = _rank(op)
     taps = _most_shared(op, x.shape[-rank:], op.shape[-rank:])

@@ -16,12 +16,13 @@ from fxlint.ops.call import Call
 from fxlint.ops.casts import Operand, as_range, convert, promote
 from fxlint.ops.curves import Piece, coarse_ulp, hull, image, not_crossing
 from fxlint.ops.table import pointwise
+from fxlint.ops.traits import Trait
 
 _HUGE_BITS = 600
 """Integer powers are not worked out past this many bits, which is more than any dtype has."""
 
 
-@pointwise("sqrt")
+@pointwise("sqrt", Trait.KEEPS_ZERO)
 def sqrt(op: Call, x: Range) -> Range:
     # IEEE 754 asks for a correctly rounded root, but MKL's can be the neighbouring float.
     return image(op, x, np.sqrt, domain=(0, np.inf), ulps=1, exact=(1,))

@@ -20,6 +20,7 @@ from fxlint.ops.estimates import or_zero, product, size_of, within
 from fxlint.ops.table import model
 from fxlint.ops.terms import Terms
 from fxlint.ops.tf32 import as_factor, product_error
+from fxlint.ops.traits import Trait
 
 
 def matrix_terms(op: Call, a: Range, b: Range, operands: Span = (0, 1)) -> Terms:
@@ -134,13 +135,15 @@ def _integer_result(
     return total if addend is None else add(op, total, addend, beta)
 
 
-@model("mm", "bmm", "_int_mm", "hspmm", "_sparse_sparse_matmul", factors=(0, 1), complex=True)
+@model(
+    "mm", "bmm", "_int_mm", "hspmm", "_sparse_sparse_matmul", Trait.CONTRACTION, factors=(0, 1), complex=True
+)
 def mm(op: Call, a: Range, b: Range, out_dtype: Any = None) -> Range:
     _map_matrices(op, a, b)
     return _result(op, matrix_terms(op, a, b), a, b)
 
 
-@model("addmm", "baddbmm", "_sparse_addmm", "sspaddmm", factors=(1, 2), complex=True)
+@model("addmm", "baddbmm", "_sparse_addmm", "sspaddmm", Trait.CONTRACTION, factors=(1, 2), complex=True)
 def addmm(
     op: Call,
     addend: Range,
@@ -190,19 +193,19 @@ def _vector_terms(op: Call, matrix: Range, vector: Range, operands: Span) -> Ter
     return _without_column(matrix_terms(op, matrix, _as_column(vector), operands))
 
 
-@model("mv", factors=(0, 1), complex=True)
+@model("mv", Trait.CONTRACTION, factors=(0, 1), complex=True)
 def mv(op: Call, matrix: Range, vector: Range) -> Range:
     return _result(op, _vector_terms(op, matrix, vector, (0, 1)), matrix, vector)
 
 
-@model("addmv", factors=(1, 2), complex=True)
+@model("addmv", Trait.CONTRACTION, factors=(1, 2), complex=True)
 def addmv(
     op: Call, addend: Range, matrix: Range, vector: Range, *, beta: Operand = 1, alpha: Operand = 1
 ) -> Range:
     return _result(op, _vector_terms(op, matrix, vector, (1, 2)), matrix, vector, addend, beta, alpha)
 
 
-@model("dot", "vdot", factors=(0, 1), complex=True)
+@model("dot", "vdot", Trait.TOTAL, Trait.CONTRACTION, factors=(0, 1), complex=True)
 def dot(op: Call, a: Range, b: Range) -> Range:
     op.map_axes(a, [None])
     op.map_axes(b, [None])

@@ -15,6 +15,7 @@ from fxlint.ops.call import Call
 from fxlint.ops.casts import Operand, as_range, convert
 from fxlint.ops.estimates import or_zero, output, product, size_of, within
 from fxlint.ops.table import model
+from fxlint.ops.traits import Trait
 
 _PER_TENSOR = "fake_quantize_per_tensor_affine_cachemask"
 _PER_CHANNEL = "fake_quantize_per_channel_affine_cachemask"
@@ -59,13 +60,13 @@ def _mask(op: Call) -> Range:
     return output(op, 1).truth(True, True)
 
 
-@model(_PER_TENSOR, _PER_CHANNEL, saturates=True)
+@model(_PER_TENSOR, _PER_CHANNEL, Trait.FAKE_QUANTIZER, saturates=True)
 def fake_quantize(op: Call, x: Range, scale: Operand, zero_point: Operand, *rest: int) -> list[Range]:
     low, high = rest[-2:]
     return [_on_grid(op, x, scale, zero_point, low, high), _mask(op)]
 
 
-@model(_SWITCHED, saturates=True)
+@model(_SWITCHED, Trait.FAKE_QUANTIZER, saturates=True)
 def fake_quantize_if_enabled(
     op: Call, x: Range, scale: Range, zero_point: Range, enabled: Range, low: int, high: int
 ) -> list[Range]:
@@ -78,7 +79,7 @@ def _learnable_levels(op: Call, rest: tuple[Any, ...]) -> tuple[int, int, float]
     return low, high, factor[0] if factor else 1.0
 
 
-@model(*_LEARNABLE, saturates=True)
+@model(*_LEARNABLE, Trait.FAKE_QUANTIZER, saturates=True)
 def learnable_fake_quantize(op: Call, x: Range, scale: Range, zero_point: Range, *rest: Any) -> Range:
     low, high, _ = _learnable_levels(op, rest)
     ends = (clip(np.rint(end), low, high) for end in (zero_point.min, zero_point.max))
@@ -147,7 +148,7 @@ def _is_unbounded(smallest: Range, largest: Range) -> bool:
     return anywhere(smallest.nan | smallest.ninf) or anywhere(largest.nan | largest.pinf)
 
 
-@model(*_OBSERVING, saturates=True)
+@model(*_OBSERVING, Trait.FAKE_QUANTIZER, saturates=True)
 def observe_and_fake_quantize(
     op: Call,
     x: Range,

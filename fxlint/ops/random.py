@@ -14,7 +14,8 @@ from fxlint.ops.arithmetic import add, mul, reround
 from fxlint.ops.call import Call
 from fxlint.ops.casts import Operand, as_range, convert, promote
 from fxlint.ops.positions import Position, keep_axes
-from fxlint.ops.table import Family, Model, model, pointwise
+from fxlint.ops.table import Model, model, pointwise
+from fxlint.ops.traits import Trait
 
 # Samples are functions of uniform numbers that are at least 2**-54, which bounds the logarithms taken.
 _DEVIATIONS = {True: 9.0, False: 6.0}
@@ -23,7 +24,7 @@ _CAUCHY_TAIL = {True: 2e16, False: 1e6}
 
 
 def _random(*names: str, **traits: Any) -> Callable[[Model], Model]:
-    return model(*names, family=Family.RANDOM, **traits)
+    return model(*names, Trait.RANDOM, **traits)
 
 
 def _all_axes(op: Call) -> range:

@@ -27,6 +27,7 @@ from fxlint.ops.positions import (
     zeros,
 )
 from fxlint.ops.table import model, movement
+from fxlint.ops.traits import Trait
 from fxlint.ops.views import reshaped
 
 _PADS = [f"{kind}_pad{rank}d" for kind in ("reflection", "replication") for rank in (1, 2, 3)]
@@ -58,7 +59,7 @@ def roll(op: Call, x: Range, shifts: Sequence[Position], dims: Sequence[int] = (
     return reshaped(rolled, x.shape)
 
 
-@movement("repeat")
+@movement("repeat", Trait.BROADCAST, Trait.VIEW)
 def repeat(op: Call, x: Range, _: Any) -> Range:
     offset = len(op.shape) - len(x.shape)
     op.map_axes(x, [() if length == 1 else (axis + offset,) for axis, length in enumerate(x.shape)])

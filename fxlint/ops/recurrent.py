@@ -23,6 +23,7 @@ from fxlint.ops.estimates import (
 )
 from fxlint.ops.table import model
 from fxlint.ops.tf32 import product_error
+from fxlint.ops.traits import Trait
 
 _RELU, _TANH, _LSTM, _GRU = range(4)
 
@@ -90,7 +91,7 @@ def lstm_layer_backward(op: Call, *arguments: Any) -> list[Range | None]:
     return _through_time(op, arguments[10:13], arguments[:10])
 
 
-@model("_cudnn_rnn")
+@model("_cudnn_rnn", Trait.UNDETERMINED)
 def cudnn_rnn(
     op: Call,
     x: Range,
@@ -134,7 +135,7 @@ def cudnn_rnn(
     return with_rest_unknown(op, *states)
 
 
-@model("_cudnn_rnn_backward")
+@model("_cudnn_rnn_backward", Trait.UNDETERMINED)
 def cudnn_rnn_backward(op: Call, x: Range, weights: Sequence[Range], *arguments: Any) -> list[Range | None]:
     return _through_time(op, arguments[5:8], [x, *weights, *arguments[2:5]])
 

@@ -14,14 +14,15 @@ from fxlint.ops.casts import convert
 from fxlint.ops.folds import Dims, Fold
 from fxlint.ops.summation import float_sum, round_bounds, total
 from fxlint.ops.table import model
+from fxlint.ops.traits import Trait
 
 
-@model("sum", complex=True)
+@model("sum", Trait.REDUCTION, Trait.TOTAL, Trait.LINEAR, complex=True)
 def sum_(op: Call, x: Range, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Range:
     return total(op, convert(op, x), op.reduces(x, dim, keepdim), keepdim)
 
 
-@model("nansum", saturates=True)
+@model("nansum", Trait.PARTIAL, Trait.REDUCTION, Trait.TOTAL, Trait.LINEAR, Trait.EXPECTS_NAN, saturates=True)
 def nansum(op: Call, x: Range, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Range:
     axes = op.reduces(x, dim, keepdim)
     if x.dtype.is_float:
@@ -29,7 +30,7 @@ def nansum(op: Call, x: Range, dim: Dims = None, keepdim: bool = False, *, dtype
     return total(op, convert(op, x), axes, keepdim)
 
 
-@model("mean")
+@model("mean", Trait.REDUCTION, Trait.TOTAL, Trait.LINEAR)
 def mean(op: Call, x: Range, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Range:
     fold = Fold.reducing(op, x, dim, keepdim)
     fold.require(op)
@@ -71,13 +72,13 @@ def trace(op: Call, x: Range) -> Range:
     return total(op, diagonal.but(shape=(length,)), (0,))
 
 
-@model("count_nonzero", complex=True)
+@model("count_nonzero", Trait.REDUCTION, complex=True)
 def count_nonzero(op: Call, x: Range, dim: Dims = None) -> Range:
     counted = op.truth(x.has_nonzero, x.has_zero).but(shape=x.shape)
     return total(op, counted, op.reduces(x, dim))
 
 
-@model("any", "all", "_is_any_true", "_is_all_true", complex=True)
+@model("any", "all", "_is_any_true", "_is_all_true", Trait.REDUCTION, complex=True)
 def any_or_all(op: Call, x: Range, dim: Dims = None, keepdim: bool = False) -> Range:
     if isinstance(dim, list | tuple) and not dim:
         # Unlike other reductions, these take an empty list to mean no axes.

@@ -13,11 +13,12 @@ from fxlint.ops.call import Call
 from fxlint.ops.casts import convert
 from fxlint.ops.curves import hull, image
 from fxlint.ops.table import pointwise
+from fxlint.ops.traits import Trait
 
 _ROUNDINGS = {"floor": np.floor, "ceil": np.ceil, "trunc": np.trunc, "round": np.rint}
 
 
-@pointwise(*_ROUNDINGS)
+@pointwise(*_ROUNDINGS, Trait.STEP)
 def to_whole(op: Call, x: Range) -> Range:
     if x.whole:
         return x
@@ -25,7 +26,7 @@ def to_whole(op: Call, x: Range) -> Range:
     return image(op, x, _ROUNDINGS[op.name], ulps=0, whole=True)
 
 
-@pointwise("round.decimals")
+@pointwise("round.decimals", Trait.STEP)
 def round_to_decimals(op: Call, x: Range, *, decimals: int) -> Range:
     if decimals == 0 or not op.dtype.is_float:
         return to_whole(op, x)
@@ -52,7 +53,7 @@ def frac(op: Call, x: Range) -> Range:
     return op.floats(lo, hi, nan=x.has_nonfinite)
 
 
-@pointwise("sign", "sgn", saturates=True)
+@pointwise("sign", "sgn", Trait.STEP, Trait.KEEPS_ZERO, saturates=True)
 def sign(op: Call, x: Range) -> Range:
     if anywhere(x.has_zero):
         op.propose(0, "the sign of 0 is 0")

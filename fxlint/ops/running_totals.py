@@ -19,11 +19,12 @@ from fxlint.ops.curves import hull
 from fxlint.ops.folds import Fold
 from fxlint.ops.summation import float_sum, integer_sum
 from fxlint.ops.table import model
+from fxlint.ops.traits import Trait
 
 _BEYOND_EVERY_INTEGER = 2.0**600
 
 
-@model("cumsum")
+@model("cumsum", Trait.LINEAR, Trait.ORDERED)
 def cumsum(op: Call, x: Range, dim: int, *, dtype: Any = None) -> Range:
     terms = convert(op, x)
     fold = Fold.scanning(op, x, dim)
@@ -41,12 +42,12 @@ def cumsum(op: Call, x: Range, dim: int, *, dtype: Any = None) -> Range:
     return float_sum(op, terms, fold)
 
 
-@model("prod")
+@model("prod", Trait.REDUCTION)
 def prod(op: Call, x: Range, dim: int | None = None, keepdim: bool = False, *, dtype: Any = None) -> Range:
     return _product(op, convert(op, x), Fold.reducing(op, x, dim, keepdim))
 
 
-@model("cumprod")
+@model("cumprod", Trait.ORDERED)
 def cumprod(op: Call, x: Range, dim: int, *, dtype: Any = None) -> Range:
     return _product(op, convert(op, x), Fold.scanning(op, x, dim))
 
@@ -117,7 +118,7 @@ def _float_product(op: Call, x: Range, fold: Fold) -> Range:
     if count > 1 and not x.whole and anywhere(underflows & fold.all(high > 0)):
         # The first result of a running product is a single factor.
         unfillable = fold.axes if op.name == "cumprod" else ()
-        op.propose(0, "a product of small factors underflows to exactly 0", unfillable)
+        op.propose_underflow("a product of small factors underflows to exactly 0", unfillable)
     if op.proving and count > 1:
         # Every partial product may be rounded to the dtype, and the factors come in any order.
         slip = (

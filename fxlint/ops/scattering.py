@@ -25,6 +25,7 @@ from fxlint.ops.indices import check_index
 from fxlint.ops.logic import where
 from fxlint.ops.positions import Position, axis_of, keep_axes, known, placed, zeros
 from fxlint.ops.table import model
+from fxlint.ops.traits import Trait
 from fxlint.ops.views import reshaped, sliced
 from fxlint.ops.writes import Arrivals
 
@@ -101,17 +102,17 @@ def _map_axes(op: Call, start: Range, addressing: Addressing, *arriving: Operand
     keep_axes(op, start)
 
 
-@model("scatter.src", "scatter.value", complex=True, saturates=True)
+@model("scatter.src", "scatter.value", Trait.SCATTER, Trait.INDEXED_BY_AXIS, complex=True, saturates=True)
 def scatter(op: Call, x: Range, dim: int, index: Range, src: Operand) -> Range:
     return scatter_reduce(op, x, dim, index, src, None)
 
 
-@model("scatter_add", complex=True)
+@model("scatter_add", Trait.SCATTER, Trait.INDEXED_BY_AXIS, Trait.LINEAR, complex=True)
 def scatter_add(op: Call, x: Range, dim: int, index: Range, src: Range) -> Range:
     return scatter_reduce(op, x, dim, index, src, "sum")
 
 
-@model("scatter_reduce", "scatter.reduce", "scatter.value_reduce")
+@model("scatter_reduce", "scatter.reduce", "scatter.value_reduce", Trait.SCATTER, Trait.INDEXED_BY_AXIS)
 def scatter_reduce(
     op: Call, x: Range, dim: int, index: Range, src: Operand, reduce: str | None, *, include_self: bool = True
 ) -> Range:
@@ -137,7 +138,7 @@ def _by_slices(
     return addressing
 
 
-@model("index_add", complex=True)
+@model("index_add", Trait.SCATTER, Trait.INDEXED_BY_AXIS, Trait.LINEAR, complex=True)
 def index_add(op: Call, x: Range, dim: int, index: Range, source: Range, *, alpha: Operand = 1) -> Range:
     addressing = _by_slices(op, x, dim, index, source)
     if isinstance(alpha, Range) or alpha != 1:
@@ -145,25 +146,25 @@ def index_add(op: Call, x: Range, dim: int, index: Range, source: Range, *, alph
     return scattered(op, x, addressing, source, index, "sum")
 
 
-@model("index_reduce")
+@model("index_reduce", Trait.SCATTER, Trait.INDEXED_BY_AXIS)
 def index_reduce(
     op: Call, x: Range, dim: int, index: Range, source: Range, reduce: str, *, include_self: bool = True
 ) -> Range:
     return scattered(op, x, _by_slices(op, x, dim, index, source), source, index, reduce, include_self)
 
 
-@model("index_copy", complex=True, saturates=True)
+@model("index_copy", Trait.SCATTER, Trait.INDEXED_BY_AXIS, complex=True, saturates=True)
 def index_copy(op: Call, x: Range, dim: int, index: Range, source: Range) -> Range:
     return scattered(op, x, _by_slices(op, x, dim, index, source), source, index)
 
 
-@model("index_fill", complex=True, saturates=True)
+@model("index_fill", Trait.SCATTER, Trait.INDEXED_BY_AXIS, complex=True, saturates=True)
 def index_fill(op: Call, x: Range, dim: int, index: Range, value: Operand) -> Range:
     addressing = _by_slices(op, x, dim, index, value, negative_ok=True)
     return scattered(op, x, addressing, fill_value(op, value, operand=3), index)
 
 
-@model("index_put", "_index_put_impl", "_unsafe_index_put", complex=True, saturates=True)
+@model("index_put", "_index_put_impl", "_unsafe_index_put", Trait.SCATTER, complex=True, saturates=True)
 def index_put(
     op: Call, x: Range, indices: Sequence[Range | None], values: Range, accumulate: bool = False, *_: Any
 ) -> Range:
@@ -202,7 +203,7 @@ def _put_by_mask(op: Call, x: Range, start: int, mask: Range, values: Range, acc
     return where(op, placed(mask, covered, x.shape), add(op, x, new) if accumulate else new, x)
 
 
-@model("put", complex=True, saturates=True)
+@model("put", Trait.PARTIAL, complex=True, saturates=True)
 def put(op: Call, x: Range, index: Range, source: Range, accumulate: bool = False) -> Range:
     flat, count = reshaped(x, (math.prod(x.shape),)), (math.prod(index.shape),)
     check_index(op, index, flat.shape[0], 1, negative_ok=True)

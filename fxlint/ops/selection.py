@@ -16,6 +16,7 @@ from fxlint.ops.call import Call
 from fxlint.ops.casts import Operand, common_dtype, promote
 from fxlint.ops.positions import axis_of, either, fits, joined, keep_axes, placed
 from fxlint.ops.table import model
+from fxlint.ops.traits import Trait
 
 
 def _constant(x: Range) -> Any | None:
@@ -42,7 +43,7 @@ def _coordinates(op: Call, x: Range) -> Range:
     return joined(op, columns, 1)
 
 
-@model("nonzero", complex=True, saturates=True)
+@model("nonzero", Trait.POSITIONS, complex=True, saturates=True)
 def nonzero(op: Call, x: Range) -> Range:
     op.map_axes(x, [None] * len(x.shape))
     columns = true_positions(x)
@@ -155,7 +156,7 @@ def bucketize(op: Call, needles: Operand, boundaries: Range, **options: Any) -> 
     return searchsorted(op, boundaries, needles, **options)
 
 
-@model("isin", saturates=True)
+@model("isin", Trait.PREDICATE, saturates=True)
 def isin(op: Call, elements: Operand, candidates: Operand, *, invert: bool = False, **options: Any) -> Range:
     if isinstance(elements, Range):
         keep_axes(op, elements)

@@ -22,6 +22,7 @@ from fxlint.ops.extremes import largest_of
 from fxlint.ops.folds import Dims, Fold
 from fxlint.ops.summation import total
 from fxlint.ops.table import model
+from fxlint.ops.traits import Trait
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ def _propose_winner(op: Call, shares: _Shares, fold: Fold, value: int) -> None:
         op.propose(value, text, unfillable=fold.axes)
 
 
-@model("_softmax", "_safe_softmax", saturates=True)
+@model("_softmax", "_safe_softmax", Trait.SOFTMAX, saturates=True)
 def softmax(op: Call, x: Range, dim: int, half_to_float: Any = None, dtype: Any = None) -> Range:
     axes = op.mixes(x, dim)
     x = convert(op, x)
@@ -177,7 +178,7 @@ def log_softmax_backward(op: Call, grad: Range, output: Range, dim: int, input_d
     return fused_sum(op, grad, taken, shares.has_finite & summed.has_finite, ulps=2 * coarse_ulp(op))
 
 
-@model("logsumexp", saturates=True)
+@model("logsumexp", Trait.REDUCTION, saturates=True)
 def logsumexp(op: Call, x: Range, dim: Dims, keepdim: bool = False) -> Range:
     axes = op.reduces(x, dim, keepdim)
     x = convert(op, x)
@@ -193,7 +194,7 @@ def logsumexp(op: Call, x: Range, dim: Dims, keepdim: bool = False) -> Range:
     return result.but(pinf=result.pinf | too_many, ninf=result.ninf | can_be_empty)
 
 
-@model("logcumsumexp", "_logcumsumexp", saturates=True)
+@model("logcumsumexp", "_logcumsumexp", Trait.ORDERED, saturates=True)
 def logcumsumexp(op: Call, x: Range, dim: int) -> Range:
     return _log_of_sum(op, x, Fold.scanning(op, x, dim))
 

@@ -6,21 +6,12 @@ import importlib
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import Enum, auto
 from functools import cache
 from typing import Any, TypeVar
 
+from fxlint.ops.traits import Trait
+
 Model = TypeVar("Model", bound=Callable[..., Any])
-
-
-class Family(Enum):
-    POINTWISE = auto()
-    """Each element of the result depends only on the elements of the arguments at its position."""
-    MOVEMENT = auto()
-    """Each element of the result is a copy of an element of the first argument."""
-    RANDOM = auto()
-    """Two calls with the same arguments differ."""
-    OTHER = auto()
 
 
 @dataclass(frozen=True)
@@ -28,7 +19,7 @@ class OpModel:
     """What an op does to ranges. It is called as the op was, with a `Call` first and ranges for tensors."""
 
     apply: Callable[..., Any]
-    family: Family
+    traits: frozenset[Trait]
     operands: int = 0
     """How many leading arguments are converted to the result's dtype first, numbers included."""
     complex: bool = False
@@ -45,32 +36,37 @@ _MODELS: dict[str, OpModel] = {}
 _COMPLEX_MODELS: dict[str, OpModel] = {}
 
 
-def model(*names: str, family: Family = Family.OTHER, **traits: Any) -> Callable[[Model], Model]:
-    """Register a model for ATen ops (`sum`), single overloads (`max.dim`) or others (`mylib::op`)."""
+def model(*row: str | Trait, **options: Any) -> Callable[[Model], Model]:
+    """Register a model for ATen ops (`sum`), single overloads (`max.dim`) or others (`mylib::op`).
 
-    def register(function: Model) -> Model:
-        for name in names:
-            if name in _MODELS:
-                raise ValueError(f"{name} has two models")
-            _MODELS[name] = OpModel(function, family, **traits)
-        return function
-
-    return register
+    The names are followed by the traits that they share. Stack the decorator for ops whose traits differ.
+    """
+    return _registering(_MODELS, row, options)
 
 
-def pointwise(*names: str, operands: int = 1, **traits: Any) -> Callable[[Model], Model]:
-    return model(*names, family=Family.POINTWISE, operands=operands, **traits)
+def pointwise(*row: str | Trait, operands: int = 1, **options: Any) -> Callable[[Model], Model]:
+    return model(*row, Trait.POINTWISE, operands=operands, **options)
 
 
-def movement(*names: str) -> Callable[[Model], Model]:
-    return model(*names, family=Family.MOVEMENT, complex=True, saturates=True)
+def movement(*row: str | Trait) -> Callable[[Model], Model]:
+    return model(*row, Trait.MOVEMENT, complex=True, saturates=True)
 
 
-def complex_model(*names: str, family: Family = Family.OTHER, **traits: Any) -> Callable[[Model], Model]:
+def complex_model(*row: str | Trait, **options: Any) -> Callable[[Model], Model]:
     """Register what stands in for an op's model when a call has complex tensors."""
+    return _registering(_COMPLEX_MODELS, row, options | {"complex": True})
+
+
+def _registering(
+    table: dict[str, OpModel], row: tuple[str | Trait, ...], options: dict[str, Any]
+) -> Callable[[Model], Model]:
+    traits = frozenset(each for each in row if isinstance(each, Trait))
 
     def register(function: Model) -> Model:
-        _COMPLEX_MODELS.update(dict.fromkeys(names, OpModel(function, family, complex=True, **traits)))
+        for name in (each for each in row if isinstance(each, str)):
+            if name in table:
+                raise ValueError(f"{name} has two models")
+            table[name] = OpModel(function, traits, **options)
         return function
 
     return register
@@ -100,3 +96,8 @@ def _load_families() -> None:
 
 def has_model(name: str, overload: str) -> bool:
     return find_model(name, overload) is not None
+
+
+def traits_of(name: str, overload: str = "default") -> frozenset[Trait]:
+    found = find_model(name, overload)
+    return found.traits if found else frozenset()

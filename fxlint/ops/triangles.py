@@ -25,6 +25,7 @@ from fxlint.ops.positions import (
     zeros,
 )
 from fxlint.ops.table import model
+from fxlint.ops.traits import Trait
 
 
 def _distance_from_diagonal(op: Call, row_axis: int, column_axis: int) -> Any:
@@ -34,7 +35,7 @@ def _distance_from_diagonal(op: Call, row_axis: int, column_axis: int) -> Any:
     return columns - rows
 
 
-@model("tril", "triu", complex=True, saturates=True)
+@model("tril", "triu", Trait.PARTIAL, complex=True, saturates=True)
 def triangle(op: Call, x: Range, diagonal: Position = 0) -> Range:
     keep_axes(op, x)
     row_axis, column_axis = len(op.shape) - 2, len(op.shape) - 1
@@ -63,7 +64,7 @@ def triangle(op: Call, x: Range, diagonal: Position = 0) -> Range:
     return result
 
 
-@model("diagonal_scatter", complex=True, saturates=True)
+@model("diagonal_scatter", Trait.PARTIAL, complex=True, saturates=True)
 def diagonal_scatter(
     op: Call, base: Range, new: Range, offset: int = 0, dim1: int = 0, dim2: int = 1
 ) -> Range:

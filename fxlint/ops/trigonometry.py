@@ -12,6 +12,7 @@ from fxlint.domain.ranges import Range, aligned
 from fxlint.ops.call import Call
 from fxlint.ops.curves import hull, image, not_crossing
 from fxlint.ops.table import pointwise
+from fxlint.ops.traits import Trait
 
 _STEEPEST_TANGENT = {8: 2.0**17, 11: 2.0**17, 24: 2.0**31, 53: 2.0**62}
 """By the digits of a dtype: no float lies close enough to a pole for its tangent to pass this."""
@@ -23,7 +24,7 @@ def _undefined_at_infinity(op: Call, x: Range) -> Array:
     return x.has_nonfinite
 
 
-@pointwise("sin", "cos")
+@pointwise("sin", "cos", Trait.PERIODIC)
 def wave(op: Call, x: Range) -> Range:
     return sine(op, x) if op.name == "sin" else cosine(op, x)
 
@@ -67,12 +68,12 @@ def _angles(op: Call, turn: float) -> tuple[float, float]:
     return -largest, largest
 
 
-@pointwise("asin")
+@pointwise("asin", Trait.ENDS_AT_ONE)
 def asin(op: Call, x: Range) -> Range:
     return image(op, x, np.arcsin, domain=(-1, 1), limits=_angles(op, math.pi / 2))
 
 
-@pointwise("acos")
+@pointwise("acos", Trait.ENDS_AT_ONE)
 def acos(op: Call, x: Range) -> Range:
     return image(op, x, np.arccos, domain=(-1, 1), limits=_angles(op, math.pi))
 

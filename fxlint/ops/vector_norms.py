@@ -16,9 +16,10 @@ from fxlint.ops.folds import Dims, Fold
 from fxlint.ops.powers import power
 from fxlint.ops.summation import total
 from fxlint.ops.table import model
+from fxlint.ops.traits import Trait
 
 
-@model("linalg_vector_norm", "norm", complex=True)
+@model("linalg_vector_norm", "norm", Trait.REDUCTION, Trait.NORM, complex=True)
 @constant_options()
 def vector_norm(
     op: Call, x: Range, order: float | None = 2, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None
@@ -26,7 +27,7 @@ def vector_norm(
     return p_norm(op, x, 2 if order is None else order, op.reduces(x, dim, keepdim), keepdim)
 
 
-@model("dist")
+@model("dist", Trait.NORM, Trait.DISTANCE)
 @constant_options(tensors=2)
 def dist(op: Call, a: Range, b: Range, order: float = 2) -> Range:
     op.reduces(a, None)

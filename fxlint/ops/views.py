@@ -32,6 +32,7 @@ from fxlint.ops.positions import (
     taken,
 )
 from fxlint.ops.table import model, movement
+from fxlint.ops.traits import Trait
 
 Group = tuple[tuple[int, ...], tuple[int, ...]]
 """Axes of the old shape and axes of the new one that hold the same elements."""
@@ -42,7 +43,13 @@ def _with_copies(*names: str) -> list[str]:
 
 
 @movement(
-    *_with_copies("detach", "alias", "lift_fresh"), "clone", "lift", "contiguous", "_lazy_clone", "_to_sparse"
+    *_with_copies("detach", "alias", "lift_fresh"),
+    "clone",
+    "lift",
+    "contiguous",
+    "_lazy_clone",
+    "_to_sparse",
+    Trait.VIEW,
 )
 def identity(op: Call, x: Range, *_: Any, **__: Any) -> Range:
     keep_axes(op, x)
@@ -54,6 +61,7 @@ def identity(op: Call, x: Range, *_: Any, **__: Any) -> Range:
     "_unsafe_view",
     "reshape",
     "_reshape_copy",
+    Trait.VIEW,
 )
 def reshape(op: Call, x: Range, *_: Any, **__: Any) -> Range:
     op.map_axes(x, _regrouping(x.shape, op.shape)[1])
@@ -121,14 +129,14 @@ def _equal_products(first: Sequence[Size], second: Sequence[Size]) -> list[tuple
     return [(i, j) for (i, a), (j, b) in pairs if a == b]
 
 
-@movement(*_with_copies("expand"))
+@movement(*_with_copies("expand"), Trait.VIEW, Trait.BROADCAST)
 def expand(op: Call, x: Range, *_: Any, **__: Any) -> Range:
     offset = len(op.shape) - len(x.shape)
     op.map_axes(x, [() if length == 1 else (axis + offset,) for axis, length in enumerate(x.shape)])
     return x
 
 
-@movement(*_with_copies("permute"))
+@movement(*_with_copies("permute"), Trait.VIEW)
 def permute(op: Call, x: Range, dims: Sequence[int]) -> Range:
     order = [axis_of(dim, x.shape) for dim in dims]
     targets = [order.index(axis) for axis in range(len(order))]
@@ -136,7 +144,7 @@ def permute(op: Call, x: Range, dims: Sequence[int]) -> Range:
     return placed(x, targets, op.shape) if x.layout else x
 
 
-@movement(*_with_copies("transpose", "t"))
+@movement(*_with_copies("transpose", "t"), Trait.VIEW)
 def transpose(op: Call, x: Range, first: int = 0, second: int = -1) -> Range:
     order = list(range(len(x.shape)))
     if order:
@@ -155,7 +163,7 @@ def _picked(x: Range, axis: int, index: Position) -> Range:
     return looked_up(x, slice_by_slice(x, axis, position, ()))
 
 
-@movement(*_with_copies("select"))
+@movement(*_with_copies("select"), Trait.SLICE)
 def select(op: Call, x: Range, dim: int, index: Position) -> Range:
     axis = axis_of(dim, x.shape)
     _map_without(op, x, axis)
@@ -164,7 +172,7 @@ def select(op: Call, x: Range, dim: int, index: Position) -> Range:
     return _picked(x, axis, index)
 
 
-@movement(*_with_copies("unbind"))
+@movement(*_with_copies("unbind"), Trait.SPLIT)
 def unbind(op: Call, x: Range, dim: int = 0) -> list[Range]:
     axis = axis_of(dim, x.shape)
     _map_without(op, x, axis)
@@ -192,7 +200,7 @@ def _map_part(op: Call, x: Range, axis: int, lengths: Sequence[Size]) -> None:
     op.map_axes(x, [() if each == axis and picks_one else (each,) for each in range(len(x.shape))])
 
 
-@movement(*_with_copies("slice"), "narrow_copy")
+@movement(*_with_copies("slice"), "narrow_copy", Trait.SLICE)
 def slice_(
     op: Call, x: Range, dim: int = 0, start: Position | None = None, _: Any = None, step: Position = 1
 ) -> Range:
@@ -203,7 +211,7 @@ def slice_(
     return sliced(op, x, axis, 0 if start is None else known(start), op.shape[axis], known(step))
 
 
-@movement(*_with_copies("split", "split_with_sizes"), "unsafe_split", "unsafe_split_with_sizes")
+@movement(*_with_copies("split", "split_with_sizes"), "unsafe_split", "unsafe_split_with_sizes", Trait.SPLIT)
 def split(op: Call, x: Range, _: Any, dim: int = 0) -> list[Range]:
     axis = axis_of(dim, x.shape)
     lengths = [result.shape[axis] for result in op.results if result]
@@ -251,7 +259,7 @@ def unfold(op: Call, x: Range, dim: int, _: Any, step: int) -> Range:
     return looked_up(x, Addressing(op.shape, tuple(index if each == axis else each for each in range(rank))))
 
 
-@model(*_with_copies("as_strided"), complex=True, saturates=True)
+@model(*_with_copies("as_strided"), Trait.UNDETERMINED, Trait.PARTIAL, complex=True, saturates=True)
 def as_strided(op: Call, x: Range, *_: Any, **__: Any) -> Range:
     """Strides are not tracked, and they may lead to parts of the storage that lie outside `x`."""
     op.map_axes(x, [None] * len(x.shape))

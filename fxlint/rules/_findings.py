@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from fxlint.analysis.alarms.non_finite import Outlet, Proven, origins_in, outlets_of
-from fxlint.analysis.ir import Alarm, Value, unmoved
+from fxlint.analysis.ir import Alarm, Value
+from fxlint.analysis.match import unmoved
 from fxlint.domain.arrays import NO
 from fxlint.domain.hazards import Hazard
 from fxlint.finding import SEVERITY_RANK, Finding, Severity, Step

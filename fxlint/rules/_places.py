@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-
+from fxlint.analysis import match
 from fxlint.analysis.ir import Value
 from fxlint.rules._findings import Flagged
 
-_STEPS_AHEAD = 8
 _SEARCHES_FOR_NAN = {"fp16-attention", "singular-gradient"}
 
 
@@ -29,19 +27,7 @@ def is_absorbed(flagged: Flagged) -> bool:
     alarm = flagged.alarm
     if alarm is None or not alarm.reaches_output or alarm.masked_at or not alarm.value.dtype.is_narrow:
         return False
-    return any(alarm in each.fact.finite_taint for each in steps_after([alarm.value]))
-
-
-def steps_after(starts: Iterable[Value], passes: Callable[[Value], bool] = lambda _: True) -> list[Value]:
-    """These and the next few steps of the forward pass, going on only from those for which `passes` holds."""
-    found = dict.fromkeys(starts)
-    frontier = list(found)
-    for _ in range(_STEPS_AHEAD):
-        users = (user for each in frontier for user in each.users if user.info.phase == "forward")
-        new = [user for user in dict.fromkeys(users) if user not in found]
-        found.update(dict.fromkeys(new))
-        frontier = [each for each in new if passes(each)]
-    return list(found)
+    return any(alarm in each.fact.finite_taint for each in match.consumers([alarm.value], lambda _: True))
 
 
 def _while_narrow(starts: list[Value]) -> list[Value]:
@@ -50,4 +36,4 @@ def _while_narrow(starts: list[Value]) -> list[Value]:
     def stays(value: Value) -> bool:
         return value.dtype.is_narrow and not any(each.is_weight for each in value.inputs)
 
-    return [each for each in steps_after(starts, stays) if each.dtype.is_float and not each.is_movement]
+    return [each for each in match.consumers(starts, stays) if each.dtype.is_float and not each.is_movement]

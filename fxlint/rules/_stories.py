@@ -6,9 +6,11 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from fxlint.analysis.ir import Alarm, CauseSet, Value, unmoved
+from fxlint.analysis.ir import Alarm, CauseSet, Value
+from fxlint.analysis.match import unmoved
 from fxlint.domain.arrays import anywhere
 from fxlint.domain.hazards import Hazard
+from fxlint.ops.traits import Trait
 from fxlint.rules._words import likely_span, op_name
 from fxlint.spelling import number
 
@@ -17,7 +19,6 @@ if TYPE_CHECKING:
     from fxlint.rules._rule import Link
 
 _MAX_TRAIL = 24
-_GATHERING = {"cat", "stack", "sum", "max", "amax", "mean"}
 _BAD_CASTS = {
     "int64": "-9223372036854775808 on an x86 CPU; other devices may differ",
     "int32": "-2147483648 on an x86 CPU; on CUDA, NaN gives 0",
@@ -75,7 +76,16 @@ def _origin_of_range(operand: Value) -> Value:
         if value.dtype.kind == "bool" or _sets_both_ends(value):
             break
         varying = [each for each in value.inputs if not each.fact.is_constant and each.dtype.kind != "bool"]
-        if not (varying and (value.is_pointwise or value.name in _GATHERING)):
+        if not (
+            varying
+            and (
+                value.is_pointwise
+                or (
+                    value.has(Trait.JOIN, Trait.TOTAL, Trait.MAXIMUM)
+                    and not value.has(Trait.CONTRACTION, Trait.LOSS)
+                )
+            )
+        ):
             return value
         value = max(varying, key=lambda each: max(-each.fact.likely.min, each.fact.likely.max))
     return unmoved(operand) if operand.location else operand
@@ -83,7 +93,7 @@ def _origin_of_range(operand: Value) -> Value:
 
 def _sets_both_ends(value: Value) -> bool:
     proven = value.fact.proven
-    saturates = value.is_pointwise and value.model is not None and value.model.saturates
+    saturates = value.is_pointwise and value.saturates
     return saturates and bool(value.dtype.min < proven.min and proven.max < value.dtype.max)
 
 

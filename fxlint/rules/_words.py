@@ -85,8 +85,10 @@ def result_name(value: Value, otherwise: str) -> str:
     return f"`{name}`" if name else otherwise
 
 
-def can(alarm: Alarm, verb: str = "be") -> str:
+def can(alarm: Alarm, verb: str = "be", *, plural: bool = False) -> str:
     """ "is", "can be" or "may be", by the strength of the evidence."""
+    if alarm.is_certain and plural:
+        return "are" if verb == "be" else verb
     if alarm.is_certain:
         return "is" if verb == "be" else f"{verb}es" if verb.endswith(("ch", "ss")) else f"{verb}s"
     return f"can {verb}" if alarm.has_cause else f"may {verb}"

@@ -25,7 +25,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fxlint.analysis.ir import unmoved
+from fxlint.analysis.match import unmoved
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import op_name
 

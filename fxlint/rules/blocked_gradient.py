@@ -31,6 +31,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from fxlint.analysis.ir import Value
+from fxlint.ops.traits import Trait
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import op_name
 from fxlint.spelling import quoted
@@ -74,7 +75,7 @@ def _describe(value: Value) -> tuple[str, str]:
             "a softmax over one element is constant and",
             "take the softmax before choosing, over all candidates",
         )
-    if value.name in ("add", "sub"):
+    if value.has(Trait.ADDITION):
         return "a sum whose slopes cancel", "detach the correction, as in `x + (x.round() - x).detach()`"
     if value.fact.is_constant:
         return (

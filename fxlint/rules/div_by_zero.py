@@ -30,11 +30,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fxlint.analysis.alarms.matrices import NEED_FULL_RANK
 from fxlint.analysis.relations.segments import is_empty_slot
 from fxlint.domain.arrays import anywhere
 from fxlint.domain.dtypes import PYTHON_INT
 from fxlint.domain.hazards import Hazard
+from fxlint.ops.traits import Trait
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import can, epsilon, operand_code, subject
 
@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 
 
 def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
-    if alarm.hazard is not Hazard.ZERO_DIVISOR or alarm.value.name in NEED_FULL_RANK:
+    if alarm.hazard is not Hazard.ZERO_DIVISOR or alarm.value.has(Trait.NEEDS_FULL_RANK):
         return None
     value, divisor = alarm.value, alarm.operand
     code = operand_code(value, alarm.flag.operand)

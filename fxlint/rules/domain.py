@@ -27,9 +27,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fxlint.analysis.alarms.matrices import NEED_FULL_RANK
-from fxlint.analysis.ir import unmoved
+from fxlint.analysis.match import unmoved
 from fxlint.domain.hazards import Hazard
+from fxlint.ops.traits import Trait
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import can, epsilon, margin, off_the_pole, op_name, operand_code, subject
 from fxlint.spelling import number
@@ -43,7 +43,7 @@ _STABLE_FORMS = {"_softmax": "`log_softmax`", "sigmoid": "`F.logsigmoid`"}
 
 
 def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
-    if alarm.value.name in NEED_FULL_RANK and alarm.hazard is not Hazard.OVERFLOW:
+    if alarm.value.has(Trait.NEEDS_FULL_RANK) and alarm.hazard is not Hazard.OVERFLOW:
         outcome = "its log-determinant is -inf" if "det" in alarm.value.name else "this raises"
         help = "add a small multiple of the identity, as in `a + 1e-4 * torch.eye(n)`"
         return Diagnosis(f"this matrix {can(alarm)} singular, and then {outcome}", help)
@@ -51,7 +51,7 @@ def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
         return None
     value, flag = alarm.value, alarm.flag
     name, limit = op_name(value), flag.limit or 0
-    if name == "ctc_loss":
+    if value.name == "_ctc_loss":
         message = f"a target {can(alarm)} too long for its input, and the CTC loss is then inf"
         return Diagnosis(message, "pass `zero_infinity=True`, or drop such samples")
     code = operand_code(value, flag.operand)
@@ -76,13 +76,15 @@ def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
 def _help(alarm: Alarm, name: str, code: str | None) -> str:
     dtype = alarm.value.dtype
     source = unmoved(alarm.operand).name if alarm.operand else ""
-    if name == "log" and source in _STABLE_FORMS:
+    if alarm.value.has(Trait.LOGARITHM) and source in _STABLE_FORMS:
         return f"use {_STABLE_FORMS[source]}, which stays finite"
-    if name == "log" and any("underflow" in cause.text for each in alarm.cause_sets for cause in each.causes):
+    if alarm.value.has(Trait.LOGARITHM) and any(
+        cause.is_underflow for each in alarm.cause_sets for cause in each.causes
+    ):
         return "stay in log space: add log-probabilities, and combine them with `logsumexp`"
     if dtype.kind == "complex":
         return off_the_pole(code)
-    if name == "binary_cross_entropy":
+    if alarm.value.name == "binary_cross_entropy":
         return "pass logits to `binary_cross_entropy_with_logits`"
     bounds = {
         "acos": "-1 + {m}, 1 - {m}", "asin": "-1 + {m}, 1 - {m}", "atanh": "-1 + {m}, 1 - {m}",

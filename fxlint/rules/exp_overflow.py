@@ -29,9 +29,9 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from fxlint.analysis.ir import EXPONENTIALS
 from fxlint.domain.hazards import Hazard
 from fxlint.ops.complex_functions import GROWING_PART
+from fxlint.ops.traits import Trait
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import can, op_name, operand_code, subject
 from fxlint.spelling import number
@@ -43,12 +43,12 @@ if TYPE_CHECKING:
 
 def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
     value = alarm.value
-    if alarm.hazard is not Hazard.OVERFLOW or (value.dtype.is_narrow and value.name not in EXPONENTIALS):
+    if alarm.hazard is not Hazard.OVERFLOW or (value.dtype.is_narrow and not value.has(Trait.EXPONENTIAL)):
         return None
     name, dtype = op_name(value), value.dtype
     if dtype.kind == "complex" and (diagnosis := _complex_overflow(alarm)):
         return diagnosis
-    if value.name not in EXPONENTIALS or value.first is None:
+    if not value.has(Trait.EXPONENTIAL) or value.first is None:
         help = "work with logarithms, or bound the factors with `clamp`"
         return Diagnosis(f"this {name} {can(alarm, 'pass')} {number(dtype.max)}, the largest {dtype}", help)
     limit = math.log2(dtype.max) if value.name == "exp2" else math.log(dtype.max)

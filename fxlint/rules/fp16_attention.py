@@ -28,10 +28,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from fxlint.analysis import match
 from fxlint.analysis.ir import Value
+from fxlint.analysis.relations.softmax import is_shifted_exp
 from fxlint.domain.arrays import highest
 from fxlint.domain.dtypes import FLOAT16
 from fxlint.domain.hazards import Hazard
+from fxlint.ops.traits import Trait
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import can
 from fxlint.spelling import number
@@ -41,10 +44,8 @@ if TYPE_CHECKING:
     from fxlint.analysis.result import Analysis
 
 
-_PRODUCTS = {"bmm": 0, "mm": 0, "baddbmm": 1}
-"""The position of the queries among each op's arguments."""
 _EXPLICIT_CASTS = {"half", "to", "type", "type_as", None}
-_DEPTH = 14
+_DEPTH = match.DEPTH + match.NEAR
 _SMALL = 16
 """Queries and keys within this cannot overflow a score, in heads of up to 255 channels."""
 
@@ -65,7 +66,7 @@ def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
 
 def search(analysis: Analysis) -> Iterator[Diagnosis]:
     for value in analysis.values:
-        is_fused = value.name == "fxlint::attention" or value.name.startswith("_scaled_dot_product")
+        is_fused = value.has(Trait.ATTENTION)
         if value.dtype is not FLOAT16 or value.position or value.info.phase != "forward":
             continue
         if not (is_fused or (_is_score_product(value) and not (value.alarm and value.alarm.has_evidence))):
@@ -105,51 +106,42 @@ def _is_small(value: Value) -> bool:
     if highest(value.fact.proven.magnitude) <= _SMALL:
         return True
     steps = _upstream(tuple(_upstream((value,), narrow=True)), narrow=False)
-    is_normalised = any("norm" in each.name or each.name == "rsqrt" for each in steps)
+    is_normalised = any(each.has(Trait.NORMALIZATION, Trait.NORM) or _is_root(each) for each in steps)
     return is_normalised and bool(highest(value.fact.likely.magnitude) <= 4 * _SMALL)
 
 
+def _is_root(value: Value) -> bool:
+    return abs(match.exponent_of(value) or 0) == 0.5
+
+
 def _queries_and_keys(attention: Value) -> tuple[Value, ...]:
-    return attention.args[_PRODUCTS.get(attention.name, 0) :][:2]
+    return tuple(match.factors_of(attention) or attention.args[:2])
 
 
 def _is_score_product(value: Value) -> bool:
-    if value.name not in _PRODUCTS or value.dtype is not FLOAT16 or value.info.phase != "forward":
+    if not value.has(Trait.CONTRACTION) or value.dtype is not FLOAT16 or value.info.phase != "forward":
         return False
     return not any(each.is_weight for each in _queries_and_keys(value)) and _softmax_after(value) is not None
 
 
-def _softmax_after(value: Value, depth: int = _DEPTH) -> Value | None:
-    for user in value.users:
-        if user.name in ("_softmax", "_safe_softmax"):
-            return user
-        is_on_the_way = (
-            (user.is_pointwise or user.is_movement) and user.info.phase == "forward" and user.dtype.is_float
-        )
-        if depth and is_on_the_way and (found := _softmax_after(user, depth - 1)):
-            return found
-    return None
+def _softmax_after(value: Value) -> Value | None:
+    """A fused softmax, or the `exp` of one that is written out."""
+    steps = match.consumers(
+        [value], lambda each: (each.is_pointwise or each.is_movement) and each.dtype.is_float, _DEPTH
+    )
+    return next((each for each in steps if each.has(Trait.SOFTMAX) or is_shifted_exp(each)), None)
 
 
 def _upstream(starts: tuple[Value, ...], narrow: bool) -> list[Value]:
     """The values behind these that reshaping, scaling and rotating lead to, within one width of dtype."""
-    found = list(starts)
-    frontier = list(starts)
-    for _ in range(_DEPTH):
-        steps = (
-            each
-            for each in frontier
-            if each.is_pointwise or each.is_movement or each.name in ("cat", "stack")
-        )
-        operands = (
-            each
-            for step in steps
-            for each in step.inputs
-            if each.dtype.is_float and each.dtype.is_narrow == narrow
-        )
-        frontier = [each for each in dict.fromkeys(operands) if each not in found]
-        found += frontier
-    return found
+
+    def is_inside(value: Value) -> bool:
+        return value in starts or (value.dtype.is_float and value.dtype.is_narrow == narrow)
+
+    def is_on_the_way(value: Value) -> bool:
+        return is_inside(value) and (value.is_pointwise or value.has(Trait.MOVEMENT, Trait.JOIN))
+
+    return list(filter(is_inside, match.producers(starts, is_on_the_way, _DEPTH)))
 
 
 def _narrowing_casts(attention: Value) -> list[Value]:

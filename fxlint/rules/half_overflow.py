@@ -29,10 +29,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fxlint.analysis.ir import EXPONENTIALS
 from fxlint.domain.hazards import Hazard
 from fxlint.ops.float8 import saturates
 from fxlint.ops.scaled_products import SCALED_PRODUCTS
+from fxlint.ops.traits import Trait
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import can, op_name
 from fxlint.spelling import number
@@ -51,7 +51,7 @@ def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
             f"this {can(alarm, 'cast')} inf to {dtype}, which has no inf and holds NaN in its place",
             f"clamp to ±{largest} before the cast, or mask after it",
         )
-    if alarm.hazard is not Hazard.OVERFLOW or not dtype.is_narrow or value.name in EXPONENTIALS:
+    if alarm.hazard is not Hazard.OVERFLOW or not dtype.is_narrow or value.has(Trait.EXPONENTIAL):
         return None
     if value.info.is_derivative and dtype.is_float8:
         return Diagnosis(

@@ -42,7 +42,7 @@ def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
     flag = alarm.flag
     when = from_which_size(alarm, analysis.options.dims)
     message = (
-        f"whole numbers here {can(alarm, 'reach').removesuffix('es')} {number(flag.reach)}, "
+        f"whole numbers here {can(alarm, 'reach', plural=True)} {number(flag.reach)}, "
         f"but {alarm.value.dtype} skips some above {number(flag.limit)}"
     )
     wider = "float64" if flag.reach > FLOAT32.exact_integers else "float32"

@@ -33,6 +33,7 @@ from typing import TYPE_CHECKING
 
 from fxlint.analysis.ir import Value
 from fxlint.domain.hazards import Hazard
+from fxlint.ops.traits import Trait
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import can, op_name, result_name
 
@@ -53,7 +54,7 @@ def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
             at=product,
         )
     if alarm.hazard is Hazard.INFINITE_TERM:
-        name = "loss" if "loss" in alarm.value.name else op_name(alarm.value)
+        name = "loss" if alarm.value.has(Trait.LOSS, Trait.ELEMENTWISE_LOSS) else op_name(alarm.value)
         return Diagnosis(
             f"this {name} {can(alarm, 'take')} in an infinity such as a mask's, and is then infinite too",
             "leave the masked entries out, as with `masked_fill(mask, 0)`, or mask with a finite value",
@@ -63,7 +64,7 @@ def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
     name = alarm.value.name
     if name == "mul":
         what, help = "0 * inf", "select with `torch.where` or `masked_fill`, or clamp the infinite factor"
-    elif name in ("add", "sub", "rsub", "sum", "mean"):
+    elif alarm.value.has(Trait.ADDITION, Trait.TOTAL):
         what, help = (
             "inf - inf",
             "replace the inf first, as with `nan_to_num(neginf=0.0)`, or mask with a finite value",

@@ -51,7 +51,7 @@ def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
         message += f", but {dtype} {end} at {number(flag.limit)}"
     if value.is_cast:
         help = f"keep the wider dtype, or if the values fit {dtype}, say so with `fxlint.assume`"
-    elif dtype.name == "int64" and op_name(value) not in ("product", "shift"):
+    elif dtype.name == "int64" and value.name != "mul" and "shift" not in value.name:
         help = "compute it in float64, or state the operands' ranges with `fxlint.assume`"
     elif dtype.name == "int64":
         help = "use fewer bits for each part, renumber ids with `unique`, or sort by one key after the other"

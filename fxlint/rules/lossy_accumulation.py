@@ -28,11 +28,14 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from fxlint.analysis import match
 from fxlint.analysis.index_maps import reduced_axes
-from fxlint.analysis.ir import Value, number_in, unmoved
+from fxlint.analysis.ir import Value
+from fxlint.analysis.match import unmoved
 from fxlint.domain.dtypes import DType
 from fxlint.domain.hazards import Hazard
 from fxlint.domain.sizes import is_static
+from fxlint.ops.traits import Trait
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import can, result_name
 from fxlint.spelling import number
@@ -43,8 +46,6 @@ if TYPE_CHECKING:
 
 
 _HELP = "keep it in float32, and cast where it is read"
-_ADDITIONS = {"add", "sub", "index_add", "scatter_add", "addcmul"}
-_DEPTH = 12
 
 
 def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
@@ -59,9 +60,9 @@ def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
 def search(analysis: Analysis) -> Iterator[Diagnosis]:
     for source, update in analysis.recording.updates.items():
         old, new = analysis.by_node[source], analysis.by_node[update]
-        kept = _share_of(old, new, _DEPTH) if _is_16_bit(new.dtype) else None
+        kept = _share_of(old, new, match.DEPTH) if _is_16_bit(new.dtype) else None
         name, dtype = result_name(old, "this state"), new.dtype
-        if kept == 1 and unmoved(new).name in _ADDITIONS:
+        if kept == 1 and (unmoved(new).has(Trait.ADDITION) or _adds_to_first(unmoved(new))):
             stall = number(dtype.exact_integers)
             yield Diagnosis(
                 f"{name} is a running total in {dtype}, which stalls at {stall} times its step", _HELP, at=new
@@ -88,14 +89,12 @@ def _terms_in_a_total(value: Value) -> int:
     """How many terms of one sign a running sum has, or a slot of a scatter on average."""
     if value.name == "cumsum":
         terms, sizes, slots = value.args[0], [value.shape[axis] for axis in reduced_axes(value)], []
-    elif value.name in ("index_add", "scatter_add") or (
-        value.name == "index_put" and value.argument(3, "accumulate")
-    ):
-        terms = value.args[2 if value.name == "index_put" else 3]
-        sizes, slots = list(terms.shape), list(value.shape)
+    elif value.has(Trait.SCATTER) and (scatter := match.scatter_of(value)) and scatter.reduce == "sum":
+        terms, sizes, slots = scatter.source, list(scatter.shape), list(value.shape)
     else:
         return 0
-    if terms.fact.likely.min < 0 < terms.fact.likely.max or not is_static((*sizes, *slots)):
+    is_signed = isinstance(terms, Value) and terms.fact.likely.min < 0 < terms.fact.likely.max
+    if is_signed or not is_static((*sizes, *slots)):
         return 0
     return int(math.prod(sizes) // max(math.prod(slots), 1))
 
@@ -110,24 +109,25 @@ def _share_of(old: Value, new: object, depth: int) -> float | None:
         return 1.0
     if not isinstance(new, Value) or new.index < old.index or not depth:
         return 0.0
-    name = new.name
-    shares = [_share_of(old, arg, depth - 1) for arg in new.args[:2]]
-    first, second = (*shares, 0.0, 0.0)[:2]
-    if first is None or second is None:
+    step = [(new.first, 1.0)] if new.is_copy or _adds_to_first(new) else match.linear_step(new)
+    shares = [
+        (_share_of(old, part, depth - 1), weight)
+        for part, weight in step or ((each, 0) for each in new.inputs)
+    ]
+    if any(share is None for share, _ in shares):
         return None
-    if (
-        new.is_movement
-        or new.is_cast
-        or name in ("fxlint::approximately", "index_add", "scatter_add", "addcmul")
-    ):
-        return first
-    weight: float | None = number_in(new.argument(2, "alpha", 1))
-    if name in ("add", "sub", "lerp") and weight is not None:
-        return first * (1 - weight * (name == "lerp")) + second * weight * (-1 if name == "sub" else 1)
-    constant = next((n for arg in new.args[:2] if (n := number_in(arg)) is not None), None)
-    if name == "mul" and constant is not None:
-        return float((first + second) * constant)
-    return None if name in ("mul", "where", "maximum", "minimum") and (first or second) else 0.0
+    if step is None:
+        is_mixed = new.has(Trait.SELECTION, Trait.CLAMP) or new.name == "mul"
+        return None if is_mixed and any(share for share, _ in shares) else 0.0
+    return float(sum((share or 0) * weight for share, weight in shares))
+
+
+def _adds_to_first(value: Value) -> bool:
+    scatter = match.scatter_of(value) if value.has(Trait.SCATTER) else None
+    return (scatter is not None and scatter.reduce == "sum") or value.name in (
+        "addcmul",
+        "fxlint::add_square",
+    )
 
 
 def _long_loops(analysis: Analysis) -> Iterator[Diagnosis]:

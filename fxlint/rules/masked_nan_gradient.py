@@ -25,8 +25,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fxlint.analysis.ir import Value, unmoved
+from fxlint.analysis import match
+from fxlint.analysis.ir import Value
+from fxlint.analysis.match import unmoved
 from fxlint.domain.hazards import Hazard
+from fxlint.ops.traits import Trait
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import op_name, result_name
 
@@ -35,18 +38,14 @@ if TYPE_CHECKING:
     from fxlint.analysis.result import Analysis
 
 
-_STEPS = 3
-_MASKS = {
-    "where", "masked_fill", "index", "index_put", "masked_select", "nan_to_num", "nansum", "clamp",
-    "clamp_min", "clamp_max", "maximum", "minimum", "fmax", "fmin",
-}  # fmt: skip
+_MASKS = Trait.SELECTION, Trait.MOVEMENT, Trait.SCATTER, Trait.CLAMP, Trait.EXPECTS_NAN
 
 
 def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
     if not alarm.reaches_gradient or alarm.reaches_output or alarm.raises_at:
         return None
     mask = _selection_after(alarm.slope_of) if alarm.slope_of else alarm.masked_at
-    if mask is None or (mask.name not in _MASKS and not mask.is_movement):
+    if mask is None or not mask.has(*_MASKS):
         return None
     effects = ((mask, "this hides it from the output only"),)
     if alarm.hazard is Hazard.NAN_INPUT:
@@ -70,18 +69,9 @@ def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
 
 def _selection_after(op: Value) -> Value | None:
     """A `where` shortly after an op, which chooses by a test on the op's own argument."""
-    results = [op]
-    for _ in range(_STEPS):
-        results = [
-            user
-            for each in results
-            for user in each.users
-            if user.is_pointwise and user.info.phase == "forward"
-        ]
-        for user in results:
-            mask = {"where": user.args[0], "masked_fill": user.argument(1)}.get(user.name)
-            if isinstance(mask, Value) and _tests(mask, op, _STEPS):
-                return user
+    for user in match.consumers([op], lambda each: each.is_pointwise, match.NEAR - 1)[1:]:
+        if (selection := match.selection_of(user)) and _tests(selection[0], op, match.NEAR - 1):
+            return user
     return None
 
 

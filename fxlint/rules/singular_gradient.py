@@ -69,7 +69,7 @@ def _pole(alarm: Alarm, forward: Value) -> tuple[str, str]:
     name, dtype = op_name(forward), forward.dtype
     if name.startswith("log"):
         return (
-            f"all terms of this {name} {can(alarm).replace('is', 'are')} -inf, where its gradient is NaN",
+            f"all terms of this {name} {can(alarm, plural=True)} -inf, where its gradient is NaN",
             "mark what is impossible with a large finite value instead of -inf",
         )
     if name == "binary_cross_entropy":

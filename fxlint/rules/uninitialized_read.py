@@ -29,9 +29,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fxlint.analysis.ir import Value, unmoved
+from fxlint.analysis.ir import Value
+from fxlint.analysis.match import unmoved
 from fxlint.domain.arrays import anywhere
 from fxlint.domain.hazards import Hazard
+from fxlint.ops.traits import Trait
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import result_name
 
@@ -81,8 +83,7 @@ def _first_reader(alarm: Alarm, outputs: set[Value]) -> Value | None:
 
 def _passes_on(value: Value) -> bool:
     """Whether an op only moves or overwrites elements."""
-    copies = value.model is not None and value.model.saturates and not value.is_pointwise
-    return copies or value.is_cast or value.name in ("where", "masked_fill")
+    return (value.saturates and not value.is_pointwise) or value.has(Trait.CAST, Trait.SELECTION)
 
 
 def _holds_unwritten(value: Value) -> bool:

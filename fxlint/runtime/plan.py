@@ -7,18 +7,20 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
 
-from fxlint.analysis.ir import Alarm, Value, unmoved
+from fxlint.analysis import match
+from fxlint.analysis.ir import Alarm, Value
+from fxlint.analysis.match import unmoved
 from fxlint.analysis.result import Analysis
 from fxlint.config import Options
 from fxlint.domain.hazards import Hazard
 from fxlint.finding import Finding
 from fxlint.linter import selected
+from fxlint.ops.traits import Trait
 from fxlint.rules._findings import Flagged, flagged_in
-from fxlint.rules._places import is_absorbed, places_of, steps_after
+from fxlint.rules._places import is_absorbed, places_of
 from fxlint.rules._words import op_name
 from fxlint.source.sites import Site
 
-_MAY_DISCARD = {"where", "masked_fill", "bitwise_xor", "bitwise_and", "__xor__", "__and__"}
 _SHOWS_IN_NO_VALUE = {Hazard.INEXACT, Hazard.STALL, Hazard.UNINITIALIZED}
 
 
@@ -213,7 +215,10 @@ def _declared(subject: str, low: Any, high: Any, site: Site, by: str = "`fxlint.
 
 
 def _may_be_discarded(value: Value) -> bool:
-    return any(each.name in _MAY_DISCARD for each in steps_after([value], lambda each: each.is_pointwise))
+    return any(
+        each.has(Trait.SELECTION, Trait.HASHING)
+        for each in match.consumers([value], lambda each: each.is_pointwise)
+    )
 
 
 def _pointwise_origins(values: Iterable[Value]) -> set[Hashable]:

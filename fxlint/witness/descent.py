@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 
-from fxlint.analysis.ir import EXPONENTIALS, Value
+from fxlint.analysis.ir import Value
 from fxlint.domain.hazards import Hazard
+from fxlint.ops.traits import Trait
 from fxlint.torch_compat.dispatch import Op, running_autograd_node
 from fxlint.witness.observer import PlaceFinder
 from fxlint.witness.space import Variable
@@ -50,7 +51,7 @@ def goals_of(suspect: Suspect) -> list[Goal]:
     if alarm.hazard is Hazard.OVERFLOW and not alarm.slope_of:
         is_downward = alarm.flag.reach is not None and alarm.flag.reach < 0
         goals = [
-            Goal(place, 0 if value.name in EXPONENTIALS else None, -math.inf if is_downward else math.inf)
+            Goal(place, 0 if value.has(Trait.EXPONENTIAL) else None, -math.inf if is_downward else math.inf)
         ]
     elif not (isinstance(operand, Value) and operand.dtype.is_float):
         floats = (

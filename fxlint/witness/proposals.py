@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from fxlint.analysis.result import Analysis
 from fxlint.domain.specials import Cause
+from fxlint.ops.traits import Trait
 from fxlint.witness.edits import Edit, Kind, edits_of
 from fxlint.witness.space import Variable
 from fxlint.witness.suspects import Suspect, sources_of
@@ -17,7 +18,6 @@ Proposal = tuple[Edit, ...]
 _MAX_INPUTS = 6
 _MAX_COMBINED = 64
 _OUTWARD = (Kind.EDGE, Kind.GROW, Kind.EXTREME)
-_DIFFERENCES = {"sub", "mse_loss", "smooth_l1_loss", "huber_loss", "dist"}
 
 
 def single_edits(inputs: Sequence[Variable]) -> list[Edit]:
@@ -54,7 +54,7 @@ def _bringing_about(cause: Cause, analysis: Analysis, edits: Sequence[Edit]) -> 
         kinds = [Kind.DROP]
     elif origin.dtype.kind == "bool":
         kinds = [Kind.FILL, Kind.DROP, Kind.SPREAD, Kind.EXTREME]
-    elif origin.name in _DIFFERENCES or origin.name.startswith(("var", "std")):
+    elif origin.has(Trait.DISTANCE, Trait.DEVIATION):
         kinds = [Kind.REPEAT, Kind.FLATTEN]
     else:  # Saturation, or the end of a clamp.
         kinds = list(_OUTWARD)

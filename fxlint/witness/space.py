@@ -8,14 +8,15 @@ from typing import Any
 
 import torch
 
-from fxlint.analysis.ir import Fact, Value, number_in, unmoved
+from fxlint.analysis.ir import Fact, Value, number_in
+from fxlint.analysis.match import unmoved
 from fxlint.analysis.priors.examples import axes_that_sum_to_one
 from fxlint.analysis.result import Analysis
 from fxlint.domain.arrays import anywhere
 from fxlint.domain.hazards import Hazard
+from fxlint.ops.traits import Trait
 from fxlint.witness.suspects import Sign, Suspect, sources_of
 
-_COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
 _MAX_LANDMARKS = 6
 
 
@@ -129,7 +130,7 @@ def _landmarks(value: Value, fact: Fact, analysis: Analysis) -> list[Any]:
     compared = [
         number
         for each in analysis.values
-        if each.name in _COMPARISONS and each.first and unmoved(each.first) is value
+        if each.has(Trait.COMPARISON) and each.first and unmoved(each.first) is value
         if (number := number_in(each.args[1])) is not None
     ]
     return [*(special.value for special in fact.specials), *compared]

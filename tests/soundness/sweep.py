@@ -45,6 +45,7 @@ def print_table(rows, columns):
 
 
 def _print_coverage(rows):
+    rows = [row for row in rows if row["dtype"] != "complex64"]
     entries = {row["entry"] for row in rows} & ENTRIES.keys()
     checked = {row["entry"] for row in rows if row["counts"]["entries"]} & entries
     modelled = checked - {row["entry"] for row in rows if row["unmodelled"]}

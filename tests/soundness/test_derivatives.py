@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from fxlint.analysis.relations import derivatives
+from fxlint.analysis.engine import bounding
 from fxlint.capture.core.program import Declaration, Program
 from tests.soundness.derivatives import ENTRIES, check_entry, check_function
 from tests.soundness.proofs import Proof
@@ -66,7 +66,9 @@ def test_a_false_proof_is_noticed(monkeypatch):
         return check_function(lambda x: x.std(), [torch.randn(16)], random.Random(0), Counter())
 
     assert problem() is None
-    monkeypatch.setattr(derivatives, "bound_of", lambda *_, **__: (-1.0, 1.0))
+    monkeypatch.setattr(
+        bounding, "bound_of", lambda value, _: (-1.0, 1.0) if value.info.is_derivative else None
+    )
     assert "proven finite" in problem()
 
 

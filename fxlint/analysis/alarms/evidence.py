@@ -5,27 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from fxlint.analysis import match
 from fxlint.analysis.alarms import rounding
-from fxlint.analysis.alarms.matrices import NEED_FULL_RANK, singular_when
+from fxlint.analysis.alarms.matrices import singular_when
 from fxlint.analysis.context import Context, Run
-from fxlint.analysis.ir import (
-    EXPONENTIALS,
-    Alarm,
-    CauseSet,
-    Fact,
-    FactOf,
-    Imprecision,
-    Value,
-    number_in,
-    operands_at_fault,
-    unmoved,
-)
+from fxlint.analysis.ir import Alarm, CauseSet, Fact, FactOf, Imprecision, Value, number_in, operands_at_fault
+from fxlint.analysis.match import unmoved
 from fxlint.analysis.priors.examples import seen_in
 from fxlint.analysis.specials.scenarios import Scenario
 from fxlint.domain.arrays import anywhere, highest
 from fxlint.domain.hazards import Hazard
 from fxlint.domain.ranges import Range
 from fxlint.ops.call import Flag
+from fxlint.ops.traits import Trait
 
 _BAD_POINTS = {Hazard.ZERO_DIVISOR, Hazard.POLE, Hazard.OUT_OF_DOMAIN}
 _NEAR = 0.05
@@ -76,7 +68,7 @@ def weigh(
                 alarm.is_tested_for = _is_tested_for(alarm, forward, context)
                 alarm.cancellation = rounding.cancellation(alarm.operand, fact_of)
                 alarm.lost_guard = rounding.lost_guard(value) if hazard is not Hazard.OUT_OF_DOMAIN else None
-        if value.name in NEED_FULL_RANK and hazard in _BAD_POINTS and alarm.operand:
+        if value.has(Trait.NEEDS_FULL_RANK) and hazard in _BAD_POINTS and alarm.operand:
             alarm.cause_sets = singular_when(alarm.operand)
         if taint and (not alarm.has_cause or _follows_from_nonfinite(flag, suspects)):
             if likely_flag is not None and verdict.inherited is None and hazard is not Hazard.INFINITE_TERM:
@@ -102,7 +94,7 @@ def _is_tested_for(alarm: Alarm, forward: Value | None, context: Context) -> boo
     if forward is not None:
         if forward.alarm is not None:
             return forward.alarm.is_tested_for
-        operand, limit = forward.first, 1 if forward.name in ("acos", "asin", "acosh") else 0
+        operand, limit = forward.first, int(forward.has(Trait.ENDS_AT_ONE))
     thresholds = context.thresholds.get(operand.node, ()) if operand else ()
     return any(abs(threshold - limit) <= _NEAR for threshold in thresholds)
 
@@ -160,24 +152,22 @@ def _imprecision_against(value: Value, flag: Flag) -> Imprecision:
         return Imprecision.NONE
     if flag.limit == 0:
         return Imprecision.SIGN
-    if flag.hazard in (Hazard.OVERFLOW, Hazard.WRAP) and value.name not in EXPONENTIALS:
+    if flag.hazard in (Hazard.OVERFLOW, Hazard.WRAP) and not value.has(Trait.EXPONENTIAL):
         return Imprecision.SIZE
     return Imprecision.ENDS | Imprecision.SIZE
 
 
 def _is_meant_to_touch_the_edge(value: Value) -> bool:
     """A cosine, or a difference under a root: if it only just stays inside, rounding takes it out."""
-    return value.name in ("acos", "asin") or (value.name == "sqrt" and value.args[0].name == "rsub")
+    if match.exponent_of(value) != 0.5:
+        return value.has(Trait.ENDS_AT_ONE) and value.name != "acosh"
+    step = match.linear_step(value.args[0]) or ()
+    return sorted((weight > 0, number_in(part) is not None) for part, weight in step) == [(0, 0), (1, 1)]
 
 
 def _divides_by_next_to_nothing(value: Value) -> bool:
     """That a range comes close to 0 is no more evidence than that it contains 0."""
-    exponent = number_in(value.args[1]) if value.name == "pow" else None
-    position = {"div": 1, "reciprocal": 0, "rsqrt": 0}.get(
-        value.name, 0 if exponent and exponent < 0 else None
-    )
-    divisor = None if position is None else value.args[position]
-    if not isinstance(divisor, Value):
+    if (divisor := match.divisor_of(value)) is None:
         return False
     likely, tiny = divisor.fact.likely, divisor.dtype.smallest_normal
     return bool(likely.min < tiny and likely.max > -tiny)
@@ -191,13 +181,8 @@ def _has_wide_sentinel(value: Value, suspects: list[Fact]) -> bool:
 
 def _is_a_count(value: Value) -> bool:
     """A count that is off by a rounding error does no harm, unlike a position or an id."""
-    whole_numbers = [unmoved(each) for each in value.inputs if each.fact.likely.whole]
-    counting = ("sum", "count_nonzero", "bincount", "scatter_add", "index_add", "fxlint::size")
-    while whole_numbers and all(each.name.startswith("clamp") and each.first for each in whole_numbers):
-        whole_numbers = [unmoved(each.args[0]) for each in whole_numbers]
-    return bool(whole_numbers) and all(
-        each.name in counting or each.dtype.name == "int" for each in whole_numbers
-    )
+    whole_numbers = [each for each in value.inputs if each.fact.likely.whole]
+    return bool(whole_numbers) and all(map(match.is_count, whole_numbers))
 
 
 def _add_cause_sets(
@@ -246,6 +231,6 @@ def _is_worth_a_note(alarm: Alarm, is_likely_possible: bool) -> bool:
 
 def _is_passed_in(index: Value) -> bool:
     index = unmoved(index)
-    if index.name in ("cat", "stack"):
+    if index.has(Trait.JOIN):
         return all(map(_is_passed_in, index.inputs))
     return index.info.source is not None or index.fact.is_constant

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from fxlint.analysis import index_maps
-from fxlint.analysis.ir import CauseSet, Value, unmoved
-from fxlint.analysis.relations.order import is_square
+from fxlint.analysis import index_maps, match
+from fxlint.analysis.ir import CauseSet, Value
 from fxlint.domain.arrays import with_rank
 from fxlint.domain.specials import Special
-
-NEED_FULL_RANK = {"linalg_inv_ex", "_linalg_solve_ex", "linalg_cholesky_ex", "_linalg_slogdet"}
-_DEPTH = 8
+from fxlint.ops.traits import Trait
 
 
 def _whole_matrices(matrix: Value) -> list[Special]:
@@ -30,20 +27,18 @@ def singular_when(matrix: Value) -> list[CauseSet]:
     A matrix that is passed in, such as a camera's, is taken to be invertible.
     """
     uniform = [each for each in _whole_matrices(matrix) if each.range.value is not None]
-    return [CauseSet(each.causes, each.extent) for each in uniform] if _is_quadratic(matrix, _DEPTH) else []
+    return [CauseSet(each.causes, each.extent) for each in uniform] if _is_quadratic(matrix) else []
 
 
-def _is_quadratic(value: Value, depth: int) -> bool:
-    value = unmoved(value)
-    if is_square(value) or value.name == "_cdist_forward":
-        return True
-    if value.name in ("mm", "bmm"):
-        first, second = (
-            index_maps.original(each, index_maps.identity_map(each))[0] for each in value.args[:2]
-        )
-        return first is second
-    is_on_the_way = value.is_pointwise or value.name in ("sum", "mean")
-    return bool(depth) and is_on_the_way and any(_is_quadratic(each, depth - 1) for each in value.inputs)
+def _is_quadratic(matrix: Value) -> bool:
+    """Whether a matrix is made of squares, distances, or products of a tensor with itself."""
+
+    def is_gram(value: Value) -> bool:
+        factors = match.factors_of(value) if value.has(Trait.CONTRACTION) else ()
+        return len({index_maps.original(each, index_maps.identity_map(each))[0] for each in factors}) == 1
+
+    steps = match.producers([matrix], lambda each: each.is_pointwise or each.is_copy or each.is_total)
+    return any(match.is_square(each) or each.name == "_cdist_forward" or is_gram(each) for each in steps)
 
 
 def equal_eigenvalues_when(matrix: Value) -> Special | None:

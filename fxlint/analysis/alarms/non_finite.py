@@ -9,12 +9,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from fxlint.analysis import match
 from fxlint.analysis.ir import Value
 from fxlint.analysis.result import Analysis
 from fxlint.domain.arrays import anywhere
-
-_TAKE_A_MASK_AS_BIAS = {"addmm", "baddbmm"}
-_REDUCE_A_MASK = {"amax", "amin", "max", "min", "aminmax", "logsumexp", "nansum", "median"}
+from fxlint.ops.traits import Trait
 
 
 @dataclass(frozen=True)
@@ -103,10 +102,10 @@ def passes_constants_on(value: Value, carriers: list[Value]) -> bool:
         return value.is_movement
     if value.model is None or value.is_total:
         return False
-    if value.name in _TAKE_A_MASK_AS_BIAS:
-        return carriers == [value.first]
-    is_elementwise = value.is_pointwise or value.is_cast or value.name == "fxlint::approximately"
-    return is_elementwise or not carriers or (value.model.saturates and value.name not in _REDUCE_A_MASK)
+    if bias := match.bias_of(value):
+        return carriers == [bias.value]
+    is_elementwise = value.is_pointwise or value.is_copy
+    return is_elementwise or not carriers or (value.saturates and not value.has(Trait.REDUCTION))
 
 
 class Proven:

@@ -18,10 +18,10 @@ from fxlint.domain.hazards import Hazard
 from fxlint.domain.ranges import Range
 from fxlint.ops.call import Flag
 from fxlint.ops.tensors import range_of
+from fxlint.ops.traits import Trait
 from fxlint.torch_compat.dispatch import plain_torch
 
 Test = Callable[[torch.Tensor], torch.Tensor]
-_PICK_AN_INFINITY = {"amax", "amin", "max", "min", "aminmax", "logsumexp"}
 
 
 @dataclass(frozen=True)
@@ -109,8 +109,10 @@ class _Observed:
 
     def passes_on(self, value: Value, carriers: list[Value]) -> bool:
         """In log space, the best of some impossible options is impossible too. In a loss it is a fault."""
-        picks = value.name in _PICK_AN_INFINITY and bool(value.shape) and not value.info.is_derivative
-        return picks or passes_constants_on(value, carriers)
+        picks = value.has(Trait.ORDER_STATISTIC) or value.name == "logsumexp"
+        return (picks and bool(value.shape) and not value.info.is_derivative) or passes_constants_on(
+            value, carriers
+        )
 
     def flags_of(self, value: Value) -> tuple[Flag, ...]:
         def seen(each: Value) -> Range:

@@ -9,19 +9,14 @@ import numpy as np
 from fxlint.analysis.alarms.evidence import Verdict
 from fxlint.analysis.index_maps import keeps_every_element
 from fxlint.analysis.ir import Alarm, Fact, Value
-from fxlint.analysis.relations.registry import COMPARISONS
 from fxlint.analysis.specials.scenarios import unreached_slots
 from fxlint.domain.arrays import NO, anywhere
 from fxlint.domain.hazards import Hazard
 from fxlint.domain.ranges import Range, aligned
+from fxlint.ops.traits import Trait
 
-_SELECT = {
-    "where", "tril", "triu", "nansum", "fmax", "fmin", "topk", "kthvalue", "nanmedian", "nll_loss_forward",
-    "nll_loss2d_forward", "slice_scatter", "select_scatter", "diagonal_scatter", "fxlint::part_of",
-    "fxlint::overwrite_part", "as_strided",
-}  # fmt: skip
-_HASHING = {"bitwise_xor", "bitwise_and", "__xor__", "__and__"}
-"""A value that goes into these has wrapped on purpose."""
+_MOST_ALARMS = 32
+"""Past this, one alarm stands for the others of its line, or a loop's taint would grow with each round."""
 
 
 def tainted(fact: Fact, alarm: Alarm) -> Fact:
@@ -68,21 +63,26 @@ def with_taint(value: Value, fact: Fact, given: list[Fact]) -> Fact:
             fact = replace(fact, likely=without_taint(fact))
         taint = read
     if fact.likely.is_finite:
-        if not ((value.model is not None and value.model.saturates) or value.name in COMPARISONS):
+        if not (value.saturates or value.has(Trait.COMPARISON)):
             finite_taint |= {fault for fault in taint if _leaves_finite_taint(fault, fact)}
         taint = frozenset()
     marker = fact.likely.dtype.unwritten
-    if (
-        value.model
-        and value.model.saturates
-        and isinstance(marker, int)
-        and not value.is_pointwise
-        and fact.likely.min > marker
-    ):
+    if value.saturates and isinstance(marker, int) and not value.is_pointwise and fact.likely.min > marker:
         finite_taint = frozenset(each for each in finite_taint if each.hazard is not Hazard.UNINITIALIZED)
-    if value.name in _HASHING:
+    if value.has(Trait.HASHING):
         finite_taint = frozenset(each for each in finite_taint if each.hazard is not Hazard.WRAP)
-    return replace(fact, taint=taint, finite_taint=finite_taint)
+    return replace(fact, taint=_merged(taint), finite_taint=_merged(finite_taint))
+
+
+def _merged(taint: frozenset[Alarm]) -> frozenset[Alarm]:
+    if len(taint) <= _MOST_ALARMS:
+        return taint
+    kept: dict[object, Alarm] = {}
+    for alarm in sorted(taint, key=lambda each: each.value.index):
+        key = alarm.value.location or alarm, alarm.hazard, alarm.value.info.phase, alarm.has_cause
+        if (first := kept.setdefault(key, alarm)) is not alarm:
+            alarm.merged_into = alarm.merged_into or first
+    return frozenset(kept.values())
 
 
 def _leaves_finite_taint(fault: Alarm, result: Fact) -> bool:
@@ -117,7 +117,7 @@ def shows_all_of(value: Value, fault: Alarm) -> bool:
 def _may_drop_elements(value: Value) -> bool:
     if value.is_movement:
         return not keeps_every_element(value)
-    return value.name in _SELECT or value.name.startswith(("scatter", "index_", "masked_"))
+    return value.has(Trait.PARTIAL, Trait.SELECTION, Trait.SCATTER)
 
 
 def without_taint(fact: Fact) -> Range:

@@ -23,6 +23,7 @@ def folded(value: Value, run: Run) -> Run:
     shapes = [each.shape for each in (*run.given, *value.results) if each is not None]
     if (
         not isinstance(op, Op)
+        or value.is_respelled
         or describe(op).writes
         or all(result is None or result.is_constant for result in run.results)
         or not all(is_static(shape) and math.prod(shape) <= MAX_POSITIONS for shape in shapes)

@@ -11,11 +11,14 @@ from typing import Any
 import numpy as np
 from torch import fx
 
-from fxlint.analysis import index_maps
-from fxlint.analysis.alarms.taint import shows_all_of, tainted
+from fxlint.analysis import match
+from fxlint.analysis.alarms.outcomes import Outcomes
+from fxlint.analysis.alarms.taint import tainted
+from fxlint.analysis.canonical import canonicalize, number_of
 from fxlint.analysis.context import Context
 from fxlint.analysis.engine.transfer import Transfer, transfer
-from fxlint.analysis.ir import Alarm, Fact, FactOf, Imprecision, Value, key_of, unmoved, values_in
+from fxlint.analysis.ir import Alarm, Fact, FactOf, Imprecision, Value
+from fxlint.analysis.match import unmoved
 from fxlint.analysis.priors.hints import find_hints
 from fxlint.analysis.priors.sources import carried_into, source_fact
 from fxlint.analysis.refine.inverse import between, outcome_of, truth
@@ -24,25 +27,16 @@ from fxlint.analysis.relations.derivatives import singular_op
 from fxlint.analysis.result import Analysis
 from fxlint.capture.core.graph import NodeInfo, Recording, info_of
 from fxlint.config import Options
-from fxlint.domain.arrays import anywhere
 from fxlint.domain.dtypes import OPAQUE
 from fxlint.domain.hazards import Hazard
 from fxlint.domain.ranges import INF, Range
 from fxlint.finding import Unchecked
 from fxlint.ops.call import Result
 from fxlint.ops.evaluation import model_for_dtypes
-from fxlint.ops.table import Family, find_model
+from fxlint.ops.table import find_model
+from fxlint.ops.traits import Trait
 from fxlint.sandbox.isolation import without_collecting
 from fxlint.torch_compat.dispatch import plain_torch
-
-_SPLIT_OPS = {"add", "sub", "mul", "maximum", "minimum"}
-_NOT_DETERMINED_BY_ARGUMENTS = (
-    "fxlint::attention",
-    "fxlint::overwrite_part",
-    "fxlint::part_of",
-    "as_strided",
-    "_cudnn_rnn",
-)
 
 
 class Interpreter:
@@ -61,14 +55,15 @@ class Interpreter:
         self._last_products: dict[Any, Value] = {}
         self._origins = 0
         self._is_unlikely = False
-        self._absent: set[Alarm] = set()
+        self._forced = {each.node for each in recording.branches[: recording.forced]}
+        self._outcomes = Outcomes(self._analysis, self._context)
 
     def run(self) -> Analysis:
         with np.errstate(all="ignore"), plain_torch(), without_collecting():
             for node in self._analysis.recording.graph.nodes:
                 if node.op != "output" and not info_of(node).abandoned:
                     self._visit(node, info_of(node))
-            self._follow_taint_out()
+            self._outcomes.finish()
         return self._analysis
 
     def _visit(self, node: fx.Node, info: NodeInfo) -> None:
@@ -110,7 +105,7 @@ class Interpreter:
     def _add_source(self, node: fx.Node, info: NodeInfo) -> Value:
         assert info.source is not None
         results = [type_ and Result(*type_) for type_ in info.types]
-        value = Value(len(self._analysis.values), node, info, "source", None, (), {}, results, ())
+        value = Value(len(self._analysis.values), node, info, "source", None, (), {}, results)
         self._analysis.values.append(value)
         value.fact = source_fact(value, self._hints, self._context)
         if not (value.fact.proven.is_finite or value.is_meant_non_finite or _is_unknown(info)):
@@ -132,32 +127,23 @@ class Interpreter:
         if model is None:
             op = name.replace("::", ".") if "::" in name else f"aten.{name}"
             self._note_unchecked(info, info.listed_as or op)
-        if not any(results) or (info.raised and not (model and model.family is Family.POINTWISE)):
+        if not any(results) or (info.raised and not (model and Trait.POINTWISE in model.traits)):
             return []
-        is_repeatable = (
-            model is not None
-            and model.family is not Family.RANDOM
-            and not name.startswith(_NOT_DETERMINED_BY_ARGUMENTS)
-        )
-        key = (name, info.overload, key_of(args), key_of(sorted(kwargs.items())), tuple(results))
-        if is_repeatable and key in self._known:
-            return self._known[key]
-
-        read = [args[1:] if model and model.shape_only else args, list(kwargs.values())]
-        inputs = tuple(dict.fromkeys(values_in(read)))
-        dtypes = {each.dtype for each in (*inputs, *results) if each}
+        position = next(i for i, result in enumerate(results) if result)
+        value = Value(len(self._analysis.values), node, info, name, model, args, kwargs, results, position)
+        dtypes = {each.dtype for each in (*value.inputs, *results) if each}
         if model and not model_for_dtypes(model, name, dtypes):
             kind = "a number format without a model" if OPAQUE in dtypes else "complex numbers"
             self._note_unchecked(info, f"aten.{name} on {kind}")
-        position = next(i for i, result in enumerate(results) if result)
-        value = Value(
-            len(self._analysis.values), node, info, name, model, args, kwargs, results, inputs, position
-        )
+        elif model:
+            canonicalize(value)
+        key = number_of(value)
+        if model and not value.has(Trait.RANDOM, Trait.UNDETERMINED) and key in self._known:
+            return self._known[key]
         if name == "mul" and info.phase == "forward":
             self._count_round(value)
-        _recognise_square(value)
-        value.is_weight = any(each.is_weight for each in inputs) and all(
-            each.is_weight or not each.origins for each in inputs
+        value.is_weight = any(each.is_weight for each in value.inputs) and all(
+            each.is_weight or not each.origins for each in value.inputs
         )
         try:
             outputs = self._evaluate(value)
@@ -165,7 +151,7 @@ class Interpreter:
             if os.environ.get("FXLINT_DEBUG"):
                 raise
             self._note_unchecked(info, f"{name}, whose model failed with {type(error).__name__}: {error}")
-            value.model = None
+            value.respell(name, None, args, kwargs)
             outputs = self._evaluate(value)
         self._known[key] = outputs
         return outputs
@@ -179,21 +165,22 @@ class Interpreter:
 
     def _evaluate(self, value: Value) -> list[Value | None]:
         selected = self._refiner.selected(value) if value.model else {}
-        forward = value.derivative_of = self._forward_of(value)
+        if value.info.is_derivative and value.info.forward:
+            value.derivative_of = self._analysis.by_node.get(value.info.forward)
         step = transfer(value, lambda each: selected.get(each, each.fact), self._context)
         hidden = frozenset().union(*(each.fact.taint - fact.taint for each, fact in selected.items()))
-        is_fresh = step.restarts or value.model is None or value.model.family is Family.RANDOM
-        for operand in (
-            ()
-            if is_fresh
-            else value.inputs[:1]
-            if value.is_movement and value.inputs[0].origins
-            else value.inputs
-        ):
-            value.origins |= operand.origins
-        value.origins = self._new_origin() if is_fresh else value.origins
+        if step.restarts or value.model is None or value.has(Trait.RANDOM):
+            value.origins = self._new_origin()
+        else:
+            # What a gather holds comes from its table, unless that is a constant.
+            for operand in value.inputs[: 1 if value.is_movement and value.inputs[0].origins else None]:
+                value.origins |= operand.origins
         value.flags, value.is_proven_safe = step.flags, not step.flags
-        self._note_alarm(value, step, forward, hidden)
+        self._outcomes.follow(value, step.verdict.inherited, hidden, step.absorbed)
+        if step.is_risky and value.is_proven_safe and not value.info.is_derivative and value.origins:
+            self._analysis.safe.append(value)
+        if step.verdict.alarm:
+            self._raise_alarm(value, step.verdict.alarm)
 
         outputs: list[Value | None] = []
         for position, fact in enumerate(step.facts):
@@ -209,13 +196,9 @@ class Interpreter:
             if self._context.symbols and value.model:
                 output.fact = self._refiner.by_value_numbering(output) or output.fact
             outputs.append(output)
-        if value.name in _SPLIT_OPS and not value.info.is_derivative and not value.fact.is_constant:
+        if not value.info.is_derivative and not value.fact.is_constant:
             value.fact = self._refiner.by_cases(value) or value.fact
         return outputs
-
-    def _forward_of(self, value: Value) -> Value | None:
-        info = value.info
-        return self._analysis.by_node.get(info.forward) if info.is_derivative and info.forward else None
 
     def _reevaluate(self, value: Value, fact_of: FactOf) -> Fact:
         step = transfer(value, fact_of, self._context)
@@ -230,27 +213,8 @@ class Interpreter:
             return fact
         return tainted(fact, alarm) if alarm.has_evidence else fact
 
-    def _note_alarm(
-        self, value: Value, step: Transfer, forward: Value | None, hidden: frozenset[Alarm]
-    ) -> None:
-        analysis, info, alarm = self._analysis, value.info, step.verdict.alarm
-        taint = (
-            frozenset().union(*(each.fact.taint | each.fact.finite_taint for each in value.inputs)) - hidden
-        )
-        for fault in taint:
-            if info.phase == "backward":
-                read = any(fault in each.fact.taint and each.info.phase == "forward" for each in value.inputs)
-                fault.enters_gradient_at = fault.enters_gradient_at or (forward if read else None)
-            elif (flag := step.verdict.inherited) is not None:
-                fault.consequences.append((value, flag.hazard))
-                fault.raises_at = fault.raises_at or (value if flag.raises else None)
-        for fault in hidden | step.absorbed if info.phase == "forward" else ():
-            if value.dtype.kind != "bool":
-                fault.masked_at = fault.masked_at or value
-        if step.is_risky and value.is_proven_safe and not info.is_derivative and value.origins:
-            analysis.safe.append(value)
-        if alarm is None:
-            return
+    def _raise_alarm(self, value: Value, alarm: Alarm) -> None:
+        forward = value.derivative_of
         if forward is not None and alarm.hazard is not Hazard.OVERFLOW:
             if forward.alarm is not None and (forward.alarm.has_evidence or not alarm.has_evidence):
                 # The slope fails where the value does: one fault, which now reaches the gradient too.
@@ -262,7 +226,7 @@ class Interpreter:
         alarm.on_unlikely_path = self._is_unlikely
         alarm.raises_at = value if alarm.flag.raises else None
         value.alarm = alarm
-        analysis.alarms.append(alarm)
+        self._analysis.alarms.append(alarm)
 
     def _note_unchecked(self, info: NodeInfo, detail: str) -> None:
         location = info.site.location
@@ -272,21 +236,14 @@ class Interpreter:
         proven, likely = (outcome_of(r.merged()) for r in (condition.fact.proven, condition.fact.likely))
         if proven == outcome:
             self._analysis.decided.add(node)
-        is_forced = any(
-            branch.node is node
-            for branch in self._analysis.recording.branches[: self._analysis.recording.forced]
-        )
         is_guessed = condition.info.is_made_up and not is_check
-        self._is_unlikely |= (is_forced or is_guessed) and likely is (not outcome)
+        self._is_unlikely |= (node in self._forced or is_guessed) and likely is (not outcome)
         if is_check and node.kwargs.get("by_torch") and not _tests_only_inputs(condition):
             return  # That a distribution rejects a scale of 0 does not keep the model from producing one.
         tested = self._refiner.learn(condition, truth(condition.dtype, outcome), self._context)
-        self._absent.update(fault for value, fault in tested if shows_all_of(value, fault))
+        self._outcomes.note_test(condition, tested, is_check=is_check)
         if tested and not is_check:
             self._analysis.excludes_nan.add(node)
-        for _, fault in tested if is_check else ():
-            if fault.hazard is not Hazard.NAN_INPUT:
-                fault.raises_at = fault.raises_at or condition
 
     def _assume(self, value: Value, low: Any, high: Any) -> None:
         dtype = value.dtype
@@ -303,47 +260,6 @@ class Interpreter:
                 value.fact, likely=likely, imprecision=Imprecision.NONE, is_unconstrained=False
             )
         self._analysis.assumed.append(value)
-
-    def _follow_taint_out(self) -> None:
-        analysis, recording = self._analysis, self._analysis.recording
-        results = [*recording.outputs, *recording.differentiable_outputs, *recording.updates.values()]
-        gradients = list(recording.gradients.values())
-        for each in recording.side_results:
-            (gradients if each.kind == "gradient" else results).append(each.node)
-        for node in results:
-            fact = analysis.by_node[node].fact
-            for fault in filter(self._can_happen, fact.taint | fact.finite_taint):
-                fault.reaches_output = True
-                fault.always_shows |= anywhere(~fact.proven.has_finite)
-        for gradient in gradients:
-            if gradient is not None:
-                fact = analysis.by_node[gradient].fact
-                for fault in filter(self._can_happen, fact.taint):
-                    fault.reaches_gradient = True
-                    fault.always_shows |= anywhere(~fact.proven.has_finite)
-
-        for gradient in filter(None, recording.optional_gradients.values()):
-            for fault in filter(self._can_happen, analysis.by_node[gradient].fact.taint):
-                fault.needs_optional_gradient |= not fault.reaches_gradient
-                fault.reaches_gradient = True
-        if recording.is_cut_off and not recording.outputs:
-            self._follow_taint_to_the_cut()
-
-    def _follow_taint_to_the_cut(self) -> None:
-        """What the program does next is unknown, so whatever it has not dropped yet may reach an output."""
-        unread = (each.fact for each in self._analysis.values if not each.users)
-        present = {fault for fact in unread for fault in fact.taint | fact.finite_taint}
-        for alarm in filter(self._can_happen, self._analysis.alarms):
-            # One that was masked somewhere may still be read elsewhere, which is worth no more than a note.
-            alarm.on_unlikely_path |= alarm.masked_at is not None and alarm not in present
-            alarm.reaches_output = True
-
-    def _can_happen(self, alarm: Alarm) -> bool:
-        """False if a later branch shows that its NaN is not there, or that none of its causes applied."""
-        if alarm in self._absent and alarm.hazard is not Hazard.NAN_INPUT:
-            return False
-        is_excluded = (self._context.is_ruled_out(each.causes, each.extent) for each in alarm.cause_sets)
-        return alarm.by_range or not alarm.cause_sets or not all(is_excluded)
 
 
 def _is_unknown(info: NodeInfo) -> bool:
@@ -366,23 +282,6 @@ def _tests_only_inputs(condition: Value) -> bool:
     return condition.fact.is_constant or (source is not None and source.kind in ("input", "size"))
 
 
-def _recognise_square(value: Value) -> None:
-    """`x * x`, through any views, is never negative."""
-    if value.name == "addcmul" and value.args[1] is value.args[2] and value.dtype.kind == "float":
-        value.name, value.model = "fxlint::add_square", find_model("fxlint::add_square")
-    if (
-        value.name != "mul"
-        or value.dtype.kind != "float"
-        or not all(isinstance(arg, Value) for arg in value.args)
-    ):
-        return
-    index_map = index_maps.identity_map(value)
-    a, b = (index_maps.original(arg, index_maps.broadcast_map(index_map, arg)) for arg in value.args)
-    if a == b and value.args[0].shape == value.shape:
-        value.name, value.model = "fxlint::square", find_model("fxlint::square")
-        value.args = value.inputs = value.args[:1]
-
-
 def _unknown(fact: Fact) -> Fact:
     """Nothing is known of an op without a model, so it is evidence for nothing either."""
     likely = Range.finite(fact.likely.dtype).but(shape=fact.likely.shape)
@@ -393,9 +292,10 @@ def _unknown(fact: Fact) -> Fact:
 
 def _is_rectified(operand: Any) -> bool:
     """Whether every 0 in a value comes from a relu, whose derivative drops the gradient there."""
-    if not isinstance(operand, Value):
-        return False
-    source = unmoved(operand)
-    return source.name == "relu" or (
-        source.name in ("cat", "stack") and all(map(_is_rectified, source.inputs))
-    )
+
+    def is_copy(each: Value) -> bool:
+        return each.is_copy or each.has(Trait.JOIN)
+
+    found = match.producers([operand], is_copy) if isinstance(operand, Value) else []
+    sources = [each for each in found if each.dtype.is_float and not is_copy(each)]
+    return bool(sources) and all(each.name == "relu" for each in sources)

@@ -21,13 +21,13 @@ from fxlint.capture.eager.tracer import Tracer
 from fxlint.config import Options
 from fxlint.domain.hazards import Hazard
 from fxlint.finding import Unchecked
+from fxlint.ops.traits import Trait
 from fxlint.source.sites import Site, raised_at
 from fxlint.torch_compat.dispatch import map_leaves
 
 _MAX_PATHS_FOR_EVERY_COMBINATION = 8
 _MAX_NODES_IN_ALL = 400_000
 _FROM_SIZES = (Hazard.EMPTY, Hazard.ZERO_DIVISOR)
-_DEVIATIONS = {"std", "var", "std_mean", "var_mean"}
 
 
 @dataclass
@@ -206,9 +206,11 @@ def _other_batches(tracer: Tracer, example: Analysis, options: Options) -> Itera
         if recording.error is None:
             path = analyse(recording, options)
             path.alarms = [each for each in path.alarms if each.hazard in _FROM_SIZES and each.is_certain]
+            for alarm in path.alarms:  # It is certain at this size, which is only one that can occur.
+                alarm.is_certain, alarm.by_range = False, True
             yield rows, path
 
 
 def _needs_two_rows(value: Value, rows: int) -> bool:
     is_corrected = value.name == "div" and type(value.args[1]) is int and value.args[1] == rows - 1
-    return value.info.phase == "forward" and (value.name in _DEVIATIONS or is_corrected)
+    return value.info.phase == "forward" and (value.has(Trait.DEVIATION) or is_corrected)

@@ -9,8 +9,9 @@ from fxlint.analysis.alarms.evidence import Verdict, weigh
 from fxlint.analysis.alarms.imprecision import confidence, imprecision_from, stretched_by
 from fxlint.analysis.alarms.taint import with_taint, without_unfounded
 from fxlint.analysis.context import Context, Run
-from fxlint.analysis.engine.bounding import ranges_of, weight_of
+from fxlint.analysis.engine.bounding import ranges_of
 from fxlint.analysis.ir import Alarm, Fact, FactOf, Imprecision, Value
+from fxlint.analysis.priors.layers import weight_of
 from fxlint.analysis.relations.derivatives import is_at_kink, singular_op
 from fxlint.analysis.specials.causes import fresh_specials
 from fxlint.analysis.specials.scenarios import Scenario, all_within, scenarios_of

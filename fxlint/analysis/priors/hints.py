@@ -8,19 +8,10 @@ from typing import Any
 
 from torch import fx
 
-from fxlint.analysis.index_maps import VIEWS
-from fxlint.analysis.relations.registry import COMPARISONS
 from fxlint.capture.core.graph import info_of, type_of
 from fxlint.domain.sizes import Size
-from fxlint.ops.table import Family, find_model
-
-_INDEXED_ALONG_DIM = {
-    "gather", "index_select", "scatter", "scatter_add", "scatter_reduce", "index_add",
-    "index_reduce", "index_copy", "index_fill",
-}  # fmt: skip
-_CASTS = {"_to_copy", "fxlint::cast"}
-_NAN_TESTS = {"isnan", "isfinite", "nan_to_num", "nansum", "nanmedian"}
-_INF_TESTS = {"isinf", "isposinf", "isneginf", "isfinite", "nan_to_num"}
+from fxlint.ops.table import traits_of
+from fxlint.ops.traits import Trait
 
 
 @dataclass(frozen=True)
@@ -48,44 +39,52 @@ class Hints:
 
 def find_hints(graph: fx.Graph) -> Hints:
     hints = Hints()
+    binding: set[fx.Node] = set()
+
+    def add(index: fx.Node, table: Table) -> None:
+        if table not in (tables := hints.tables.setdefault(index, [])):
+            tables.append(table)
+        binding.update([index] * table.is_binding)
+
     for node in reversed(graph.nodes):
         if node.op != "call_function" or info_of(node).phase != "forward" or info_of(node).raised:
             continue
-        info = info_of(node)
+        info, traits = info_of(node), _traits(node)
         if info.name == "fxlint::branch" and not node.args[2]:
             # The other side need not use the index, and may be there for the values that do not fit.
-            for tables in hints.tables.values():
+            for tables in (hints.tables[each] for each in binding):
                 tables[:] = [replace(table, is_binding=False) for table in tables]
+            binding.clear()
         for index, table in _index_uses(node):
-            hints.tables.setdefault(index, []).append(table)
+            add(index, table)
         first = node.args[0] if node.args else None
         if isinstance(first, fx.Node) and not info.decomposed_from:
-            if info.name in _NAN_TESTS or (info.name in ("eq", "ne") and node.args[1] is first):
+            if Trait.EXPECTS_NAN in traits or (info.name in ("eq", "ne") and node.args[1] is first):
                 hints.tested_for_nan.add(first)
-            if info.name in COMPARISONS and isinstance(threshold := node.args[1], int | float):
+            if Trait.COMPARISON in traits and isinstance(threshold := node.args[1], int | float):
                 is_size = info_of(first).name == "abs"
                 tested: Any = first.args[0] if is_size else first
                 hints.thresholds.setdefault(tested, []).extend(
                     (threshold, -threshold) if is_size else (threshold,)
                 )
-            if info.name in _INF_TESTS:
+            if Trait.EXPECTS_INF in traits:
                 hints.tested_for_inf.add(first)
         for source in _copied_from(node):
             for group in (hints.tested_for_nan, hints.tested_for_inf):
                 if node in group:
                     group.add(source)
-            keeps_all = info.name in VIEWS or (
-                info.name in _CASTS and type_of(node)[0].holds(type_of(source)[0])
-            )
+            is_exact_cast = Trait.CAST in traits and type_of(node)[0].holds(type_of(source)[0])
             for table in hints.tables.get(node, ()):
-                hints.tables.setdefault(source, []).append(
-                    replace(table, is_binding=table.is_binding and keeps_all)
-                )
+                keeps_all = Trait.VIEW in traits or is_exact_cast
+                add(source, replace(table, is_binding=table.is_binding and keeps_all))
         if node in hints.tables and isinstance(first, fx.Node) and (divisor := _floor_divisor(node)):
-            hints.tables.setdefault(first, []).extend(
-                Table(table.length * divisor) for table in hints.tables[node]
-            )
+            for table in hints.tables[node]:
+                add(first, Table(table.length * divisor))
     return hints
+
+
+def _traits(node: fx.Node) -> frozenset[Trait]:
+    return traits_of(info_of(node).name, info_of(node).overload)
 
 
 def _floor_divisor(node: fx.Node) -> int | None:
@@ -95,37 +94,34 @@ def _floor_divisor(node: fx.Node) -> int | None:
 
 def _copied_from(node: fx.Node) -> list[fx.Node]:
     """The arguments whose elements turn up in the result."""
-    info = info_of(node)
+    name, traits = info_of(node).name, _traits(node)
     args: Any = node.args
-    model = find_model(info.name, info.overload)
-    if info.name in ("cat", "stack"):
+    if Trait.JOIN in traits:
         parts = args[0]
-    elif info.name == "where":
+    elif name == "where":
         parts = args[1:]
-    elif info.name in _CASTS | {"getitem", "masked_fill", "constant_pad_nd"} or (
-        model and model.family is Family.MOVEMENT
-    ):
+    elif traits & {Trait.MOVEMENT, Trait.CAST, Trait.SELECTION} or name in ("getitem", "constant_pad_nd"):
         parts = args[:1]
-    elif info.name in ("slice_scatter", "select_scatter"):
-        parts = args[:2]
     else:
-        parts = ()
+        parts = args[:2] if name in ("slice_scatter", "select_scatter") else ()
     return [part for part in parts if isinstance(part, fx.Node)]
 
 
 def _index_uses(node: fx.Node) -> Iterator[tuple[fx.Node, Table]]:
-    name = info_of(node).name
+    name, traits = info_of(node).name, _traits(node)
     args: Any = node.args
     if name == "embedding":
         yield args[1], Table(type_of(args[0])[1][0], is_binding=True)
     elif name in ("_embedding_bag", "_embedding_bag_forward_only"):
         yield args[1], Table(type_of(args[0])[1][0])
         yield args[2], Table(type_of(args[1])[1][0])
-    elif name in _INDEXED_ALONG_DIM and type_of(args[0])[1]:
+    elif Trait.INDEXED_BY_AXIS in traits and type_of(args[0])[1]:
         has_elements = 0 not in type_of(node)[1]
         yield args[2], Table(type_of(args[0])[1][args[1]], has_elements, negative_ok=name == "index_fill")
-    elif name in ("index", "index_put") and all(
-        each is None or type_of(each)[0].name in ("int64", "int32") for each in args[1]
+    elif (
+        traits & {Trait.GATHER, Trait.SCATTER}
+        and Trait.INDEXED_BY_AXIS not in traits
+        and all(each is None or type_of(each)[0].name in ("int64", "int32") for each in args[1])
     ):
         for length, index in zip(type_of(args[0])[1], args[1], strict=False):
             if index is not None:
@@ -137,10 +133,10 @@ def _index_uses(node: fx.Node) -> Iterator[tuple[fx.Node, Table]]:
         yield args[1], Table(shape[min(1, len(shape) - 1)], ignored=None if args[4] == -100 else args[4])
     elif name == "bincount" and len(args) > 2 and isinstance(args[2], int) and args[2]:
         yield args[0], Table(args[2])
-    elif name in ("lt", "le", "gt", "ge"):
+    elif Trait.COMPARISON in traits and name not in ("eq", "ne"):
         # In `arange(T) < lengths`, the lengths run from 0 to T.
         for positions, lengths in (args[:2], args[1::-1]):
-            while isinstance(positions, fx.Node) and info_of(positions).name in VIEWS | _CASTS:
+            while isinstance(positions, fx.Node) and _traits(positions) & {Trait.VIEW, Trait.CAST}:
                 positions = positions.args[0]
             if (
                 isinstance(positions, fx.Node)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fxlint.analysis import index_maps
+from fxlint.analysis import index_maps, match
 from fxlint.analysis.context import Context
 from fxlint.analysis.index_maps import Element, IndexMap
 from fxlint.analysis.ir import Value
@@ -15,8 +15,6 @@ from fxlint.analysis.refine.inverse import (
 )
 from fxlint.domain.arrays import anywhere
 from fxlint.domain.ranges import INF, Range, intersection
-
-_BACKWARD_DEPTH = 12
 
 
 def consequences(value: Value, index_map: IndexMap, allowed: Range) -> dict[Element, Range]:
@@ -51,7 +49,7 @@ def consequences(value: Value, index_map: IndexMap, allowed: Range) -> dict[Elem
             for operand, limit in implied_for_all(value, allowed) if inner and has_elements else ():
                 visit(operand, inner or (), limit, depth - 1)
 
-    visit(value, index_map, allowed, _BACKWARD_DEPTH)
+    visit(value, index_map, allowed, match.DEPTH)
     return known
 
 
@@ -88,5 +86,5 @@ def consequences_for_all(value: Value, allowed: Range, context: Context) -> dict
             ):
                 visit(operand, limit, depth - 1)
 
-    visit(value, allowed, _BACKWARD_DEPTH)
+    visit(value, allowed, match.DEPTH)
     return known

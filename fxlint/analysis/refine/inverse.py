@@ -7,26 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from fxlint.analysis import match
 from fxlint.analysis.ir import Value, number_in
-from fxlint.analysis.relations.registry import COMPARISONS
 from fxlint.domain.arrays import anywhere
 from fxlint.domain.dtypes import FLOAT32, DType
 from fxlint.domain.ranges import INF, Range, intersection
 from fxlint.ops.arithmetic import negated
 from fxlint.ops.call import Call, Result
 from fxlint.ops.casts import common_dtype
-from fxlint.ops.logic import MIRRORED, OPPOSITE, compared
+from fxlint.ops.logic import KINDS_THAT_PASS, MIRRORED, OPPOSITE, compared
+from fxlint.ops.traits import Trait
 
 Constraint = tuple[Value, Range]
-
-_NEGATIONS = {"logical_not"}
-_CONJUNCTIONS = {"logical_and"}
-_DISJUNCTIONS = {"logical_or"}
-_ON_BOOLS = {
-    "bitwise_not": "logical_not", "bitwise_and": "logical_and", "mul": "logical_and",
-    "bitwise_or": "logical_or", "add": "logical_or", "minimum": "logical_and", "maximum": "logical_or",
-}  # fmt: skip
-_KEEP_ZERO = {"sqrt", "fxlint::square", "abs", "relu", "sign"}
 
 
 def truth(dtype: DType, outcome: bool) -> Range:
@@ -52,25 +44,25 @@ def outcome_of(allowed: Range) -> bool | None:
 
 def implied(value: Value, allowed: Range) -> Iterator[Constraint]:
     """What the operands of a pointwise op must be, for its result to lie in `allowed`."""
-    name = _ON_BOOLS.get(value.name, value.name) if value.dtype.kind == "bool" else value.name
+    name = value.name
     outcome = outcome_of(allowed)
     source = value.first
     if any(each.dtype.kind == "complex" for each in (value, *value.inputs)):
         return
-    if name in COMPARISONS:
+    if value.has(Trait.COMPARISON):
         yield from _compared(value, outcome) if outcome is not None else ()
     elif source is None:
         return
-    elif name in _NEGATIONS or (value.is_cast and value.dtype.kind == "bool"):
+    elif name == "logical_not" or (value.is_cast and value.dtype.kind == "bool"):
         if outcome is not None:
-            yield source, truth(source.dtype, outcome != (name in _NEGATIONS))
-    elif (name in _CONJUNCTIONS and outcome) or (name in _DISJUNCTIONS and outcome is False):
+            yield source, truth(source.dtype, outcome != (name == "logical_not"))
+    elif (name == "logical_and" and outcome) or (name == "logical_or" and outcome is False):
         yield from (
             (each, truth(each.dtype, outcome))
             for each in value.inputs
             if each.dtype.kind == "bool" or outcome
         )
-    elif name in ("isnan", "isinf", "isfinite", "isposinf", "isneginf"):
+    elif name in KINDS_THAT_PASS:
         if outcome is not None and source.dtype.is_float:
             yield source, _tested(source.dtype, name, outcome)
     elif value.is_cast:
@@ -80,8 +72,8 @@ def implied(value: Value, allowed: Range) -> Iterator[Constraint]:
 
 
 def _tested(dtype: DType, test: str, outcome: bool) -> Range:
-    passes = {"isnan": "n", "isinf": "+-", "isposinf": "+", "isneginf": "-", "isfinite": "f"}[test]
-    finite, nan, pinf, ninf = ((kind in passes) == outcome for kind in "fn+-")
+    kinds = ("finite", "nan", "inf", "-inf")
+    finite, nan, pinf, ninf = ((kind in KINDS_THAT_PASS[test]) == outcome for kind in kinds)
     return Range(
         dtype, dtype.min if finite else INF, dtype.max if finite else -INF, nan=nan, pinf=pinf, ninf=ninf
     )
@@ -116,10 +108,10 @@ def _undone(value: Value, name: str, source: Value, allowed: Range) -> Iterator[
             yield source, intersection(Range.anything(dtype), negated(allowed))
     elif name == "abs":
         yield source, between(dtype, -allowed.top, allowed.top, nan=nan).but(nonzero=nonzero)
-    elif name in _KEEP_ZERO or (name == "pow" and (number_in(value.args[1]) or 0) > 0):
+    elif value.has(Trait.KEEPS_ZERO) or (match.exponent_of(value) or 0) > 0:
         if nonzero:
             yield source, truth(dtype, True)
-    elif name in ("add", "sub", "rsub", "mul", "div") and len(value.args) == 2 and not value.kwargs:
+    elif value.has(Trait.ARITHMETIC) and len(value.args) == 2 and not value.kwargs:
         constant = number_in(value.args[1])
         if constant is not None and np.isfinite(float(constant)) and constant != 0:
             yield source, _solved(name, dtype, allowed, constant)
@@ -217,7 +209,7 @@ def _without(operand: Value, excluded: Any, nan: bool) -> Range:
 def implied_difference(value: Value, allowed: Range) -> Iterator[tuple[tuple[Value, Value], Range]]:
     """What a comparison of two tensors says about `a - b` and `b - a`."""
     outcome = outcome_of(allowed)
-    if value.name not in COMPARISONS or outcome is None or len(value.inputs) != 2:
+    if not value.has(Trait.COMPARISON) or outcome is None or len(value.inputs) != 2:
         return
     a, b = value.inputs
     if a.dtype is not b.dtype or a.dtype.kind not in ("float", "int"):
@@ -234,7 +226,7 @@ def implied_difference(value: Value, allowed: Range) -> Iterator[tuple[tuple[Val
 
 def implied_for_all(value: Value, allowed: Range) -> Iterator[Constraint]:
     """What every element of a reduction's argument must be, for every result to lie in `allowed`."""
-    name, source = value.name.removeprefix("_is_").removesuffix("_true"), value.first
+    name, source = value.name, value.first
     if source is None or value.position or source.dtype.kind == "complex":
         return
     outcome, nan = outcome_of(allowed), bool(allowed.nan)
@@ -246,11 +238,11 @@ def implied_for_all(value: Value, allowed: Range) -> Iterator[Constraint]:
         yield source, truth(source.dtype, outcome)
     elif (nan and anywhere(source.fact.proven.nan)) or not anywhere(allowed.has_finite):
         return  # One NaN would hide all the other elements.
-    elif name in ("amax", "max") or (
+    elif match.is_extreme(value, largest=True) or (
         name == "sum" and source.fact.proven.is_nonnegative and _adds_exactly(value)
     ):
         yield source, between(source.dtype, -INF, allowed.top)
-    elif name in ("amin", "min"):
+    elif match.is_extreme(value, largest=False):
         yield source, between(source.dtype, allowed.bottom, INF)
 
 

@@ -6,7 +6,7 @@ import heapq
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from fxlint.analysis import index_maps
+from fxlint.analysis import index_maps, match
 from fxlint.analysis.alarms.taint import without_hidden_taint
 from fxlint.analysis.context import Context
 from fxlint.analysis.index_maps import Element, IndexMap
@@ -22,11 +22,10 @@ from fxlint.analysis.relations.segments import overwritten_by
 from fxlint.analysis.specials.scenarios import all_within
 from fxlint.domain.arrays import anywhere, everywhere
 from fxlint.domain.ranges import INF, Range, aligned, intersection, overlap, union
+from fxlint.ops.traits import Trait
 
 Reevaluate = Callable[[Value, FactOf], Fact]
 
-_FORWARD_DEPTH = 16
-_SPLIT_DEPTH = 4
 _MAX_UPDATES = 400
 
 
@@ -116,7 +115,7 @@ class Refiner:
                 done[value, index_map] = fact
             return done[value, index_map]
 
-        return visit(value, index_map, 2 * _SPLIT_DEPTH if ranges_only else _FORWARD_DEPTH)
+        return visit(value, index_map, match.DEPTH + (-match.NEAR if ranges_only else match.NEAR))
 
     def by_value_numbering(self, value: Value) -> Fact | None:
         """The fact on a value whose rows were selected by a test on that very expression."""
@@ -139,8 +138,14 @@ class Refiner:
         """The fact on `n + (n == 0)` or `x * x.sigmoid()`, from both cases of what the operands share."""
         if len(value.inputs) != 2 or not value.inputs[0].origins & value.inputs[1].origins:
             return None
+        if (
+            not value.is_pointwise
+            or value.has(Trait.DIVISION)
+            or not value.has(Trait.ARITHMETIC, Trait.CLAMP)
+        ):
+            return None
         index_map = index_maps.identity_map(value)
-        cones = [index_maps.cone(*element, _SPLIT_DEPTH) for element in index_maps.behind(value, index_map)]
+        cones = [index_maps.cone(*element, match.NEAR) for element in index_maps.behind(value, index_map)]
         shared = cones[0] & cones[1] if len(cones) == 2 else set()
         cases = _cases(shared, cones[0] | cones[1]) if shared else None
         if cases is None:

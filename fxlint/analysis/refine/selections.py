@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from fxlint.analysis import index_maps
+from fxlint.analysis import index_maps, match
 from fxlint.analysis.index_maps import Element
 from fxlint.analysis.ir import Value
+from fxlint.ops.traits import Trait
 
 
 def choices_of(value: Value) -> Iterator[tuple[Element, bool, Element]]:
@@ -14,17 +15,15 @@ def choices_of(value: Value) -> Iterator[tuple[Element, bool, Element]]:
     name, index_map = value.name, index_maps.identity_map(value)
     sides: list[tuple[object, bool]] = []
     mask = None
-    if name == "where" and len(value.args) == 3:
-        mask, sides = value.args[0], [(value.args[1], True), (value.args[2], False)]
-    elif name == "masked_fill":
-        mask, sides = value.args[1], [(value.args[0], False)]
+    if selection := match.selection_of(value):
+        mask, sides = selection[0], [(selection[1], True), (selection[2], False)]
     elif name == "masked_select" and value.args[0].shape == value.args[1].shape:
         mask, sides, index_map = (
             value.args[1],
             [(value.args[0], True)],
             index_maps.identity_map(value.args[0]),
         )
-    elif name in ("index", "index_put"):
+    elif match.indices_of(value):
         yield from _chosen_by_index(value)
     if isinstance(mask, Value):
         for operand, outcome in sides:
@@ -39,15 +38,15 @@ def choices_of(value: Value) -> Iterator[tuple[Element, bool, Element]]:
 def _chosen_by_index(value: Value) -> Iterator[tuple[Element, bool, Element]]:
     source = value.args[0]
     index_map = index_maps.identity_map(source)
-    given = [(axis, index) for axis, index in enumerate(value.args[1]) if index is not None]
+    given, is_read = match.indices_of(value), value.has(Trait.GATHER)
     axis, mask = given[0]
     if mask.dtype.kind == "bool" and len(given) == 1:
-        if value.name == "index" or not value.argument(3, "accumulate"):
-            yield (mask, index_map[axis : axis + len(mask.shape)]), value.name == "index", (source, index_map)
-    elif value.name == "index" and (mask := _mask_behind([index for _, index in given])) is not None:
+        if is_read or not value.argument(3, "accumulate"):
+            yield (mask, index_map[axis : axis + len(mask.shape)]), is_read, (source, index_map)
+    elif is_read and (tested := _mask_behind([index for _, index in given])):
         is_adjacent = given[-1][0] - axis + 1 == len(given)
-        if is_adjacent and source.shape[axis : axis + len(given)] == mask.shape:
-            yield (mask, index_map[axis : axis + len(given)]), True, (source, index_map)
+        if is_adjacent and source.shape[axis : axis + len(given)] == tested.shape:
+            yield (tested, index_map[axis : axis + len(given)]), True, (source, index_map)
 
 
 def _mask_behind(indices: list[Value]) -> Value | None:
@@ -57,8 +56,7 @@ def _mask_behind(indices: list[Value]) -> Value | None:
         picked = None
         # Views of several columns could pair each with the wrong rows of the others.
         while index.first and (
-            index.name in ("unbind", "select")
-            or (len(indices) == 1 and index.name in index_maps.VIEWS and index.is_movement)
+            index.name in ("unbind", "select") or (len(indices) == 1 and index.has(Trait.VIEW))
         ):
             if index.name in ("unbind", "select"):
                 picked = index.position if index.name == "unbind" else index.args[2]

@@ -8,15 +8,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from fxlint.analysis.index_maps import intact_target
 from fxlint.analysis.ir import Value, key_of, substituted
+from fxlint.ops.traits import Trait
 
-_ALONG_AN_AXIS = {"select": 1, "slice": 1, "unbind": 1, "unsqueeze": 1, "split": 2, "split_with_sizes": 2}
-"""Movements that leave the rows alone unless the axis, at this position among their arguments, is 0."""
-_ROUND_ALIKE = {
-    "add", "sub", "rsub", "mul", "div", "neg", "abs", "relu", "clamp", "clamp_min", "clamp_max", "maximum",
-    "minimum", "amax", "amin", "max", "min", "_to_copy", "fxlint::square",
-}  # fmt: skip
-_REDUCTIONS = {"sum", "mean", "prod", "amax", "amin", "max", "min", "linalg_vector_norm", "any", "all"}
+_ROUND_ALIKE = Trait.ARITHMETIC, Trait.CLAMP, Trait.MAXIMUM, Trait.MINIMUM, Trait.CAST, Trait.MOVEMENT
 
 
 @dataclass(frozen=True)
@@ -67,10 +63,8 @@ def selection_of(value: Value, selections: dict[Value, Selection]) -> Selection 
             key_of(sorted(user.kwargs.items())),
         ) == wanted:
             rounds_alike = (
-                (value.name in _ROUND_ALIKE and not value.kwargs.get("alpha"))
-                or value.is_movement
-                or not value.dtype.is_float
-            )
+                value.has(*_ROUND_ALIKE) and not value.kwargs.get("alpha")
+            ) or not value.dtype.is_float
             return Selection(user, found[0].mask, rounds_alike and all(each.is_exact for each in found))
     return None
 
@@ -82,7 +76,5 @@ def _works_by_row(value: Value, selections: dict[Value, Selection]) -> bool:
     source = value.args[0]
     if value.inputs != (source,):
         return False
-    if value.name in _ALONG_AN_AXIS:
-        axis = value.argument(_ALONG_AN_AXIS[value.name], "dim", 0)
-        return bool(axis % (len(source.shape) + (value.name == "unsqueeze")))
-    return value.name in _REDUCTIONS and value.axis_maps.get(source, (None,))[0] == (0,)
+    is_by_axis = value.has(Trait.VIEW, Trait.SLICE, Trait.SPLIT, Trait.REDUCTION)
+    return is_by_axis and bool(source.shape) and intact_target(value, source, 0) == 0

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from fxlint.analysis import match
 from fxlint.analysis.ir import Value
-from fxlint.analysis.relations.order import RangeOf
+from fxlint.analysis.relations.registry import Bound, Known, relation
 from fxlint.ops.complex_functions import GROWING_PART, growth
 
 Interval = tuple[float, float]
-_DEPTH = 10
 _ZERO = (0.0, 0.0)
 
 
@@ -23,35 +23,36 @@ class Parts(NamedTuple):
     imaginary: Interval
 
 
-def growth_bound(value: Value, range_of: RangeOf, proving: bool) -> Interval | None:
+@relation(*GROWING_PART, complex=True)
+def growth_with_one_part(value: Value, known: Known) -> Bound | None:
     """Bounds on an exponential or a sine whose argument is put together from real tensors."""
-    if value.name not in GROWING_PART or (parts := _parts_of(value.args[0], range_of, proving)) is None:
+    if (parts := _parts_of(value.args[0], known)) is None:
         return None
     size = float(growth(value.name, *getattr(parts, GROWING_PART[value.name])))
-    size = size * (1 + 8 * value.dtype.eps) + value.dtype.smallest_normal if proving else size
+    size = size * (1 + 8 * value.dtype.eps) + value.dtype.smallest_normal if known.proving else size
     return -size, size
 
 
-def _parts_of(argument: Any, range_of: RangeOf, proving: bool, depth: int = _DEPTH) -> Parts | None:
+def _parts_of(argument: Any, known: Known, depth: int = match.DEPTH) -> Parts | None:
     if not isinstance(argument, Value):
         number = complex(argument)
         return Parts((number.real, number.real), (number.imag, number.imag))
-    value, known = argument, range_of(argument)
-    if not known.min <= known.max:
+    value, both = argument, known.range_of(argument)
+    if not both.min <= both.max:
         return None
-    whole = float(known.min), float(known.max)
+    whole = float(both.min), float(both.max)
     if value.dtype.kind != "complex":
         return Parts(whole, _ZERO)
     is_copy = value.is_cast or value.is_movement or value.name in ("_conj", "neg")
     is_binary = value.name in ("complex", "add", "sub", "mul", "div") and len(value.args) == 2
     if not depth or not (is_copy or (is_binary and not value.kwargs)):
         return None
-    operands = [_parts_of(each, range_of, proving, depth - 1) for each in value.args[: 1 + is_binary]]
+    operands = [_parts_of(each, known, depth - 1) for each in value.args[: 1 + is_binary]]
     a, b = operands[0], operands[-1]
     if a is None or b is None:
         return None
     # Each operand is rounded to the dtype, and so is each product and sum.
-    share, floor = proving * 4 * value.dtype.eps, proving * value.dtype.smallest_normal
+    share, floor = known.proving * 4 * value.dtype.eps, known.proving * value.dtype.smallest_normal
     a, b = (Parts(*(_widened(part, share, floor) for part in each)) for each in (a, b))
     found = _combined(value.name, a, b)
     if found is None or not all(lo <= hi for lo, hi in found):

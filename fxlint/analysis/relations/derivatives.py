@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from fxlint.analysis.ir import Value, number_in, unmoved
-from fxlint.analysis.relations.order import RangeOf
-from fxlint.analysis.relations.registry import Bound
+from fxlint.analysis.ir import Value, number_in
+from fxlint.analysis.match import unmoved
+from fxlint.analysis.relations.registry import Bound, Known, relation
 from fxlint.domain.arrays import anywhere
 from fxlint.domain.ranges import INF
+from fxlint.ops.traits import Trait
 
-_TOTALS = {"sum", "scatter_add", "index_add"}
-_RELATED = {*_TOTALS, "div", "sub"}
 _NORMS = {"linalg_vector_norm": 1, "norm": 1, "dist": 2}
 """Each with the position of its order."""
-_PICKS = {"amax", "amin", "aminmax", "max", "min", "median", "nanmedian"}
-_PICKS_BY_SEGMENT = {"scatter_reduce", "index_reduce"}
 
 _SINGULAR_SLOPES = {
     "sqrt", "pow", "acos", "asin", "acosh", "logsumexp", "logaddexp", "logaddexp2", "logcumsumexp", "hypot",
@@ -51,21 +48,34 @@ def is_at_kink(step: Value) -> bool:
     return step.derivative_of is not None and origin_of(step)[0].name in KINKED
 
 
-def bound_of(value: Value, range_of: RangeOf, proving: bool) -> Bound | None:
-    """Bounds on the finite values of a step in a derivative."""
-    forward = value.derivative_of
-    if value.name not in _RELATED or forward is None or value.first is None:
-        return None
-    if any(each.dtype.kind == "complex" for each in (forward, *forward.inputs)):
-        return None
-    if value.name in _TOTALS and _counts_ties(value, forward, range_of):
-        return 1.0, INF
-    if value.name == "div" and _order_of(forward) == 2 and _relates_operand_to_result(value, forward):
-        # A square that is subnormal can round down by a third.
-        return (-1.25, 1.25) if proving else (-1.0, 1.0)
-    if value.name == "sub" and forward.name == "logsumexp" and _relates_operand_to_result(value, forward):
-        return -INF, 0.0
-    return None
+@relation("sum", "scatter_add", "index_add", in_derivatives=True)
+def count_of_ties(step: Value, known: Known) -> Bound | None:
+    forward = _real_forward(step)
+    return (1.0, INF) if forward and _counts_ties(step, forward, known) else None
+
+
+@relation("div", in_derivatives=True)
+def element_over_its_norm(step: Value, known: Known) -> Bound | None:
+    forward = _real_forward(step)
+    limit = 1.25 if known.proving else 1.0  # A square that is subnormal can round down by a third.
+    is_related = forward and _order_of(forward) == 2 and _relates_operand_to_result(step, forward)
+    return (-limit, limit) if is_related else None
+
+
+@relation("sub", in_derivatives=True)
+def element_minus_its_logsumexp(step: Value, known: Known) -> Bound | None:
+    forward = _real_forward(step)
+    is_related = forward and forward.name == "logsumexp" and _relates_operand_to_result(step, forward)
+    return (-INF, 0.0) if is_related else None
+
+
+def _real_forward(step: Value) -> Value | None:
+    forward = step.derivative_of
+    return (
+        None
+        if not forward or any(each.dtype.kind == "complex" for each in (forward, *forward.inputs))
+        else forward
+    )
 
 
 def _order_of(forward: Value) -> float | None:
@@ -84,13 +94,13 @@ def _relates_operand_to_result(step: Value, forward: Value) -> bool:
     return unmoved(operand) is unmoved(forward.args[0]) and forward.dtype.holds(operand.dtype)
 
 
-def _counts_ties(total: Value, forward: Value, range_of: RangeOf) -> bool:
+def _counts_ties(total: Value, forward: Value, known: Known) -> bool:
     """A maximum shares its gradient among the elements that equal it. Without NaN there is at least one."""
-    if forward.name in _PICKS_BY_SEGMENT:
-        picks = total.name != "sum" and forward.args[4] in ("amax", "amin")
+    if forward.has(Trait.SCATTER):
+        picks = total.name != "sum" and forward.argument(4) in ("amax", "amin")
     else:
-        picks = (forward.name in _PICKS and not forward.is_pointwise) or _order_of(forward) in (INF, -INF)
-    if not picks or unmoved(total.args[0]).name not in ("eq", "logical_or", "bitwise_or"):
+        picks = forward.has(Trait.ORDER_STATISTIC) or _order_of(forward) in (INF, -INF)
+    if not picks or unmoved(total.args[0]).name not in ("eq", "logical_or"):
         return False
     operands = [each for each in forward.inputs if each.dtype.is_float]
     # Of all these ops, only a norm or a median takes no elements at all.
@@ -98,5 +108,5 @@ def _counts_ties(total: Value, forward: Value, range_of: RangeOf) -> bool:
         type(size) is int and size for each in operands for size in each.shape
     )
     return has_elements and all(
-        forward.dtype.holds(each.dtype) and not anywhere(range_of(each).nan) for each in operands
+        forward.dtype.holds(each.dtype) and not anywhere(known.range_of(each).nan) for each in operands
     )

@@ -6,11 +6,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fxlint.analysis import index_maps
+from fxlint.analysis import index_maps, match
 from fxlint.analysis.index_maps import Element
 from fxlint.analysis.ir import Value, number_in
-
-_DEPTH = 8
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ def multiples(element: Element, *, guards: bool = False) -> Iterator[Multiple]:
     With `guards`, also those of which it is one apart from a clamp, a fallback or rounding down.
     """
     found = Multiple(index_maps.original(*element))
-    for _ in range(_DEPTH):
+    for _ in range(match.DEPTH):
         yield found
         value, index_map = found.element
         if value.dtype.kind != "float" or not value.is_pointwise:
@@ -69,36 +67,27 @@ def constant_factor(argument: object, step: Value) -> float | None:
 def _scaled_by_constant(value: Value) -> tuple[Value, float] | None:
     if value.is_cast or value.name == "_local_scalar_dense":
         return (value.args[0], 1.0) if value.args[0].dtype.kind == "float" else None
-    if value.name not in ("mul", "div") or value.kwargs:
-        return None
-    a, b = value.args[:2]
-    for operand, other in [(a, b), (b, a)] if value.name == "mul" else [(a, b)]:
-        is_float = isinstance(operand, Value) and operand.dtype.kind == "float"
-        if is_float and (factor := constant_factor(other, value)):
-            return operand, factor if value.name == "mul" else 1 / factor
-    return None
+    operand, factor = match.multiple_of(value) or (None, 0)
+    is_ordinary = value.name == "neg" or (operand and constant_factor(value.args[1], value))
+    return (operand, abs(factor)) if operand and operand.dtype.kind == "float" and is_ordinary else None
 
 
 def _clamp_floor(value: Value) -> float | None:
     """The lower bound of a clamp, 0 if the op has none, and None if it is not a constant."""
-    bound = value.argument(1) if value.name in ("clamp", "clamp_min") else None
+    bound = value.argument(1) if value.name == "clamp" else None
     number = 0 if bound is None else number_in(bound)
     return None if number is None else abs(float(number))
 
 
 def _clamped(value: Value) -> Value | None:
-    is_clamp = value.name in ("clamp", "clamp_min", "clamp_max", "nan_to_num")
-    return value.first if is_clamp and _clamp_floor(value) is not None else None
+    return value.first if value.name in ("clamp", "nan_to_num") and _clamp_floor(value) is not None else None
 
 
 def guarded(value: Value) -> Value | None:
     """The `scale` of `where(amax > 0, scale, 1)`: what is left once a test of its own data has passed."""
-    if value.name == "where":
-        test, *sides = value.args[:3]
-    elif value.name == "masked_fill":
-        test, sides = value.args[1], [value.args[0], value.args[2]]
-    else:
+    if (selection := match.selection_of(value)) is None:
         return None
+    test, *sides = selection
     for kept, fallback in (sides, sides[::-1]):
         if isinstance(kept, Value) and kept.origins & test.origins and (number_in(fallback) or 0) > 0:
             return kept if kept.shape == value.shape == test.shape else None

@@ -3,79 +3,99 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 
-from fxlint.analysis import index_maps
-from fxlint.analysis.ir import Value, number_in, unmoved
+from fxlint.analysis import index_maps, match
+from fxlint.analysis.ir import Value, number_in
+from fxlint.analysis.match import Scatter
+from fxlint.analysis.relations.registry import Bound, Known, relation
+from fxlint.domain.dtypes import INT64
+from fxlint.domain.ranges import INF
 from fxlint.domain.sizes import Size
 from fxlint.domain.specials import Cause
+from fxlint.ops.traits import Trait
 
 _SLOTS = "slots that are not reached by"
 
 
-@dataclass(frozen=True)
-class Segments:
-    """A scatter that combines the elements of `source` into the slots of `start`."""
+@relation(Trait.GATHER)
+def slot_read_back(value: Value, known: Known) -> Bound | None:
+    """A slot that is read by the index that filled it has a term, so a count is 1 or more."""
 
-    start: Value
-    axis: int
-    index: Value
-    source: Value
-    reduce: str
-    """`sum`, `amax`, `amin`, or another of torch's names."""
+    def never_lowers(step: Value) -> bool:
+        if step.shape != step.args[0].shape:
+            return False
+        if step.is_cast:  # Rounding keeps a whole number at 1 or above.
+            return step.dtype.kind == "float" and known.range_of(step.args[0]).whole
+        adds = step.name == "add" and step.dtype.is_float and not step.kwargs
+        is_guard = (adds and known.range_in(step.args[1]).is_nonnegative) or match.is_choice(
+            step, largest=True
+        )
+        return is_guard and step.dtype is step.args[0].dtype
 
-
-def segments_of(value: Value) -> Segments | None:
-    if value.name in ("scatter_add", "index_add") and value.kwargs.get("alpha", 1) == 1:
-        reduce = "sum"
-    elif value.name in ("scatter_reduce", "index_reduce"):
-        reduce = value.args[4]
-    else:
+    scatter = slot_read_by(value, never_lowers)
+    if scatter is None or not known.range_in(scatter.source).is_finite:
         return None
-    start, axis, index, source = value.args[:4]
-    return Segments(start, axis % len(start.shape), index, source, reduce) if start.shape else None
+    table = match.through(value.args[0], never_lowers)
+    is_maximum = scatter.reduce == "amax"
+    least = known.range_in(scatter.source).min if is_maximum else _least_sum(scatter, table, known)
+    if (
+        least is None
+        or match.through(value.args[0], lambda each: never_lowers(each) and not each.is_cast) is table
+    ):
+        return None if least is None else (least, INF)
+    return (min(least, 1), INF) if least >= 0 else None
 
 
-def gathered_by(value: Value) -> tuple[int, Value] | None:
-    """For a gather along one axis, that axis and the index."""
-    if value.name in ("gather", "index_select") and value.args[0].shape:
-        return value.args[1] % len(value.args[0].shape), value.args[2]
-    if value.name == "index":
-        given = [(axis, index) for axis, index in enumerate(value.args[1]) if index is not None]
-        if len(given) == 1 and given[0][1].dtype.kind == "int":
-            return given[0]
-    return None
+@relation(Trait.SCATTER, "bincount", "sum")
+def every_slot_filled(value: Value, known: Known) -> Bound | None:
+    scatter = match.scatter_of(value)
+    least = _least_sum(scatter, value, known) if scatter and leaves_no_slot_empty(value) else None
+    return None if least is None else (least, INF)
+
+
+def _least_sum(scatter: Scatter, total: Value, known: Known) -> float | None:
+    """A bound on each slot that gets a term."""
+    source, start = known.range_in(scatter.source), known.range_in(scatter.start)
+    grows = scatter.reduce == "sum" and source.is_nonnegative and start.is_nonnegative and source.is_finite
+    if total.dtype.is_float:
+        is_exact = not isinstance(scatter.source, Value) or total.dtype.holds(scatter.source.dtype)
+    else:  # No tensor has enough elements for a count to wrap in 64 bits.
+        is_exact = source.whole and max(source.max, start.max) <= 1 and total.dtype is INT64
+    return source.min if grows and is_exact else None
+
+
+def slot_read_by(
+    gather: Value, is_transparent: match.Test = lambda _: False, scatter: Scatter | None = None
+) -> Scatter | None:
+    """The scatter, if each element of a gather reads the slot to which the same element of its source went.
+
+    Unless it is given, that scatter made the gather's table, up to transparent ops.
+    """
+    found = match.gather_of(gather)
+    if found is None:
+        return None
+    scatter = scatter or match.scatter_of(match.through(gather.args[0], is_transparent))
+    axis, index = found
+    if scatter is None or (axis, gather.shape) != (scatter.axis, scatter.shape):
+        return None
+    own = index_maps.identity_map(gather)
+
+    def element(each: Value) -> index_maps.Element | None:
+        if len(each.shape) not in (1, len(own)):
+            return None
+        index_map = (own[axis],) if len(each.shape) == 1 else index_maps.broadcast_map(own, each)
+        return index_maps.original(each, index_map)
+
+    return scatter if element(index) is not None and element(index) == element(scatter.index) else None
 
 
 def index_identity(index: Value) -> Hashable:
     """The same for all views of one index, such as `index` and `index[:, None].expand(...)`."""
-    while index.first and (index.name in index_maps.VIEWS or index_maps.is_exact_cast(index)):
-        index = index.first
-    return _SLOTS, index
+    return _SLOTS, match.through(index, lambda each: each.has(Trait.VIEW) or index_maps.is_exact_cast(each))
 
 
 def is_empty_slot(cause: Cause) -> bool:
     return isinstance(cause.subject, tuple) and cause.subject[0] == _SLOTS
-
-
-def same_slots(scatter: Segments, gather: Value) -> bool:
-    """Whether each element of a gather reads the slot to which the same element of the source went."""
-    found = gathered_by(gather)
-    if found is None or found[0] != scatter.axis or len(gather.shape) != len(scatter.source.shape):
-        return False
-    axis, index = found
-    index_map = index_maps.identity_map(gather)
-    covers_source = len(scatter.index.shape) == 1 or scatter.index.shape == scatter.source.shape
-
-    def element(each: Value) -> index_maps.Element | None:
-        if len(each.shape) not in (1, len(index_map)):
-            return None
-        return index_maps.original(
-            each, (index_map[axis],) if len(each.shape) == 1 else index_maps.broadcast_map(index_map, each)
-        )
-
-    same_index = element(index) is not None and element(index) == element(scatter.index)
-    return same_index and covers_source and gather.shape == scatter.source.shape
 
 
 def reaches_every_slot(index: Value, axis: int, length: Size) -> bool:
@@ -88,7 +108,7 @@ def reaches_every_slot(index: Value, axis: int, length: Size) -> bool:
         name == "sort" and index.position == 1 and axis in index_maps.reduced_axes(index)
     ):
         return index.shape[axis] == length
-    if "unique" in name and index.position == 1 and len(index.shape) == 1:
+    if _is_group(index) and len(index.shape) == 1:
         distinct = index.results[0]
         return distinct is not None and length in distinct.shape and not isinstance(length, int)
     if name == "cat":
@@ -112,49 +132,27 @@ def reaches_every_slot(index: Value, axis: int, length: Size) -> bool:
     return inner is not None and reaches_every_slot(index.first, inner, length)
 
 
+def _is_group(index: Value) -> bool:
+    """Whether an index is the inverse that `unique` gives."""
+    return match.is_unique(index) and index.position == 1
+
+
 def leaves_no_slot_empty(value: Value) -> bool:
-    if value.name == "bincount":
-        # The length follows the greatest index, unless a least length is given.
-        inverse = "unique" in value.args[0].name and value.args[0].position == 1 and not value.argument(2)
-        return inverse or reaches_every_slot(value.args[0], 0, value.shape[0])
-    scatter = segments_of(value)
-    if scatter is None or not scatter.index.shape:
-        return overwritten_by(value) is not None
+    scatter = match.scatter_of(value)
+    if scatter is None:
+        return False
     index, axis = scatter.index, scatter.axis
-    if value.name.startswith("index_"):
-        return reaches_every_slot(index, 0, value.shape[axis])
+    if value.name == "bincount" and _is_group(index) and not value.argument(2):
+        return True  # The length follows the greatest index.
     spans_other_axes = all(
-        index.shape[other] == size for other, size in enumerate(value.shape) if other != axis
+        scatter.shape[each] == size for each, size in enumerate(value.shape) if each != axis
     )
-    return spans_other_axes and reaches_every_slot(index, axis, value.shape[axis])
+    return spans_other_axes and reaches_every_slot(index, 0 if scatter.by_slices else axis, value.shape[axis])
 
 
 def overwritten_by(value: Value) -> Value | None:
     """The source, if an op writes it over all of its first argument, as when a permutation is undone."""
-    if value.name == "index_put" and not value.argument(3, "accumulate"):
-        given = [(axis, index) for axis, index in enumerate(value.args[1]) if index is not None]
-        (axis, index), source = given[0], value.args[2]
-        is_full = len(given) == 1 and len(index.shape) == 1 and index.dtype.kind == "int"
-        line = 0
-    elif value.name in ("index_copy", "scatter") and value.shape and "reduce" not in value.kwargs:
-        axis, index, source = value.args[1] % len(value.shape), value.args[2], value.args[3]
-        is_full = index.shape == value.shape if value.name == "scatter" else len(index.shape) == 1
-        line = axis if value.name == "scatter" else 0
-    else:
-        return None
-    is_full = is_full and isinstance(source, Value) and source.dtype is value.dtype
-    return source if is_full and reaches_every_slot(index, line, value.shape[axis]) else None
-
-
-def is_histogram(value: Value, depth: int = 4) -> bool:
-    """Counts by slot, which add up to the number of things counted, and so cannot all be low or high."""
-    value = unmoved(value)
-    if value.name in ("bincount", "histc") or ("unique" in value.name and value.position == 2):
-        return True
-    if (scatter := segments_of(value)) is not None:
-        return scatter.source.fact.is_constant
-    return (
-        bool(depth)
-        and value.name in ("sum", "add")
-        and all(is_histogram(each, depth - 1) for each in value.inputs)
-    )
+    scatter = match.scatter_of(value) if value.has(Trait.SCATTER) else None
+    source = scatter.source if scatter and scatter.reduce is None else None
+    is_exact = isinstance(source, Value) and source.dtype is value.dtype
+    return source if isinstance(source, Value) and is_exact and leaves_no_slot_empty(value) else None

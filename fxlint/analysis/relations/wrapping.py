@@ -31,9 +31,5 @@ def symbolic_reach(alarm: Alarm) -> Size | None:
 
 
 def _is_plain_sum(total: Value, term: Value) -> bool:
-    return (
-        total.name == "add"
-        and total.dtype is term.dtype
-        and not total.kwargs
-        and total.args[0] is not total.args[1]
-    )
+    is_sum = total.name == "add" and not total.kwargs and total.args[0] is not total.args[1]
+    return is_sum and total.dtype is term.dtype

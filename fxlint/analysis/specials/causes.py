@@ -5,27 +5,21 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from fxlint.analysis import match
 from fxlint.analysis.context import Run
-from fxlint.analysis.ir import FactOf, Imprecision, Value, key_of, number_in, unmoved
-from fxlint.analysis.relations.registry import COMPARISONS, coincidence, crossed_axes, peak_axes
-from fxlint.analysis.relations.segments import (
-    gathered_by,
-    index_identity,
-    is_histogram,
-    leaves_no_slot_empty,
-    reaches_every_slot,
-)
+from fxlint.analysis.ir import FactOf, Imprecision, Value, key_of, number_in
+from fxlint.analysis.match import is_histogram, unmoved
+from fxlint.analysis.relations.identity import coincidence, crossed_axes
+from fxlint.analysis.relations.registry import Known
+from fxlint.analysis.relations.segments import index_identity, leaves_no_slot_empty, reaches_every_slot
+from fxlint.analysis.relations.softmax import peak_axes
 from fxlint.analysis.specials.scenarios import unfillable_of
 from fxlint.domain.arrays import anywhere
 from fxlint.domain.ranges import Range
 from fxlint.domain.specials import Cause, Special
 from fxlint.ops.logic import MIRRORED, OPPOSITE
-from fxlint.ops.table import Family
+from fxlint.ops.traits import Trait
 from fxlint.spelling import number
-
-_DIFFERENCES = {"sub", "mse_loss", "smooth_l1_loss", "huber_loss", "dist"}
-_SUMMARIES = {"mean", "max", "min", "amax", "amin", "aminmax", "median"}
-_TESTS = {"isnan", "isinf", "isin", "isfinite", "isposinf", "isneginf"}
 
 
 def special(
@@ -35,11 +29,12 @@ def special(
     unfillable: Iterable[int] = (),
     subject: Hashable = None,
     outcome: Hashable = None,
+    *,
+    is_underflow: bool = False,
 ) -> Special:
     text = text.replace("{value}", number(taken))
-    cause = Cause(
-        value if subject is None else subject, taken if outcome is None else outcome, text, value.index
-    )
+    subject, outcome = value if subject is None else subject, taken if outcome is None else outcome
+    cause = Cause(subject, outcome, text, value.index, is_underflow=is_underflow)
     return Special(
         Range.exactly(value.dtype, taken).but(shape=value.shape),
         frozenset({cause}),
@@ -56,32 +51,36 @@ def fresh_specials(value: Value, run: Run, fact_of: FactOf, derived: Sequence[Sp
             continue
         if value.name == "linalg_cross" and value.args[0].origins & value.args[1].origins:
             continue  # Related vectors, such as the columns of a rotation, need not be able to line up.
-        if value.is_movement and (gather := gathered_by(value)) and _picks_every_entry(value, *gather):
+        if (gather := match.gather_of(value)) and _picks_every_entry(value, *gather):
             unfillable = range(len(value.shape))
-        if value.name == "exp" and value.first:
-            unfillable = peak_axes(value.first, lambda each: fact_of(each).likely) or unfillable
+        if value.has(Trait.EXPONENTIAL) and value.first:
+            unfillable = peak_axes(value.first, Known(lambda each: fact_of(each).likely)) or unfillable
         if value.dtype.is_float or float(proposal.value).is_integer():
             if index is None:
-                yield special(value, proposal.value, proposal.text, unfillable)
+                yield special(
+                    value, proposal.value, proposal.text, unfillable, is_underflow=proposal.is_underflow
+                )
             else:
                 # A slot is empty for its total and its maximum alike. With two indices, a row can be.
                 empty = special(
                     value, proposal.value, proposal.text, unfillable, index_identity(index), "empty"
                 )
                 yield replace(empty, shared=empty.unfillable) if len(empty.unfillable) > 1 else empty
-    if value.name in COMPARISONS:
+    if value.has(Trait.COMPARISON):
         yield from _outcomes_of_comparison(value, fact_of, derived)
     elif value.is_cast and value.dtype.kind == "bool" and unmoved(value).info.source:
         # An example of all 0, such as a padding mask without padding, does not show that it is a mask.
         if not any(each.value == 1 for each in derived):
             yield special(value, 1, _all_or_none(1))
-    elif value.name in _TESTS:
+    elif value.has(Trait.PREDICATE):
         yield from (special(value, outcome, _all_or_none(outcome)) for outcome in (0, 1))
-    elif value.name in _DIFFERENCES:
+    elif value.has(Trait.DISTANCE):
         yield from _equal_operands(value)
-    if value.name in ("add", "sub") and _is_offset_whole_number(value, fact_of):
+    if value.has(Trait.ADDITION) and _is_offset_whole_number(value, fact_of):
         yield special(value, 0, "this is 0 for one of the whole numbers that it is made from")
-    if (spread := _spread_of(value)) is not None and not (spread.is_weight or _is_random(spread)):
+    if (spread := _spread_of(value)) is not None and not (
+        spread.is_weight or unmoved(spread).has(Trait.RANDOM)
+    ):
         yield special(value, 0, "this is 0 when all the elements are equal", subject=("all equal", spread))
 
 
@@ -96,21 +95,16 @@ def _is_offset_whole_number(value: Value, fact_of: FactOf) -> bool:
 
 def _spread_of(value: Value) -> Value | None:
     """The tensor whose spread an op measures, as `x.std()`, `x - x.mean()` and `max - min` do."""
-    if value.name in ("var", "std", "var_mean", "std_mean"):
+    if value.has(Trait.DEVIATION):
         return value.first
     if value.name != "sub" or len(value.inputs) != 2:
         return None
     sides = [unmoved(each) for each in value.inputs]
     summarised = [
-        each.args[0] if each.name in _SUMMARIES and not each.is_pointwise else None for each in sides
+        each.first if each.has(Trait.ORDER_STATISTIC) else match.averaged_by(each) for each in sides
     ]
     first = summarised[0] or value.inputs[0]
     return first if first is summarised[1] else None
-
-
-def _is_random(value: Value) -> bool:
-    model = unmoved(value).model
-    return model is not None and model.family is Family.RANDOM
 
 
 def _picks_every_entry(value: Value, axis: int, index: Value) -> bool:

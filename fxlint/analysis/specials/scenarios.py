@@ -7,17 +7,17 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from fxlint.analysis import match
 from fxlint.analysis.context import Context, Run
 from fxlint.analysis.ir import FactOf, Value
-from fxlint.analysis.relations.segments import gathered_by, index_identity
+from fxlint.analysis.relations.segments import index_identity
 from fxlint.domain.arrays import anywhere, everywhere
 from fxlint.domain.ranges import Range, aligned, choose, overlap
 from fxlint.domain.specials import Cause, Special, are_compatible, pinned_positions
+from fxlint.ops.traits import Trait
 
 _MAX_COMBINATIONS = 20
 _MAX_CAUSES = 6
-_TAKE_LEAST = {"amin", "min", "all", "_is_all_true"}
-_TAKE_GREATEST = {"amax", "max", "any", "_is_any_true"}
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def scenarios_of(value: Value, fact_of: FactOf, context: Context) -> list[Scenar
             for each in operands[1:]
             if each.dtype.kind == "int" and (fact_of(each).imprecision or fact_of(each).is_unconstrained)
         ]
-    if value.name.startswith(("scatter", "index_")) and not value.is_movement:
+    if value.has(Trait.SCATTER):
         # A slot that no index reaches is a cause of its own, whatever the index holds.
         operands = [
             each
@@ -77,7 +77,7 @@ def scenarios_of(value: Value, fact_of: FactOf, context: Context) -> list[Scenar
 
 def unreached_slots(value: Value) -> object:
     """For a gather, the subject of the causes that concern only slots which its index never reads."""
-    gather = gathered_by(value) if value.is_movement else None
+    gather = match.gather_of(value)
     return index_identity(gather[1]) if gather else None
 
 
@@ -169,9 +169,9 @@ def _one_is_enough(value: Value, special: Special, fact_of: FactOf) -> bool:
     if value.is_pointwise or value.is_movement or value.first is None:
         return False
     likely = fact_of(value.first).likely.merged()
-    if value.name in _TAKE_LEAST:
+    if value.has(Trait.MINIMUM) or value.name == "all":
         return bool(special.value == likely.bottom)
-    if value.name in _TAKE_GREATEST:
+    if value.has(Trait.MAXIMUM) or value.name == "any":
         return bool(special.value == likely.top)
     return value.name == "prod" and special.value == 0
 

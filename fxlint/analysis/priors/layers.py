@@ -1,0 +1,40 @@
+"""The likely range of a learned layer's output."""
+
+from __future__ import annotations
+
+from fxlint.analysis import match
+from fxlint.analysis.ir import Value
+from fxlint.domain.arrays import clip, highest
+from fxlint.domain.dtypes import FLOAT16
+from fxlint.domain.ranges import Range
+from fxlint.ops.traits import Trait
+
+
+def weight_of(value: Value) -> Value | None:
+    """The weights, if the op is a learned layer."""
+    factors = [value.argument(position) for position in value.model.factors] if value.model else []
+    weights = [each for each in factors if isinstance(each, Value) and each.is_weight]
+    if not weights or value.is_weight or not value.dtype.is_float:
+        return None
+    # Weights with a bound of their own, such as normalised prototypes, give a bounded result.
+    weight = weights[0]
+    is_free = highest(weight.fact.proven.magnitude) >= FLOAT16.max or _is_quantized(weight)
+    return weight if is_free or weight.fact.proven is weight.fact.likely else None
+
+
+def _is_quantized(weight: Value) -> bool:
+    """Whether weights owe their bound to a number format, which says nothing of a layer's output."""
+    steps = match.producers([weight], lambda each: each.is_weight)
+    return any(each.is_weight and (each.dtype.is_float8 or each.has(Trait.FAKE_QUANTIZER)) for each in steps)
+
+
+def restarted(likely: Range | None, proven: Range | None, weight: Value, scale: float) -> Range | None:
+    """Intervals explode through a deep net, so the output of each learned layer starts afresh."""
+    if likely is None or proven is None or not likely.dtype.is_float:
+        return likely
+    is_trained = weight.fact.proven is not weight.fact.likely
+    lo, hi = (
+        (-scale, scale) if is_trained else (clip(likely.min, -scale, scale), clip(likely.max, -scale, scale))
+    )
+    lo, hi = (clip(end, proven.min, proven.max) for end in (lo, hi))
+    return likely.merged().but(lo=lo, hi=hi, whole=False, nonzero=False)
