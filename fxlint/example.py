@@ -16,10 +16,11 @@ from fxlint.capture.core.program import Program
 from fxlint.capture.eager.tracer import Tracer
 from fxlint.config import Options
 from fxlint.domain.hazards import Hazard
-from fxlint.finding import Finding
+from fxlint.finding import Finding, Step
 from fxlint.ops.table import has_model
 from fxlint.rules import backward_error
 from fxlint.rules._findings import alarm_at, explained, finding_of
+from fxlint.rules._words import result_name
 from fxlint.sandbox.environment import is_weightless
 from fxlint.sandbox.weightless.costs import THOROUGH, Limits
 from fxlint.witness.search import really_running
@@ -88,13 +89,20 @@ def _non_finite(program: Program, recording: Recording, options: Options) -> Ite
     analysis = analyse(tracer.record_in_full(observations), options)
     failures = failures_in(analysis, observations.tensors)
     # Only those that do the harm are named.
-    analysis.spoilt_sources = [each.origin for each in failures if each.origin in analysis.spoilt_sources]
+    spoilt = {
+        *analysis.spoilt_sources,
+        *(each.origin for each in failures if each.origin.is_meant_non_finite),
+    }
+    analysis.spoilt_sources = [each.origin for each in failures if each.origin in spoilt]
     for failure in failures:
         finding = next(
             filter(None, (explained(each, analysis) for each in _alarms(failure, analysis)))
         ).finding
         if failure.origin.info.source and failure.contents is not None:
             finding = replace(finding, notes=(_census(failure), *finding.notes))
+        for value, held in failure.expected.items():
+            story = Step("cause", f"{result_name(value, 'an input')} holds {held} in the example", None)
+            finding = replace(finding, steps=(story, *finding.steps))
         yield _on_the_example(finding, f"{failure.outlet} holds {failure.held}")
 
 

@@ -42,12 +42,17 @@ class Context:
     """The numbers that the program compares each node with, at any point of the path."""
     symbols: dict[sympy.Symbol, Value] = field(default_factory=dict)
     learned: Learned = field(default_factory=Learned)
-    ruled_out: list[CauseSet] = field(default_factory=list)
-    """What cannot have happened, given the branches taken."""
+    _ruled_out: dict[Cause, set[CauseSet]] = field(default_factory=dict)
+    """What cannot have happened, given the branches taken, each under the last of its causes."""
+
+    def rule_out(self, causes: frozenset[Cause], extent: int) -> None:
+        last = max(causes, key=lambda each: each.origin)
+        self._ruled_out.setdefault(last, set()).add(CauseSet(causes, extent))
 
     def is_ruled_out(self, causes: frozenset[Cause], extent: int) -> bool:
         # "The mask is not empty" rules out an empty mask, but not an empty row of it.
-        return any(ban.causes <= causes and ban.extent <= extent for ban in self.ruled_out)
+        bans = (ban for cause in causes for ban in self._ruled_out.get(cause, ()))
+        return any(ban.causes <= causes and ban.extent <= extent for ban in bans)
 
     def sizes_in(self, value: Value) -> list[Value]:
         """The values of the symbols in the shapes of an op's arguments."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import networkx as nx
 
 from fxlint.analysis import match
+from fxlint.analysis.index_maps import reduced_axes
 from fxlint.analysis.ir import Value
 from fxlint.ops.traits import Trait
 
@@ -64,15 +65,16 @@ class GradientFlow:
             return True
         if value.has(Trait.CLAMP):
             return value.fact.is_constant and not value.inputs[0].fact.is_constant
+        if value.name == "native_layer_norm":
+            return list(value.args[1]) == [1]
+        later = self._recording.next_step
+        if later and later.differences != self._recording.step.differences:
+            return False  # A size of 1 may grow with the state.
+        scores, reduction = _normalized_by(value) or (None, None)
+        if scores is None or reduction is None or not (axes := reduced_axes(reduction)):
+            return False
         # Attention over one key is only as short as the example is.
-        is_normalizer = (value.has(Trait.SOFTMAX) or value.name == "_log_softmax") and not (
-            len(value.shape) > 2 and _are_scores(value.args[0])
-        )
-        axis_map = value.axis_maps.get(value.args[0], ()) if is_normalizer else ()
-        over_one = bool(axis_map) and all(
-            size == 1 for size, to in zip(value.shape, axis_map, strict=True) if to is None
-        )
-        return over_one or (value.name == "native_layer_norm" and list(value.args[1]) == [1])
+        return all(reduction.args[0].shape[axis] == 1 for axis in axes) and not _are_scores(scores)
 
     def _cancels(self, node: fx.Node) -> bool:
         """Whether the slopes of a sum add up to 0, as in `x + (x.round() - x)` without its `detach`."""
@@ -232,10 +234,22 @@ def _reachable(graph: nx.DiGraph[fx.Node], starts: Iterable[fx.Node]) -> set[fx.
     }
 
 
+def _normalized_by(value: Value) -> tuple[Value, Value] | None:
+    """For a softmax or `x / x.sum(axes)`: the argument, and the op that knows the axes."""
+    if value.has(Trait.SOFTMAX) or value.name == "_log_softmax":
+        return value.args[0], value
+    total = match.divisor_of(value) if value.name == "div" else None
+    total = total and match.unviewed(total)
+    is_own = (
+        total and total.name == "sum" and total.first is value.first and value.args[0].shape == value.shape
+    )
+    return (value.args[0], total) if total and is_own else None
+
+
 def _adds_up(value: Value) -> bool:
     return value.has(Trait.TOTAL) and value.has(Trait.REDUCTION)
 
 
 def _are_scores(value: Value) -> bool:
     product = match.through(value, lambda each: each.is_pointwise or each.is_movement)
-    return product.has(Trait.CONTRACTION) and len(product.shape) == 3
+    return product.has(Trait.CONTRACTION) and len(product.shape) == 3 and len(value.shape) > 2

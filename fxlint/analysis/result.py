@@ -56,5 +56,9 @@ class Analysis:
         return sum(value.index <= end for value in self.safe)
 
     @cached_property
+    def is_only_path(self) -> bool:
+        return all(each.is_check or each.node in self.decided for each in self.recording.branches)
+
+    @cached_property
     def gradient_flow(self) -> GradientFlow:
         return GradientFlow(self.recording, self.by_node)

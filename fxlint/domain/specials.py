@@ -78,9 +78,13 @@ def most_useful(specials: Iterable[Special]) -> tuple[Special, ...]:
         kind = 0 if value == 0 or not np.isfinite(float(value)) else 1 if abs(value) == 1 else 2
         return kind, len(special.unfillable), len(special.causes)
 
+    def look(special: Special) -> tuple[str, bool]:
+        """A mask that is false in one row is not like one that is false everywhere."""
+        return str(special.value), special.range.dtype.kind == "bool" and special.range.value is None
+
     kept: list[Special] = []
     for special in sorted(specials, key=rank):
-        same_value = [other for other in kept if str(other.value) == str(special.value)]
+        same_value = [other for other in kept if look(other) == look(special)]
         if len(same_value) < 3 and all(other.causes != special.causes for other in kept):
             kept.append(special)
     return tuple(kept[:MAX_SPECIALS])

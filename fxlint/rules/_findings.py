@@ -149,9 +149,8 @@ def _completed(diagnosis: Diagnosis, alarm: Alarm, analysis: Analysis) -> Diagno
 def _severity(alarm: Alarm, analysis: Analysis) -> Severity:
     if not alarm.has_cause or alarm.on_unlikely_path:
         return "note"
-    is_only_path = all(each.is_check or each.node in analysis.decided for each in analysis.recording.branches)
     fails = alarm.always_shows or alarm.raises_at is alarm.value
-    return "error" if alarm.is_certain and fails and is_only_path else "warning"
+    return "error" if alarm.is_certain and fails and analysis.is_only_path else "warning"
 
 
 def _site_of(place: Value | Site) -> Site:

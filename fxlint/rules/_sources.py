@@ -17,11 +17,15 @@ if TYPE_CHECKING:
 
 def holding(sources: Sequence[Value]) -> str:
     """Such as "`a` and `b` hold NaN"."""
+    from fxlint.analysis.priors.examples import seen_in  # It imports torch.
+
     names = [each.info.source.name for each in sources if each.info.source]
-    has_nan, has_inf = (
-        any(anywhere(getattr(each.fact.proven, kind)) for each in sources) for kind in ("nan", "inf")
+    examples = (each.info.source.example for each in sources if each.info.source)
+    seen = [seen_in(each) for each in examples if each is not None]
+    kinds = {"NaN": "nan", "inf": "pinf", "-inf": "ninf"}
+    held = " and ".join(
+        name for name, kind in kinds.items() if any(anywhere(getattr(each, kind)) for each in seen)
     )
-    held = "NaN and inf" if has_nan and has_inf else "NaN" if has_nan else "inf"
     return f"{quoted(names, limit=4)} {'holds' if len(names) == 1 else 'hold'} {held}"
 
 

@@ -75,6 +75,11 @@ def _describe(value: Value) -> tuple[str, str]:
             "a softmax over one element is constant and",
             "take the softmax before choosing, over all candidates",
         )
+    if value.name == "div" and not value.kwargs:
+        return (
+            "one element over its own sum is constant and",
+            "normalise before choosing, over all candidates",
+        )
     if value.has(Trait.ADDITION):
         return "a sum whose slopes cancel", "detach the correction, as in `x + (x.round() - x).detach()`"
     if value.fact.is_constant:

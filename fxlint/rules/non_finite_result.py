@@ -27,6 +27,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from fxlint.analysis.relations.derivatives import origin_of
+from fxlint.domain.arrays import anywhere
 from fxlint.domain.hazards import Hazard
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import op_name, result_name
@@ -49,7 +50,10 @@ def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
         return None
     at = alarm.slope_of or value
     written, order = origin_of(value)
-    what = f"this {op_name(written)}"
+    what = f"this {(written.name == 'where' and written.info.called_as) or op_name(written)}"
+    given = [each.fact.proven for each in value.inputs if not each.fact.proven.is_finite]
+    if given and not (value.info.is_derivative or written.name == "where"):
+        return _passed_on(alarm, what, has_nan=any(anywhere(each.nan) for each in given))
     if value.info.is_derivative:
         what = f"the {'second derivative' if order > 1 else 'gradient'} of {what}"
     message = f"{what} {'is NaN or inf' if alarm.is_observed else 'is not proven finite'}"
@@ -62,6 +66,16 @@ def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
     elif alarm.in_formula is Hazard.ZERO_DIVISOR:
         message += f": its formula {verb}divide{'' if verb else 's'} by 0"
     return Diagnosis(message, help, at=at)
+
+
+def _passed_on(alarm: Alarm, what: str, *, has_nan: bool) -> Diagnosis:
+    """For an op that makes no NaN or inf of its own, and does harm with one that was expected."""
+    verb = "takes" if alarm.is_observed else "may take"
+    if has_nan and not anywhere(alarm.value.fact.likely.inf):
+        help = "replace it before it is used, with `nan_to_num` or `torch.where`"
+        return Diagnosis(f"{what} {verb} in a NaN, which then reaches a result", help)
+    help = "leave the masked entries out, as with `torch.where`, or mask with a finite value"
+    return Diagnosis(f"{what} {verb} in an infinity such as a mask's, which then reaches a result", help)
 
 
 def untried_combinations(site: Site) -> Diagnosis:

@@ -5,7 +5,7 @@ The same trace serves what the proven ranges allow and what the example really h
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -59,7 +59,7 @@ def outlets_of(analysis: Analysis, *, with_assumed: bool = True) -> Iterator[Out
         yield Outlet(each.kind, values[each.node], each.name)
 
 
-def origins_in(analysis: Analysis, outlets: Iterator[Outlet], contents: Contents) -> dict[Value, Outlet]:
+def origins_in(analysis: Analysis, outlets: Iterable[Outlet], contents: Contents) -> dict[Value, Outlet]:
     """Where each fault starts, in running order, with the first outlet that it reaches.
 
     A constant such as a mask's -inf is no fault until an op does more than pass it on.
@@ -102,10 +102,24 @@ def passes_constants_on(value: Value, carriers: list[Value]) -> bool:
         return value.is_movement
     if value.model is None or value.is_total:
         return False
+    if value.name == "where" and value.info.called_as not in (None, "where") and any(map(_has_nan, carriers)):
+        return False  # Torch put the NaN there, as `logdet` does for a negative determinant.
+    if not value.shape and any(each.shape for each in carriers):
+        return False  # One element that is picked out stands for no mask any more.
     if bias := match.bias_of(value):
         return carriers == [bias.value]
     is_elementwise = value.is_pointwise or value.is_copy
     return is_elementwise or not carriers or (value.saturates and not value.has(Trait.REDUCTION))
+
+
+def picks_by_data(value: Value) -> bool:
+    """Whether a gather takes one element of each row, as for the score of the chosen action."""
+    axis, index = match.gather_of(value) or (0, None)
+    if index is None or index.fact.is_constant:
+        return (
+            len(match.indices_of(value)) == len(value.args[0].shape) > 1 if value.has(Trait.GATHER) else False
+        )
+    return axis == len(value.args[0].shape) - 1 and value.shape[axis:] in ((), (1,))
 
 
 class Proven:
@@ -126,7 +140,11 @@ class Proven:
         )
 
     def passes_on(self, value: Value, carriers: list[Value]) -> bool:
-        return passes_constants_on(value, carriers)
+        is_turned = anywhere(value.fact.proven.pinf) and not any(
+            anywhere(each.fact.proven.pinf) for each in carriers
+        )
+        is_picked = picks_by_data(value) or (value.has(Trait.PARTIAL) and value.has(Trait.ORDERED))
+        return not (carriers and (is_turned or is_picked)) and passes_constants_on(value, carriers)
 
 
 def _has_nan(value: Value) -> bool:

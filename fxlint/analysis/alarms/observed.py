@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -9,7 +10,14 @@ import numpy as np
 import torch
 from torch import fx
 
-from fxlint.analysis.alarms.non_finite import Outlet, origins_in, outlets_of, passes_constants_on
+from fxlint.analysis import match
+from fxlint.analysis.alarms.non_finite import (
+    Outlet,
+    origins_in,
+    outlets_of,
+    passes_constants_on,
+    picks_by_data,
+)
 from fxlint.analysis.context import Context
 from fxlint.analysis.ir import Alarm, Value
 from fxlint.analysis.result import Analysis
@@ -35,16 +43,28 @@ class Failure:
     held: str
     """Which of NaN, inf and -inf the outlet holds."""
     contents: torch.Tensor | None
+    expected: dict[Value, str]
+    """The inputs whose NaN or inf the program tests for, and which the op gets all the same."""
 
 
 def failures_in(analysis: Analysis, tensors: Mapping[fx.Node, torch.Tensor]) -> list[Failure]:
     """`tensors` has the value of each node on the example, as far as a tensor ever held it."""
     with np.errstate(all="ignore"), plain_torch():
-        observed = _Observed(analysis, tensors)
-        origins = origins_in(analysis, outlets_of(analysis, with_assumed=False), observed)
+        observed, outlets = _Observed(analysis, tensors), list(outlets_of(analysis, with_assumed=False))
+        if not (origins := origins_in(analysis, outlets, observed)):
+            observed.excuses_picks = False
+            origins = origins_in(analysis, outlets, observed)
+        blamed = {observed.mask_behind(value) or value: outlet for value, outlet in origins.items()}
         return [
-            Failure(value, outlet, observed.flags_of(value), observed.held(outlet), observed.tensor_of(value))
-            for value, outlet in origins.items()
+            Failure(
+                value,
+                outlet,
+                observed.flags_of(value),
+                observed.held(outlet),
+                observed.tensor_of(value),
+                observed.expected_behind(value),
+            )
+            for value, outlet in blamed.items()
             if not _reads_unwritten_memory(value)
         ]
 
@@ -63,6 +83,8 @@ class _Observed:
     def __init__(self, analysis: Analysis, tensors: Mapping[fx.Node, torch.Tensor]) -> None:
         self._analysis = analysis
         self._tensors = {value: tensors[node] for node, value in analysis.by_node.items() if node in tensors}
+        self.excuses_picks = True
+        """In log space, the best of some impossible options is impossible too, and may be used as such."""
         self._spoilt: set[Value] = set()
         for value in analysis.values:
             tensor = self._tensors.get(value)
@@ -108,11 +130,32 @@ class _Observed:
         return test(tensor) & (chooser.bool() == (operand is value.args[1]))
 
     def passes_on(self, value: Value, carriers: list[Value]) -> bool:
-        """In log space, the best of some impossible options is impossible too. In a loss it is a fault."""
-        picks = value.has(Trait.ORDER_STATISTIC) or value.name == "logsumexp"
-        return (picks and bool(value.shape) and not value.info.is_derivative) or passes_constants_on(
-            value, carriers
-        )
+        picks = value.has(Trait.ORDER_STATISTIC) or value.name == "logsumexp" or picks_by_data(value)
+        if picks and value.shape and not value.info.is_derivative:
+            return self.excuses_picks
+        is_turned = self._has_plus_inf(value) and carriers and not any(map(self._has_plus_inf, carriers))
+        return not is_turned and passes_constants_on(value, carriers)
+
+    def _has_plus_inf(self, value: Value) -> bool:
+        tensor = self._tensors.get(value)
+        if tensor is None or tensor.is_complex():
+            return anywhere(value.fact.proven.pinf)
+        return bool(tensor.isposinf().any())
+
+    def expected_behind(self, value: Value) -> dict[Value, str]:
+        steps = match.producers(self.carriers(value), lambda each: each in self._spoilt, math.inf)
+        inputs = (each for each in steps if each.info.source and each.info.source.kind == "input")
+        return {
+            each: non_finite_name(self._tensors[each])
+            for each in inputs
+            if each.is_meant_non_finite and each in self._spoilt and each in self._tensors
+        }
+
+    def mask_behind(self, value: Value) -> Value | None:
+        """An input of 0 and -inf looks like a mask, until a layer takes it for its features."""
+        factors = [value.argument(position) for position in value.model.factors] if value.model else []
+        sources = (match.unmoved(each) for each in self.carriers(value) if each in factors)
+        return next((each for each in sources if self.expected_behind(value).get(each) == "-inf"), None)
 
     def flags_of(self, value: Value) -> tuple[Flag, ...]:
         def seen(each: Value) -> Range:

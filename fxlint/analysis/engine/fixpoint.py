@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from torch import fx
 
+from fxlint.analysis import match
 from fxlint.analysis.engine.interpreter import Interpreter
 from fxlint.analysis.ir import Fact, Imprecision, Value
 from fxlint.analysis.result import Analysis
@@ -14,9 +16,11 @@ from fxlint.analysis.specials.causes import special
 from fxlint.analysis.specials.scenarios import all_within
 from fxlint.capture.core.graph import Recording, info_of, type_of
 from fxlint.config import Options
+from fxlint.domain.arrays import highest
 from fxlint.domain.dtypes import DType
 from fxlint.domain.ranges import Range, intersection, is_within, union
 from fxlint.domain.specials import Special
+from fxlint.ops.traits import Trait
 
 Key = tuple[str, DType]
 """The path and the dtype of a piece of state."""
@@ -42,6 +46,8 @@ def analyse(recording: Recording, options: Options, carried: Mapping[Key, Fact] 
         rounds += 1
         for node in escaped:
             state[node] = _widened(first.by_node[node], state[node], _after(analysis, node), rounds, options)
+            if _can_grow_geometrically(analysis.by_node[node], analysis.by_node[recording.updates[node]]):
+                state[node] = replace(state[node], proven=_or_infinite(state[node].proven))
         analysis = Interpreter(recording, options, given | state).run()
     if not rounds:
         return analysis
@@ -149,6 +155,43 @@ def _widened(value: Value, current: Fact, after: Fact, rounds: int, options: Opt
         likely=likely.but(shape=value.shape),
         imprecision=imprecision,
     )
+
+
+def _can_grow_geometrically(old: Value, new: Value) -> bool:
+    """Such growth overflows in a few hundred steps, so it is not assumed away as that of a sum is."""
+    gains = {old: 1.0}
+    steps = (
+        match.producers([new], lambda each: each.index > old.index, math.inf) if old.dtype.is_float else []
+    )
+    for value in sorted(steps, key=lambda each: each.index):
+        if any(each in gains for each in value.inputs) and (gain := _gain(value, gains)):
+            gains[value] = gain
+    return abs(gains.get(new, 0.0)) > 1 + 4 * new.dtype.eps
+
+
+def _gain(value: Value, gains: Mapping[Value, float]) -> float:
+    """By how much at most a step multiplies a large state, given that for its operands."""
+    if step := match.linear_step(value):
+        return sum(gains.get(part, 0.0) * weight for part, weight in step)
+    if (factors := match.factors_of(value)) and value.is_pointwise:
+        sizes = [float(highest(each.fact.proven.magnitude)) for each in factors]
+        return sum(
+            abs(gains[each]) * size for each, size in zip(factors, sizes[::-1], strict=True) if each in gains
+        )
+    if highest(value.fact.proven.magnitude) < value.dtype.max**0.5 and not value.is_copy:
+        return 0.0  # It levels off, as `tanh` does.
+    if (
+        any(each in gains for each in factors)
+        or (match.exponent_of(value) or 0) > 1
+        or value.has(Trait.EXPONENTIAL)
+    ):
+        return math.inf
+    keeps_size = value.is_copy or value.has(Trait.CLAMP, Trait.SELECTION, Trait.JOIN, Trait.SCATTER)
+    return max(abs(gains.get(each, 0.0)) for each in value.inputs) if keeps_size else 0.0
+
+
+def _or_infinite(r: Range) -> Range:
+    return r.but(pinf=r.pinf | (r.max == r.dtype.max), ninf=r.ninf | (r.min == r.dtype.min))
 
 
 def _narrowed(value: Value, start: Fact, wide: Fact, after: Fact) -> Fact:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import dis
 import itertools
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
 import torch
 
+from fxlint.analysis import match
 from fxlint.analysis.engine.fixpoint import Key, analyse, carried_between
 from fxlint.analysis.engine.later_steps import Record, first_paths_of_steps
 from fxlint.analysis.ir import Fact, Value
@@ -44,18 +46,30 @@ class Exploration:
     """The example's path at other batch sizes, with only the alarms that come from a size."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Turn:
     """A way to leave a known path."""
 
-    forced: tuple[bool, ...]
-    branch: Branch
+    branches: Sequence[Branch]
+    position: int
     is_taken_by_nan: bool = False
     """NaN fails every comparison, so it goes on along a combination of sides that may be its own."""
 
     @property
+    def branch(self) -> Branch:
+        return self.branches[self.position]
+
+    @property
+    def outcome(self) -> bool:
+        return not self.branch.outcome
+
+    @property
+    def forced(self) -> tuple[bool, ...]:
+        return *(each.outcome for each in self.branches[: self.position]), self.outcome
+
+    @property
     def side(self) -> tuple[Any, bool]:
-        return self.branch.site.frames, self.forced[-1]
+        return self.branch.site.frames, self.outcome
 
 
 def explore(tracer: Tracer, options: Options) -> Exploration:
@@ -101,7 +115,7 @@ def _explore_step(
     for turn in pending:
         found.is_exhaustive = False
         if turn.side not in seen:
-            detail = f"the side where this is {turn.forced[-1]}, past the budget of {budget}"
+            detail = f"the side where this is {turn.outcome}, past the budget of {budget}"
             found.unchecked.append(_unchecked("branch", detail, turn.branch.site))
         elif turn.is_taken_by_nan:
             detail = f"the way that a NaN takes from here, past the budget of {budget}"
@@ -119,7 +133,7 @@ def explore_example(recording: Recording, options: Options, tracer: Tracer | Non
     path = analyse(recording, options)
     seen, turns = set(_sides(recording)), list(_turns(path))
     unseen = [
-        _unchecked("branch", f"the side where this is {turn.forced[-1]}, which did not run", turn.branch.site)
+        _unchecked("branch", f"the side where this is {turn.outcome}, which did not run", turn.branch.site)
         for turn in turns
         if turn.side not in seen
     ]
@@ -135,16 +149,15 @@ def _sides(recording: Recording) -> Iterator[tuple[Any, bool]]:
 
 def _turns(path: Analysis) -> Iterator[_Turn]:
     recording = path.recording
-    outcomes = [branch.outcome for branch in recording.branches]
     leaves_nan = next((each for each in recording.branches if each.node in path.excludes_nan), None)
     for position, branch in enumerate(recording.branches):
         if position >= recording.forced and not branch.is_check and branch.node not in path.decided:
-            yield _Turn((*outcomes[:position], not branch.outcome), branch, branch is leaves_nan)
+            yield _Turn(recording.branches, position, branch is leaves_nan)
 
 
 def _why_unfinished(path: Analysis, turn: _Turn) -> str | None:
     error = path.recording.error
-    if len(path.recording.branches) < len(turn.forced):
+    if len(path.recording.branches) <= turn.position:
         return "the other side of this branch, since the program did not come here a second time"
     if error is None or _is_deliberate(error):
         return None
@@ -152,9 +165,7 @@ def _why_unfinished(path: Analysis, turn: _Turn) -> str | None:
         return None
     location = raised_at(error.__traceback__)
     where = f" at {os.path.basename(location.file)}:{location.line}" if location else ""
-    return (
-        f"the side where this is {turn.forced[-1]}, which raised {type(error).__name__}{where} on the example"
-    )
+    return f"the side where this is {turn.outcome}, which raised {type(error).__name__}{where} on the example"
 
 
 def _is_deliberate(error: BaseException) -> bool:
@@ -191,7 +202,7 @@ def _other_batches(tracer: Tracer, example: Analysis, options: Options) -> Itera
         if isinstance(each, torch.Tensor) and each.dim()
     ]
     size = len(tensors[0]) if tensors and not any(each.is_nested for each in tensors) else 0
-    if size < 2 or options.dims or not any(_needs_two_rows(value, size) for value in example.values):
+    if size < 2 or options.dims or not any(_needs_two_rows(value) for value in example.values):
         return
     for rows in (size + 1, 1):
 
@@ -211,6 +222,12 @@ def _other_batches(tracer: Tracer, example: Analysis, options: Options) -> Itera
             yield rows, path
 
 
-def _needs_two_rows(value: Value, rows: int) -> bool:
-    is_corrected = value.name == "div" and type(value.args[1]) is int and value.args[1] == rows - 1
-    return value.info.phase == "forward" and (value.has(Trait.DEVIATION) or is_corrected)
+def _needs_two_rows(value: Value) -> bool:
+    """Whether an op is a deviation, or divides a sum by one less than the number of its terms."""
+    total = match.unviewed(value.args[0]) if value.name == "div" and value.first else None
+    if total and total.has(Trait.TOTAL, Trait.CONTRACTION) and type(value.args[1]) is int:
+        return value.info.phase == "forward" and value.args[1] + 1 in (
+            *total.args[0].shape,
+            math.prod(total.args[0].shape),
+        )
+    return value.info.phase == "forward" and value.has(Trait.DEVIATION)

@@ -10,7 +10,7 @@ from fxlint.analysis import index_maps, match
 from fxlint.analysis.alarms.taint import without_hidden_taint
 from fxlint.analysis.context import Context
 from fxlint.analysis.index_maps import Element, IndexMap
-from fxlint.analysis.ir import Alarm, CauseSet, Fact, FactOf, Value, values_in
+from fxlint.analysis.ir import Alarm, Fact, FactOf, Value, values_in
 from fxlint.analysis.refine.backward import consequences, consequences_for_all
 from fxlint.analysis.refine.inverse import (
     between,
@@ -21,12 +21,13 @@ from fxlint.analysis.refine.value_numbering import Selection, selection_of
 from fxlint.analysis.relations.segments import overwritten_by
 from fxlint.analysis.specials.scenarios import all_within
 from fxlint.domain.arrays import anywhere, everywhere
-from fxlint.domain.ranges import INF, Range, aligned, intersection, overlap, union
+from fxlint.domain.ranges import INF, Range, aligned, intersection, is_within, overlap, union
 from fxlint.ops.traits import Trait
 
 Reevaluate = Callable[[Value, FactOf], Fact]
 
 _MAX_UPDATES = 400
+_MAX_USERS = 16
 
 
 def restricted(fact: Fact, allowed: Range) -> Fact:
@@ -162,7 +163,7 @@ class Refiner:
         """From here on, every element of a value is allowed. Returns each fault that this clears."""
         for special in value.fact.specials:
             if not anywhere(overlap(*aligned(special.range, allowed))):
-                context.ruled_out.append(CauseSet(special.causes, special.extent))
+                context.rule_out(special.causes, special.extent)
         tested: list[tuple[Value, Alarm]] = []
         changed = []
         for each, limit in consequences_for_all(value, allowed, context).items():
@@ -173,13 +174,13 @@ class Refiner:
                     fact, likely=intersection(fact.proven, _finite_part(fact.proven)), is_unconstrained=True
                 )
             tested += [(each, fault) for fault in each.fact.taint - fact.taint]
+            changed += [each] * _has_changed(each.fact, fact)
             each.fact = fact
-            changed.append(each)
         self._update_users(changed, context)
         return tested
 
     def _update_users(self, changed: list[Value], context: Context) -> None:
-        queued = {user for each in changed for user in each.users}
+        queued = {user for each in changed for user in _open_users(each)}
         pending = [(user.index, user) for user in queued]
         heapq.heapify(pending)
         for _ in range(_MAX_UPDATES):
@@ -188,8 +189,8 @@ class Refiner:
             _, value = heapq.heappop(pending)
             before = value.fact
             value.fact = combined(self._reevaluate(value, lambda each: each.fact), before)
-            if _describe(value.fact) != _describe(before):
-                for user in set(value.users) - queued:
+            if _has_changed(before, value.fact):
+                for user in _open_users(value) - queued:
                     queued.add(user)
                     heapq.heappush(pending, (user.index, user))
 
@@ -205,8 +206,18 @@ def _finite_part(r: Range) -> Range:
     return Range.finite(r.dtype) if everywhere(r.has_finite) else Range.anything(r.dtype)
 
 
-def _describe(fact: Fact) -> tuple[object, ...]:
-    return repr(fact.proven), repr(fact.likely), len(fact.specials), fact.taint, fact.finite_taint
+def _has_changed(old: Fact, new: Fact) -> bool:
+    def rest(fact: Fact) -> tuple[object, ...]:
+        return len(fact.specials), fact.taint, fact.finite_taint
+
+    return rest(old) != rest(new) or not (
+        is_within(old.proven, new.proven) and is_within(old.likely, new.likely)
+    )
+
+
+def _open_users(value: Value) -> set[Value]:
+    """The latest users that can still be narrowed. Going back to all of them at each branch is quadratic."""
+    return {each for each in value.users[-_MAX_USERS:] if not each.fact.is_constant}
 
 
 def _cases(shared: set[Element], involved: set[Element]) -> list[dict[Element, Range]] | None:
