@@ -15,6 +15,7 @@ from fxlint.linter import lint
 from fxlint.releases import log_notice
 from fxlint.report.result import Report
 from fxlint.rules import all_rules
+from fxlint.sandbox.lock import locked
 from fxlint.settings import Entry, find_project
 from fxlint.settings.project import merged_inputs, with_used_dims
 from fxlint.targets.inputs import make_program, unpack_exported
@@ -75,9 +76,10 @@ def check(
         specs = merged_inputs(_applicable(entry, Parameters(function).by_name(example)), specs)
     settings = with_used_dims(settings, specs, keep=options.get("dims") or ())
     request = make_request(specs, settings, Dialect.PYTHON)
-    program = make_program(function, example, request, source="the example")
-    with explaining_rejection(program, request):
-        report = lint(program, settings)
+    with locked():  # Also between the runs, when another thread's run could show a changed model.
+        program = make_program(function, example, request, source="the example")
+        with explaining_rejection(program, request):
+            report = lint(program, settings)
     return replace(report, target=name_of(model).removesuffix(".forward"), strict=settings.strict)
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 from fxlint.analysis.engine.paths import Exploration, explore_example
 from fxlint.analysis.layer_ranges import layer_ranges
@@ -15,6 +15,7 @@ from fxlint.config import Options
 from fxlint.linter import report_on
 from fxlint.report.result import Report
 from fxlint.report.source import display_path
+from fxlint.sandbox.lock import on_fresh_thread
 
 
 def report_on_session(session: Session, options: Options, *, layers: bool = False) -> Report | None:
@@ -24,9 +25,7 @@ def report_on_session(session: Session, options: Options, *, layers: bool = Fals
             each for each in steps if each and (each.recording.outputs or each.recording.is_cut_off)
         ]
         if worthwhile:
-            # A new thread has none of the program's modes, autocast or grad mode.
-            with ThreadPoolExecutor(1, "fxlint") as thread:
-                return thread.submit(_report, worthwhile, session, options, layers).result()
+            return on_fresh_thread(partial(_report, worthwhile, session, options, layers))
     return None
 
 

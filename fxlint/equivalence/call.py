@@ -14,6 +14,7 @@ from fxlint.equivalence.comparison import Request, compare_programs
 from fxlint.equivalence.result import Comparison
 from fxlint.errors import UsageError
 from fxlint.releases import log_notice
+from fxlint.sandbox.lock import locked
 from fxlint.targets.inputs import make_program, unpack_exported
 from fxlint.targets.request import Dialect, make_request
 from fxlint.targets.signatures import Call, as_call, name_of
@@ -63,15 +64,15 @@ def compare(
     specs = [inputs] if isinstance(inputs, str | torch.Tensor) else list(inputs)
     if not all(isinstance(each, str) for each in specs):
         raise UsageError('`inputs` takes specs such as "x=float32[4,8]"; example tensors go in `args`')
-    program = make_program(
-        first, example, make_request(map(str, specs), options, Dialect.PYTHON), source="the example"
-    )
+    request = make_request(map(str, specs), options, Dialect.PYTHON)
     names = _name(f), _name(g)
     if names[0] == names[1] or "<lambda>" in names:
         names = "f", "g"
-    return compare_programs(
-        program, Program(second), Request(names, options, Dialect.PYTHON, share_weights, edges)
-    )
+    with locked():
+        program = make_program(first, example, request, source="the example")
+        return compare_programs(
+            program, Program(second), Request(names, options, Dialect.PYTHON, share_weights, edges)
+        )
 
 
 def _unpacked(model: Any) -> tuple[Callable[..., Any], Call]:

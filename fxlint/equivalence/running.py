@@ -23,10 +23,10 @@ from fxlint.equivalence.noise import Noise, is_whole
 from fxlint.equivalence.outputs import dense, leaves_of
 from fxlint.equivalence.python_values import PythonValues
 from fxlint.equivalence.shadows import has_twin, widened
-from fxlint.sandbox.isolation import Undo, same_randomness, training_settings
+from fxlint.sandbox.isolation import sandboxed
 from fxlint.sandbox.passes import autocasting, gradients_of
-from fxlint.sandbox.state import same_state
-from fxlint.sandbox.structure import modules_of, owned_tensors, tensors_in
+from fxlint.sandbox.structure import owned_tensors, tensors_in
+from fxlint.sandbox.undo import Undo
 from fxlint.source.sites import SiteFinder
 from fxlint.torch_compat.dispatch import plain_torch, version_of
 from fxlint.witness.trial import inputs_of, with_inputs
@@ -175,14 +175,11 @@ class Side:
 
     @contextmanager
     def _isolated(self, case: Case) -> Iterator[Undo]:
-        modules = list(modules_of(self.function).values())
-        with same_randomness(), training_settings(), same_state(others=modules), ExitStack() as cleanup:
-            undo = Undo(cleanup)
+        with sandboxed(self.function, eval=self.options.eval) as sandbox:
+            undo = sandbox.undo
             torch.default_generator.manual_seed(case.seed)
             for generator in self._generators.values():
-                cleanup.callback(generator.set_state, generator.get_state())
-            for module in modules if self.options.eval else ():
-                module.eval()
+                sandbox.cleanup.callback(generator.set_state, generator.get_state())
             for name, values in case.weights.items():
                 undo.before_write(self.weights[name])
                 self.weights[name].detach().copy_(values.view(self.weights[name].shape))

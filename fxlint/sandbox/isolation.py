@@ -1,93 +1,131 @@
-"""Leaving the model, the random generators and torch's settings as they were."""
+"""The one way to run a user's program and put everything back."""
 
 from __future__ import annotations
 
 import gc
+import io
 import random
+import sys
+import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 
-from fxlint.sandbox.weightless.tensors import has_no_values
-from fxlint.torch_compat.dispatch import base_of, restore_version, version_of, without_modes
+from fxlint.sandbox.gpu.stand_in import cpu_as_gpu
+from fxlint.sandbox.lock import locked
+from fxlint.sandbox.state import State
+from fxlint.sandbox.structure import modules_of
+from fxlint.sandbox.undo import Undo
+from fxlint.sandbox.weightless.mode import Sparing
 from fxlint.torch_compat.patches import Shared
 
-
-class Undo:
-    """Puts back the contents of the outside tensors that a program writes to."""
-
-    def __init__(self, cleanup: ExitStack) -> None:
-        self._cleanup = cleanup
-        self._saved: set[int] = set()
-
-    def before_write(self, tensor: torch.Tensor) -> None:
-        if id(tensor) in self._saved:
-            return
-        self._saved.add(id(tensor))
-        if not has_no_values(tensor):
-            with without_modes():  # The copy must be real, however large it is.
-                self._cleanup.callback(_restore_contents, tensor, tensor.detach(), tensor.detach().clone())
-        self._cleanup.callback(restore_version, tensor, version_of(tensor))
-        if not tensor.requires_grad:
-            self._cleanup.callback(_drop_history, tensor)
-
-    def before_rebinding(self, tensor: torch.Tensor) -> None:
-        """`tensor.data = ...` is about to run."""
-        self._cleanup.callback(setattr, tensor, "data", tensor.data)
+_thread = threading.local()
 
 
-def _drop_history(tensor: torch.Tensor) -> None:
-    """Writing a value that carries gradient into a buffer makes the buffer carry it too."""
-    if tensor.grad_fn is not None:
-        with without_modes():
-            base_of(tensor).detach_()
-
-
-def _restore_contents(tensor: torch.Tensor, memory: torch.Tensor, contents: torch.Tensor) -> None:
-    with without_modes(), torch.inference_mode(tensor.is_inference()):
-        memory.data.copy_(contents)
+@dataclass(frozen=True)
+class Sandbox:
+    state: State
+    """What the program could reach when the block began."""
+    undo: Undo
+    """Must be told before a tensor's memory is written, as `UndoingWrites` and the recorder do."""
+    cleanup: ExitStack
+    """Closed at the end of the block, before `state` is restored."""
 
 
 @contextmanager
-def same_randomness() -> Iterator[None]:
-    """Seed every generator, and put back their states afterwards."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
-    try:
-        with torch.random.fork_rng(devices):
-            random.seed(0)
-            np.random.seed(0)
-            # `torch.manual_seed` would also queue a seed for devices that have not started yet.
-            for generator in (
-                torch.default_generator,
-                *(torch.cuda.default_generators[each] for each in devices),
-            ):
-                generator.manual_seed(0)
-            yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
+def sandboxed(
+    function: Any = None,
+    arguments: Iterable[Any] = (),
+    *,
+    eval: bool = False,
+    as_gpu: bool = False,
+    sparing: Sparing | None = None,
+    mute: bool = False,
+    seed: bool = True,
+) -> Iterator[Sandbox]:
+    """A block in which to run `function`: under the lock, seeded with 0, with autograd on and warnings off.
+
+    Afterwards the generators, torch's settings and all that `function` and `arguments` reach are restored.
+    `eval` puts its modules in eval mode, `as_gpu` runs GPU-only code on the CPU, `sparing` skips costly ops,
+    and `mute` drops what it prints. Without `seed`, for a block that draws nothing, the generators are
+    not touched.
+    """
+    with locked() as of_process, ExitStack() as cleanup:
+        if seed:
+            of_process.enter_context(restoring_generators())
+            _seed_generators()
+        of_process.callback(torch.set_default_dtype, torch.get_default_dtype())
+        of_process.enter_context(torch.autograd.set_detect_anomaly(False))
+        of_process.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore", _SandboxedWarning)
+        if mute:
+            of_process.enter_context(redirect_stdout(_MutedOutput(sys.stdout)))
+
+        cleanup.callback(setattr, _thread, "is_sandboxed", _is_sandboxed())
+        _thread.is_sandboxed = True
+        if as_gpu:
+            cleanup.enter_context(cpu_as_gpu())
+        if sparing is not None:
+            cleanup.enter_context(sparing.running(undoing=True))
+        cleanup.enter_context(torch.inference_mode(False))
+        cleanup.enter_context(torch.enable_grad())
+        cleanup.enter_context(torch.autograd.set_multithreading_enabled(False))
+
+        state = State(function, arguments)
+        cleanup.callback(state.restore)
+        for module in modules_of(function).values() if eval else ():
+            module.eval()
+        yield Sandbox(state, Undo(cleanup), cleanup)
 
 
 @contextmanager
-def training_settings() -> Iterator[None]:
-    """Autograd on, on this thread, with warnings off; what the program changes is changed back."""
-    default_dtype = torch.get_default_dtype()
-    with (
-        warnings.catch_warnings(),
-        torch.inference_mode(False),
-        torch.enable_grad(),
-        torch.autograd.set_multithreading_enabled(False),
-        torch.autograd.set_detect_anomaly(False),
-    ):
-        warnings.simplefilter("ignore")
-        try:
-            yield
-        finally:
-            torch.set_default_dtype(default_dtype)
+def restoring_generators() -> Iterator[None]:
+    """Put back the global random generators of Python, NumPy and torch."""
+    with torch.random.fork_rng(_started_gpus()), ExitStack() as undo:
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
+        yield
+
+
+def _seed_generators() -> None:
+    random.seed(0)
+    np.random.seed(0)
+    # `torch.manual_seed` would also queue a seed for devices that have not started yet.
+    torch.default_generator.manual_seed(0)
+    for device in _started_gpus():
+        torch.cuda.default_generators[device].manual_seed(0)
+
+
+def _started_gpus() -> range:
+    return range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+
+
+def _is_sandboxed() -> bool:
+    return getattr(_thread, "is_sandboxed", False)
+
+
+class _MatchingByThread(type):
+    def __subclasscheck__(cls, category: type) -> bool:
+        return _is_sandboxed()
+
+
+class _SandboxedWarning(Warning, metaclass=_MatchingByThread):
+    """The category of every warning on a sandboxed thread. Filters are shared, so they cannot say that."""
+
+
+class _MutedOutput:
+    """A stream that drops what a sandboxed thread writes, and passes on the rest."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream, self._sink = stream, io.StringIO()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._sink if _is_sandboxed() else self._stream, name)
 
 
 @contextmanager

@@ -10,7 +10,6 @@ import random
 import sys
 from collections import UserDict, UserList, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
@@ -291,16 +290,6 @@ class State:
                 (sequence.update if isinstance(sequence, set) else sequence.extend)(items)
 
         return self._hold(lambda: list(enumerate(sequence)), write)
-
-
-@contextmanager
-def same_state(function: Any = None, others: Iterable[Any] = ()) -> Iterator[State]:
-    """Undo every assignment to what a callable, or one of `others`, can reach."""
-    state = State(function, others)
-    try:
-        yield state
-    finally:
-        state.restore()
 
 
 def is_opaque_iterator(value: Any) -> bool:

@@ -14,6 +14,7 @@ from types import ModuleType
 import numpy as np
 import torch
 
+from fxlint.sandbox.isolation import restoring_generators
 from fxlint.targets.failure import is_installed
 
 MADE_UP_PREFIX = "_fxlint_target_"
@@ -36,10 +37,10 @@ def preserved_settings(program_name: str) -> Iterator[None]:
     """Undo what scripts commonly change in the process, and hide fxlint's own arguments from them."""
     argv, directory = sys.argv, os.getcwd()
     dtype, device, grad = torch.get_default_dtype(), torch.get_default_device(), torch.is_grad_enabled()
-    python_state, numpy_state, torch_state = random.getstate(), np.random.get_state(), torch.get_rng_state()
     sys.argv = [program_name]
     try:
-        yield
+        with restoring_generators():
+            yield
     finally:
         sys.argv = argv
         os.chdir(directory)
@@ -47,9 +48,6 @@ def preserved_settings(program_name: str) -> Iterator[None]:
         torch.set_grad_enabled(grad)
         if torch.get_default_device() != device:
             torch.set_default_device(None if device.type == "cpu" else device)
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
-        torch.set_rng_state(torch_state)
 
 
 @contextmanager

@@ -183,8 +183,18 @@ def written_by(info: OpInfo, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
         values = [
             args[position] if position < len(args) else kwargs.get(name) for position, name in info.writes
         ]
-    lists = (value if isinstance(value, list | tuple) else [value] for value in values)
-    return [each for items in lists for each in items if isinstance(each, torch.Tensor)]
+    return tensors_among(*values)
+
+
+def tensors_among(*values: Any) -> list[torch.Tensor]:
+    """The tensors in an op's arguments or results, which nest only in lists and tuples."""
+    found = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            found.append(value)
+        elif isinstance(value, list | tuple):
+            found += tensors_among(*value)
+    return found
 
 
 def base_of(tensor: torch.Tensor) -> torch.Tensor:

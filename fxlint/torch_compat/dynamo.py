@@ -6,7 +6,6 @@ import functools
 import inspect
 import logging
 import sys
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -178,12 +177,7 @@ def compiling_apart(backend: Function) -> Iterator[Callable[[Function], Function
     silenced = logging.root.manager.disable
     logging.disable(logging.WARNING)  # Dynamo gives advice on each graph break.
     try:
-        with (
-            warnings.catch_warnings(),
-            torch.compiler.set_stance("default"),
-            isolated_compile(backend) as compile_,
-        ):
-            warnings.simplefilter("ignore")
+        with torch.compiler.set_stance("default"), isolated_compile(backend) as compile_:
             yield functools.partial(compile_, dynamic=False)
     finally:
         logging.disable(silenced)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,8 +15,7 @@ from fxlint.capture.core.program import Program
 from fxlint.config import Options
 from fxlint.finding import SEVERITY_RANK, Finding
 from fxlint.rules._findings import flagged_in
-from fxlint.sandbox.gpu.stand_in import cpu_as_gpu
-from fxlint.sandbox.isolation import same_randomness, training_settings
+from fxlint.sandbox.isolation import sandboxed
 from fxlint.torch_compat.dispatch import without_modes
 from fxlint.witness import proposals, sizes
 from fxlint.witness.descent import descend, goals_of
@@ -81,15 +80,8 @@ def find_witnesses(
 
 @contextmanager
 def really_running() -> Iterator[None]:
-    with ExitStack() as stack:
-        for context in (
-            without_modes(),
-            cpu_as_gpu(),
-            same_randomness(),
-            training_settings(),
-            without_compiling(),
-        ):
-            stack.enter_context(context)
+    """Around the use of a `Runner`: no op is skipped, compiled or sent to a GPU that is not there."""
+    with without_modes(), sandboxed(as_gpu=True), without_compiling():
         yield
 
 

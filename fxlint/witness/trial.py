@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import copy
-import random
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
 import torch
 
 from fxlint.capture.core.assumption import telling
@@ -19,10 +17,11 @@ from fxlint.capture.core.observations import widened
 from fxlint.capture.core.program import Program
 from fxlint.capture.eager.arguments import may_carry_gradient
 from fxlint.config import Options
+from fxlint.sandbox.isolation import sandboxed
 from fxlint.sandbox.passes import autocasting, gradients_of
-from fxlint.sandbox.state import same_state
-from fxlint.sandbox.structure import modules_of, owned_tensors, positional_names, tensors_in
+from fxlint.sandbox.structure import owned_tensors, positional_names, tensors_in
 from fxlint.torch_compat.dispatch import restore_version, version_of
+from fxlint.torch_compat.patches import replaced
 
 Tensors = Mapping[str, torch.Tensor]
 
@@ -86,7 +85,6 @@ class Runner:
     def __init__(self, program: Program, options: Options, recordings: Sequence[Recording]) -> None:
         """`recordings` say which tensors the program writes to."""
         self.program, self._options = program, options
-        self._modules = list(modules_of(program.function).values())
         self.owned = owned_tensors(program.function)
         self.inputs = inputs_of(program)
         self.weights = {
@@ -125,7 +123,7 @@ class Runner:
         outcome.leaves |= self.weights
         call = with_inputs(self.program, inputs)
         with (
-            self._as_it_was(),
+            self._sandboxed(),
             self.holding(changed if by is None else {}),
             telling(_enforce),
             watcher or nullcontext(),
@@ -155,27 +153,23 @@ class Runner:
     @contextmanager
     def lent(self) -> Iterator[None]:
         """For code that may change the model's weights and their gradients."""
-        with self._as_it_was(), self.holding(self.weights), ExitStack() as undo:
+        with self._sandboxed(), self.holding(self.weights), ExitStack() as undo:
             for weight in self.weights.values():
-                undo.callback(setattr, weight, "grad", weight.grad)
-                weight.grad = None
+                undo.enter_context(replaced((weight, "grad", None)))
             yield
 
     @contextmanager
-    def _as_it_was(self) -> Iterator[None]:
-        torch.default_generator.manual_seed(0)
-        random.seed(0)
-        np.random.seed(0)
-        try:
-            with same_state(self.program.function):
-                for module in self._modules if self._options.eval else ():
-                    module.eval()
-                yield
-        finally:
-            for tensor, contents, version in self._state:
-                if tensor.layout is torch.strided and not torch.equal(tensor, contents):
-                    tensor.data.copy_(contents)
-                    restore_version(tensor, version)
+    def _sandboxed(self) -> Iterator[None]:
+        with sandboxed(self.program.function, eval=self._options.eval) as sandbox:
+            sandbox.cleanup.callback(self._restore_contents)
+            yield
+
+    def _restore_contents(self) -> None:
+        """No mode watches a run for writes, so the tensors that it may write to are compared with copies."""
+        for tensor, contents, version in self._state:
+            if tensor.layout is torch.strided and not torch.equal(tensor, contents):
+                tensor.data.copy_(contents)
+                restore_version(tensor, version)
 
 
 def _enforce(tensor: torch.Tensor, low: float | None, high: float | None) -> None:

@@ -16,7 +16,7 @@ from fxlint.config import Options
 from fxlint.domain.dtypes import dtype_named
 from fxlint.domain.ranges import Range
 from fxlint.ops.table import has_model
-from fxlint.sandbox.isolation import same_randomness
+from fxlint.sandbox.isolation import sandboxed
 from fxlint.sandbox.structure import positional_names, tensors_in
 from tests.ops.harness import escapes
 
@@ -45,7 +45,7 @@ class Proof:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             try:
-                with same_randomness():
+                with sandboxed():
                     result = self.program.function(*(each.clone() for each in leaves.values()))
             except Exception:
                 return None

@@ -25,7 +25,7 @@ def without_compiling() -> Iterator[None]:
     """Covers `torch.compile`, higher-order ops such as `torch.cond`, and TorchScript."""
     # If dynamo is not loaded, nothing is compiled yet, and loading it would take seconds.
     is_loaded = "torch._dynamo" in sys.modules
-    with torch.compiler.set_stance("force_eager") if is_loaded else _eager_on_demand(), _patched():
+    with _eager() if is_loaded else _eager_on_demand(), _patched():
         outer, _thread.is_eager = _is_eager(), True
         try:
             yield
@@ -35,6 +35,13 @@ def without_compiling() -> Iterator[None]:
 
 def _is_eager() -> bool:
     return getattr(_thread, "is_eager", False)
+
+
+@contextmanager
+def _eager() -> Iterator[None]:
+    # The shared stance outlasts blocks that overlap. This one holds even inside a block that has set another.
+    with _eager_stance(), torch.compiler.set_stance("force_eager"):
+        yield
 
 
 @contextmanager
@@ -53,7 +60,7 @@ def _eager_from_first_compile() -> Iterator[None]:
         def force_eager() -> None:
             with plain_torch():
                 load_dynamo()
-            undo.enter_context(torch.compiler.set_stance("force_eager"))
+            undo.enter_context(_eager())
 
         @wraps(original)
         def compile_(*args: Any, **kwargs: Any) -> Any:
@@ -66,3 +73,4 @@ def _eager_from_first_compile() -> Iterator[None]:
 
 
 _patched, _eager_on_demand = Shared(_patching), Shared(_eager_from_first_compile)
+_eager_stance = Shared(lambda: torch.compiler.set_stance("force_eager"))

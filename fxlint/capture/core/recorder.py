@@ -20,7 +20,7 @@ from fxlint.capture.core.precision import matmul_precision
 from fxlint.capture.core.results import Results, listed
 from fxlint.capture.core.symbols import SYMBOLIC_NUMBERS, Symbols
 from fxlint.finding import Unchecked
-from fxlint.sandbox.isolation import Undo
+from fxlint.sandbox.undo import Undo
 from fxlint.sandbox.weightless.mode import still_sparing
 from fxlint.sandbox.weightless.tensors import is_made_up
 from fxlint.source.sites import SiteFinder, is_called_back_by_autograd

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -24,7 +23,8 @@ from fxlint.capture.dynamo.stand_ins import UNKNOWN, StandIns
 from fxlint.capture.dynamo.syntax import function_around
 from fxlint.domain.dtypes import BOOL
 from fxlint.finding import Unchecked
-from fxlint.sandbox.isolation import training_settings
+from fxlint.sandbox.isolation import sandboxed
+from fxlint.sandbox.lock import on_fresh_thread
 from fxlint.sandbox.structure import tensors_in
 from fxlint.source.sites import Site
 from fxlint.torch_compat.dispatch import leaves_with_paths, map_leaves, without_modes
@@ -40,12 +40,10 @@ def record_run(
     program = program or Program(journal.function or _no_function, tuple(journal.args), journal.kwargs)
 
     def record() -> Recording:
-        with training_settings(), keeping_ops_whole(), ExitStack() as cleanup:
+        with sandboxed(seed=False), keeping_ops_whole(), ExitStack() as cleanup:
             return _Rerun(journal, program, assumed, has_model, cleanup).record()
 
-    # A new thread has none of the caller's modes, autocast, grad mode or hooks on saved tensors.
-    with ThreadPoolExecutor(1, "fxlint") as thread:
-        return thread.submit(record).result()
+    return on_fresh_thread(record)
 
 
 def _no_function() -> None:

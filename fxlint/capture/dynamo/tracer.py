@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -21,12 +20,12 @@ from fxlint.capture.eager.arguments import may_carry_gradient
 from fxlint.capture.eager.tracer import Tracer
 from fxlint.errors import TargetError
 from fxlint.finding import Unchecked
-from fxlint.sandbox.isolation import Undo, same_randomness, training_settings
+from fxlint.sandbox.isolation import sandboxed
 from fxlint.sandbox.passes import autocasting
-from fxlint.sandbox.state import same_state
-from fxlint.sandbox.structure import modules_of, owned_tensors, tensors_in
+from fxlint.sandbox.structure import owned_tensors, tensors_in
+from fxlint.sandbox.undo import Undo, UndoingWrites
 from fxlint.source.sites import raised_at
-from fxlint.torch_compat.dispatch import describe, leaves_with_paths, map_leaves, storage_id
+from fxlint.torch_compat.dispatch import map_leaves
 from fxlint.torch_compat.dynamo import BystanderMode, compiling_apart, is_tracing
 
 
@@ -55,7 +54,6 @@ class DynamoTracer(Tracer):
         return recording
 
     def _compiled(self, program: Program, implicit_gradients: bool) -> Recording:
-        modules = list(modules_of(program.function).values())
         journals: list[Journal] = []
         assumed: set[int] = set()
 
@@ -74,20 +72,13 @@ class DynamoTracer(Tracer):
         def backend(module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
             return entry_point(CompiledGraph(module, example_inputs), module.forward, keep)
 
-        with (
-            same_randomness(),
-            training_settings(),
-            same_state(program.function, [program.args, program.kwargs]),
-            ExitStack() as cleanup,
-        ):
-            for module in modules if self._options.eval else ():
-                module.eval()
+        with sandboxed(program.function, [program.args, program.kwargs], eval=self._options.eval) as sandbox:
             args, kwargs = map_leaves(copied, (program.args, dict(program.kwargs)))
             try:
                 with (
                     compiling_apart(backend) as compile_,
                     autocasting(self._options, args, kwargs),
-                    _Writes(Undo(cleanup)),
+                    _Writes(sandbox.undo),
                 ):
                     journalled(compile_(program.function), program.function, keep)(*args, **kwargs)
             except Exception as error:  # The caller decides what a failure means.
@@ -98,31 +89,16 @@ class DynamoTracer(Tracer):
 
 
 class _Writes(BystanderMode):
-    """Arranges for every write to a tensor from before the run to be undone."""
+    """`UndoingWrites`, in a mode that dynamo compiles under."""
 
     def __init__(self, undo: Undo) -> None:
         super().__init__()
-        self._undo = undo
-        self._made: dict[int, torch.Tensor] = {}
+        self._undoing = UndoingWrites(undo)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
         if is_tracing() or not hasattr(func, "tags"):
-            return func(*args, **kwargs)
-        info = describe(func)
-        written = [
-            args[position] if position < len(args) else kwargs.get(name) for position, name in info.writes
-        ]
-        if "batch_norm" in info.name:  # Its schema does not own up to the running statistics.
-            written += args[1:]
-        for _, tensor in tensors_in(written):
-            if storage_id(tensor) not in self._made:
-                self._undo.before_write(tensor)
-        result = func(*args, **kwargs)
-        if not (info.is_view or info.writes or info.changes_metadata):
-            tensors = (leaf for _, leaf in leaves_with_paths(result) if isinstance(leaf, torch.Tensor))
-            self._made.update({storage_id(tensor): tensor for tensor in tensors})
-        return result
+            return func(*args, **(kwargs or {}))
+        return self._undoing.__torch_dispatch__(func, types, args, kwargs)
 
 
 def _at_example_sizes(program: Program) -> Program:

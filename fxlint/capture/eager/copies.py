@@ -13,8 +13,7 @@ from torch import nn
 
 from fxlint.capture.core.program import Program
 from fxlint.errors import TargetError
-from fxlint.sandbox.gpu.stand_in import cpu_as_gpu
-from fxlint.sandbox.isolation import same_randomness
+from fxlint.sandbox.isolation import sandboxed
 from fxlint.sandbox.structure import owned_tensors
 from fxlint.source.sites import failure_on_example
 from fxlint.torch_compat.dispatch import map_leaves, storage_id
@@ -44,7 +43,7 @@ def materialised(program: Program) -> Program:
         (program.args, dict(program.kwargs)),
     )
     try:
-        with cpu_as_gpu(), same_randomness(), torch.no_grad():
+        with sandboxed(as_gpu=True), torch.no_grad():
             copied.function(*args, **kwargs)
     except Exception as error:
         raise failure_on_example(error) from error

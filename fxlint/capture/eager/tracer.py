@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -43,10 +42,9 @@ from fxlint.config import Options
 from fxlint.finding import Unchecked
 from fxlint.sandbox.environment import gaps_in_building
 from fxlint.sandbox.gpu import usage
-from fxlint.sandbox.gpu.stand_in import cpu_as_gpu
-from fxlint.sandbox.isolation import same_randomness, training_settings, without_collecting
+from fxlint.sandbox.isolation import sandboxed, without_collecting
 from fxlint.sandbox.passes import autocasting
-from fxlint.sandbox.state import State, same_state
+from fxlint.sandbox.state import State
 from fxlint.sandbox.structure import modules_of, owned_tensors, tensors_in
 from fxlint.sandbox.weightless import costs
 from fxlint.sandbox.weightless.mode import Sparing, still_sparing
@@ -179,30 +177,30 @@ class Tracer:
         if limits is not costs.UNLIMITED and not isinstance(still_sparing(), Sparing):
             # The model is the caller's own, and lives on.
             sparing.keep_constants_real(each for _, each in tensors_in([program.args, program.kwargs]))
-        with ExitStack() as cleanup:
-            for context in (without_collecting(), cpu_as_gpu(), sparing.running(undoing=True)):
-                cleanup.enter_context(context)
+        arguments = [program.args, program.kwargs]
+        with (
+            without_collecting(),
+            sandboxed(
+                program.function, arguments, eval=self._options.eval, as_gpu=True, sparing=sparing
+            ) as sandbox,
+        ):
+            cleanup = sandbox.cleanup
             for context in (
-                same_randomness(),
-                training_settings(),
                 keeping_ops_whole(),
                 keeping_observers_whole(),
+                without_compiling(),
+                noticing_side_channels(),
+                symbolic_builtins(method.shadowed.values()),
             ):
                 cleanup.enter_context(context)
-            initial = cleanup.enter_context(same_state(program.function, [program.args, program.kwargs]))
-            cleanup.enter_context(without_compiling())
-            cleanup.enter_context(noticing_side_channels())
-            cleanup.enter_context(symbolic_builtins(method.shadowed.values()))
-            if self._options.eval:
-                for module in self._modules.values():
-                    module.eval()
-                initial = State(program.function)
+            initial = State(program.function) if self._options.eval else sandbox.state
             sites = SiteFinder({id(module): path for path, module in self._modules.items()}, sys._getframe())
             # The earlier calls only bring the state to where this one starts.
             for current, outcomes in (*step.history, (step, forced)):
                 before = initial
                 if current is not FIRST_STEP:
-                    before = cleanup.enter_context(same_state(program.function))
+                    before = State(program.function)
+                    cleanup.callback(before.restore)
                 identify = partial(_identify, program, _names_of(before))
                 recorder = Recorder(
                     self._has_model, sites, identify, cleanup, forced=outcomes, symbolic=method.symbolic

@@ -18,7 +18,7 @@ from fxlint.capture.live.attention import record_attention
 from fxlint.capture.live.memory import WeakMemory
 from fxlint.capture.live.reads import Reads
 from fxlint.capture.live.sizes import SizesAside
-from fxlint.sandbox.isolation import Undo
+from fxlint.sandbox.undo import Undo
 from fxlint.source.sites import SiteFinder
 from fxlint.torch_compat.dispatch import (
     Op,

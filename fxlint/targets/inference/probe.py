@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import copy
-import io
 import itertools
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, redirect_stdout
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,15 +15,16 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from fxlint.capture.core.compiling import without_compiling
-from fxlint.sandbox.gpu.stand_in import cpu_as_gpu
-from fxlint.sandbox.isolation import Undo, same_randomness, training_settings
-from fxlint.sandbox.state import same_state
-from fxlint.sandbox.structure import modules_of
+from fxlint.sandbox.isolation import sandboxed
+from fxlint.sandbox.undo import Undo, UndoingWrites
 from fxlint.sandbox.weightless import costs
 from fxlint.sandbox.weightless.mode import Sparing
 from fxlint.targets.inference.demands import Demand, demands_of
 from fxlint.targets.signatures import Call
-from fxlint.torch_compat.dispatch import DispatchMode, Op, describe, map_leaves, storage_id, written_by
+from fxlint.torch_compat.dispatch import (
+    map_leaves,
+    tensors_among,
+)
 
 _MAX_CALLS = 50_000
 _WITH_A_DOMAIN = {
@@ -54,7 +53,7 @@ class Step:
 
     @property
     def operands(self) -> list[torch.Tensor]:
-        return list(_tensors([*self.args, *self.kwargs.values()]))
+        return tensors_among(*self.args, *self.kwargs.values())
 
     @property
     def demands(self) -> list[Demand]:
@@ -99,23 +98,13 @@ def probe(function: Callable[..., Any], call: Call, inputs: Mapping[str, Any], *
         if isinstance(value, torch.Tensor):
             outcome.origins[value] = Origin(frozenset({name}), frozenset({name}))
     function = _with_lazy_layers_apart(function)
-    modules = list(modules_of(function).values())
-    with ExitStack() as cleanup:
-        for context in (
-            cpu_as_gpu(),
-            Sparing(costs.RECORDING).running(undoing=True),
-            same_randomness(),
-            training_settings(),
-            same_state(others=modules),
-            without_compiling(),
-        ):
-            cleanup.enter_context(context)
-        cleanup.enter_context(redirect_stdout(io.StringIO()))
-        for module in modules if eval else ():
-            module.eval()
-        undo = Undo(cleanup)
+    sparing = Sparing(costs.RECORDING)
+    with (
+        sandboxed(function, eval=eval, as_gpu=True, sparing=sparing, mute=True) as sandbox,
+        without_compiling(),
+    ):
         try:
-            with _Undoing(undo), _Following(outcome, undo):
+            with UndoingWrites(sandbox.undo), _Following(outcome, sandbox.undo):
                 function(*call.args, **call.kwargs)
         except _RanLong:
             pass
@@ -168,7 +157,7 @@ class _Following(TorchFunctionMode):
         weight = next((id(each) for each in operands if isinstance(each, nn.Parameter)), None)
         caller = sys._getframe(1)
         outcome.places.add((caller.f_code, caller.f_lasti, weight))
-        results = list(_tensors([args[0] if step.name == "__setitem__" else result]))
+        results = tensors_among(args[0] if step.name == "__setitem__" else result)
         if origin.inputs and results:
             if origin.unmixed:
                 self._note_use(step, origin, results[0])
@@ -220,25 +209,6 @@ class _Following(TorchFunctionMode):
                 self._outcome.tolerated.append(Demand(table, lengths={axis: ceilings[index] + 1}))
 
 
-class _Undoing(DispatchMode):
-    """Saves each tensor that was there before the run, ahead of the first write to it."""
-
-    def __init__(self, undo: Undo) -> None:
-        super().__init__()
-        self._undo, self._fresh = undo, set[int]()
-
-    def __torch_dispatch__(self, func: Op, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        info, kwargs = describe(func), kwargs or {}
-        for tensor in written_by(info, args, kwargs):
-            if storage_id(tensor) not in self._fresh:
-                self._undo.before_write(tensor)
-        result = func(*args, **kwargs)
-        if not (info.is_view or info.writes or info.changes_metadata):
-            shared = set(map(storage_id, _tensors(args)))
-            self._fresh |= set(map(storage_id, _tensors([result]))) - shared
-        return result
-
-
 def _with_lazy_layers_apart(function: Callable[..., Any]) -> Callable[..., Any]:
     """A lazy layer keeps the sizes of its first input, so each run needs its own."""
     owner = getattr(function, "__self__", function)
@@ -257,11 +227,3 @@ def _with_lazy_layers_apart(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _has_nan(tensor: torch.Tensor) -> bool:
     return tensor.layout is torch.strided and not tensor.is_meta and bool(tensor.isnan().any())
-
-
-def _tensors(values: Sequence[Any]) -> Iterator[torch.Tensor]:
-    for value in values:
-        if isinstance(value, torch.Tensor):
-            yield value
-        elif isinstance(value, list | tuple):
-            yield from _tensors(value)
