@@ -12,7 +12,7 @@ from fxlint.analysis.ir import Alarm
 from fxlint.analysis.result import Analysis
 from fxlint.capture.core.graph import Recording, info_of
 from fxlint.capture.core.observations import Observations
-from fxlint.capture.core.program import Program
+from fxlint.capture.core.program import Program, is_weightless
 from fxlint.capture.eager.tracer import Tracer
 from fxlint.config import Options
 from fxlint.domain.hazards import Hazard
@@ -20,7 +20,6 @@ from fxlint.finding import Finding
 from fxlint.ops.table import has_model
 from fxlint.rules import backward_error
 from fxlint.rules._findings import alarm_at, explained, finding_of
-from fxlint.sandbox.environment import is_weightless
 from fxlint.sandbox.weightless.costs import THOROUGH, Limits
 from fxlint.witness.search import really_running
 from fxlint.witness.trial import Runner

@@ -17,8 +17,9 @@ from fxlint.config import Options
 from fxlint.errors import FxlintError
 from fxlint.finding import Location
 from fxlint.report.result import Report
+from fxlint.source.frames import user_location
 from fxlint.targets.address import Address
-from fxlint.targets.failure import NeedsArguments, user_location
+from fxlint.targets.failure import NeedsArguments
 from fxlint.targets.request import InputRequest
 
 if TYPE_CHECKING:

@@ -11,11 +11,12 @@ from torch import Tensor
 from fxlint.capture.core.program import Program
 from fxlint.config import Options
 from fxlint.equivalence.blame import accuracy_of
+from fxlint.equivalence.data import Difference
 from fxlint.equivalence.distance import largest_error
 from fxlint.equivalence.edges import Edges, try_edges
 from fxlint.equivalence.outputs import paired
 from fxlint.equivalence.remarks import allowances, gaps_in, remarks
-from fxlint.equivalence.result import Comparison, Difference
+from fxlint.equivalence.result import Comparison
 from fxlint.equivalence.running import Case, Run, as_leaves
 from fxlint.equivalence.sampling import Sampler, unlike_their_start
 from fxlint.equivalence.shadows import is_float

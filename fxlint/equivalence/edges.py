@@ -12,15 +12,15 @@ from typing import Any
 import torch
 
 from fxlint.capture.core.program import Program
+from fxlint.equivalence.data import Difference, Kind
 from fxlint.equivalence.distance import largest
 from fxlint.equivalence.outputs import dense
-from fxlint.equivalence.result import Difference, Kind
 from fxlint.equivalence.running import Case, OutOfRange, Side, named_inputs
 from fxlint.equivalence.shadows import is_float
 from fxlint.equivalence.verdict import Verdict, judge
 from fxlint.finding import Unchecked
 from fxlint.witness import edge_inputs
-from fxlint.witness.trial import inputs_of, with_inputs
+from fxlint.witness.trial import with_inputs
 
 _TINY, _LARGE = 1e-2, 8
 """How much smaller or larger than the example an input is, when it tests the range of floats."""
@@ -57,7 +57,7 @@ def try_edges(sides: tuple[Side, Side], example: Program, loose: Collection[str]
 
 
 def _kinds_that_count(example: Program, edge: Program, loose: Collection[str]) -> set[Kind]:
-    before, after = named_inputs(example), inputs_of(edge)
+    before, after = named_inputs(example), edge.inputs
     ratios = [_size(after[path]) / (_size(before[path]) or 1) for path in loose]
     if any(0 < ratio < _TINY for ratio in ratios):  # Any epsilon shows there.
         return {"shape", "structure"}
@@ -122,7 +122,7 @@ def _suggested(side: Side, example: Program) -> Iterator[tuple[str, Program]]:
     kwargs = {side.keywords.get(name, name): value for name, value in example.kwargs.items()}
     own = replace(example, function=side.function, kwargs=kwargs)
     # What is declared goes by the first program's names.
-    paths = dict(zip(inputs_of(example), inputs_of(own), strict=True))
+    paths = dict(zip(example.inputs, own.inputs, strict=True))
     declared = {paths.get(path, path): each for path, each in example.declared.items()}
     back = {own_path: path for path, own_path in paths.items()}
     pattern = rf"(?<=[`-])({'|'.join(map(re.escape, back))})(?!\w)"
@@ -134,7 +134,7 @@ def _suggested(side: Side, example: Program) -> Iterator[tuple[str, Program]]:
 
 
 def _values(program: Program) -> Hashable:
-    tensors = (dense(each.detach()).flatten() for each in inputs_of(program).values())
+    tensors = (dense(each.detach()).flatten() for each in program.inputs.values())
     return tuple(zlib.crc32(each.cpu().contiguous().view(torch.uint8).numpy().data) for each in tensors)
 
 

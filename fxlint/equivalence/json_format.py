@@ -6,7 +6,8 @@ import math
 from dataclasses import asdict
 from typing import Any
 
-from fxlint.equivalence.result import Accuracy, Comparison
+from fxlint.equivalence.data import Accuracy
+from fxlint.equivalence.result import Comparison
 from fxlint.report.json_format import SCHEMA
 from fxlint.report.source import display_path, json_text
 

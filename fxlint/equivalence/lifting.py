@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fxlint.capture.core.sites import SiteFinder
 from fxlint.equivalence.noise import Fingerprint, Noise, fingerprint, is_whole, was_rounded_to_single
 from fxlint.equivalence.shadows import Shadows, has_twin, is_float, widened, widest
 from fxlint.equivalence.wide_ops import NoWideKernel, run_wide, wide_dropout
 from fxlint.finding import Location, Unchecked
-from fxlint.source.sites import SiteFinder
 from fxlint.torch_compat.dispatch import (
     DispatchMode,
     Op,

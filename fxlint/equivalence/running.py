@@ -17,6 +17,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from fxlint.capture.core.assumption import telling
 from fxlint.capture.core.compiling import without_compiling
 from fxlint.capture.core.program import Program
+from fxlint.capture.core.sites import SiteFinder
 from fxlint.config import Options
 from fxlint.equivalence.lifting import Lifting, Line, Trace
 from fxlint.equivalence.noise import Noise, is_whole
@@ -27,9 +28,8 @@ from fxlint.sandbox.isolation import sandboxed
 from fxlint.sandbox.passes import autocasting, gradients_of
 from fxlint.sandbox.structure import owned_tensors, tensors_in
 from fxlint.sandbox.undo import Undo
-from fxlint.source.sites import SiteFinder
 from fxlint.torch_compat.dispatch import plain_torch, version_of
-from fxlint.witness.trial import inputs_of, with_inputs
+from fxlint.witness.trial import with_inputs
 
 EXAMPLE = "on the example"
 
@@ -74,7 +74,7 @@ class OutOfRange(Exception):
 def named_inputs(program: Program) -> dict[str, Tensor]:
     """Each input tensor once, under the first path that reaches it."""
     found: dict[int, tuple[str, Tensor]] = {}
-    for path, tensor in inputs_of(program).items():
+    for path, tensor in program.inputs.items():
         found.setdefault(id(tensor), (path, tensor))
     return dict(found.values())
 

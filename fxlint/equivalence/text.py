@@ -8,15 +8,15 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
+from fxlint.equivalence.data import Accuracy, ComparisonData, Difference
 from fxlint.equivalence.figures import short
-from fxlint.equivalence.result import Accuracy, Comparison, Difference
 from fxlint.report.snippet import FRAME, Label, Snippet, hanging
 from fxlint.report.source import place, printable
 from fxlint.report.text import render_unchecked
 from fxlint.spelling import counted, quoted
 
 
-def render_comparison(result: Comparison) -> Text:
+def render_comparison(result: ComparisonData) -> Text:
     blocks = [list(_verdict(result))]
     blocks += [list(_difference(each, "warning", "bold yellow")) for each in result.warnings]
     blocks += [list(_accuracy(each)) for each in result.accuracy]
@@ -26,7 +26,7 @@ def render_comparison(result: Comparison) -> Text:
     return Text("\n\n").join(Text("\n").join(lines) for lines in blocks if lines)
 
 
-def _verdict(result: Comparison) -> Iterator[Text]:
+def _verdict(result: ComparisonData) -> Iterator[Text]:
     for each in result.differences:
         yield from _difference(each, "different", "bold red")
     if result.differences:
@@ -84,7 +84,7 @@ def _accuracy(accuracy: Accuracy) -> Iterator[Text]:
         yield from _detail(f"this line {message}")
 
 
-def _notes(result: Comparison) -> Iterator[Text]:
+def _notes(result: ComparisonData) -> Iterator[Text]:
     for note in result.notes:
         yield from hanging(Text.assemble(("note", "bold cyan"), ": "), note)
     if result.inferred:
@@ -92,7 +92,7 @@ def _notes(result: Comparison) -> Iterator[Text]:
         yield from hanging(Text.assemble(("inferred: ", "dim")), flags)
 
 
-def _tolerances(result: Comparison) -> Iterator[Text]:
+def _tolerances(result: ComparisonData) -> Iterator[Text]:
     if result.assert_close is None:
         return
     inputs = f"{result.seeds} inputs like the example" if result.seeds > 1 else "the example"

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from fxlint.equivalence import patterns
+from fxlint.equivalence.data import Difference, Kind
 from fxlint.equivalence.distance import alike, gaps, largest, scales, special_mismatches
 from fxlint.equivalence.figures import short
 from fxlint.equivalence.noise import Noise, typical
 from fxlint.equivalence.outputs import paired
-from fxlint.equivalence.result import Difference, Kind
 from fxlint.equivalence.running import Case, Nudge, Run, Side
 from fxlint.equivalence.shadows import is_float
 from fxlint.spelling import counted, quoted

@@ -11,12 +11,11 @@ import hashlib
 import json
 import linecache
 import os
-from functools import lru_cache
 from pathlib import Path
 
 from fxlint.finding import Finding, Location
 from fxlint.report.source import is_generated, package_path, project_path
-from fxlint.source.syntax import is_dependency, own_location
+from fxlint.source.syntax import is_dependency, own_location, tree_of
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _BLOCKS = {"body", "orelse", "finalbody", "handlers", "cases"}
@@ -47,7 +46,7 @@ def _statement(location: Location) -> tuple[str, str]:
     linecache.checkcache(location.file)
     scopes: list[str] = []
     statement = None
-    node = _parse("".join(linecache.getlines(location.file)))
+    node: ast.AST | None = tree_of(location.file)
     while node is not None and (node := _child_at(node, location)) is not None:
         if isinstance(node, _SCOPES):
             scopes.append(node.name)
@@ -104,11 +103,3 @@ def _header(statement: ast.stmt) -> ast.stmt:
     for name in _BLOCKS.intersection(statement._fields):
         setattr(header, name, [])
     return header
-
-
-@lru_cache(maxsize=32)
-def _parse(text: str) -> ast.AST | None:
-    try:
-        return ast.parse(text)
-    except (SyntaxError, ValueError):
-        return None

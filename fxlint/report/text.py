@@ -10,7 +10,7 @@ from rich.text import Text
 
 from fxlint.config import COMMENT_RULES
 from fxlint.finding import Finding, Location, Step, Unchecked
-from fxlint.report.result import Report
+from fxlint.report.data import ReportData
 from fxlint.report.snippet import FRAME, Label, Snippet, hanging
 from fxlint.report.source import display_path, place, position, printable
 from fxlint.source.syntax import own_location
@@ -26,13 +26,13 @@ def format_finding(finding: Finding) -> str:
     return render_finding(finding).plain
 
 
-def render_reports(reports: Sequence[Report], *, with_errors: bool = True) -> Text:
+def render_reports(reports: Sequence[ReportData], *, with_errors: bool = True) -> Text:
     """The findings and unchecked parts of every target, then the summary.
 
     Without `with_errors`, a failed target appears in the summary alone: its error was shown elsewhere.
     """
     blocks = []
-    first_shown: dict[Hashable, Report] = {}
+    first_shown: dict[Hashable, ReportData] = {}
     for report in reports:
         details = []
         for finding in report.shown:
@@ -124,7 +124,7 @@ def _repeat(finding: Finding, first_target: str) -> Text:
     return head + Text(f"{where}, as shown for {printable(first_target)}")
 
 
-def _inferred(report: Report) -> list[Text]:
+def _inferred(report: ReportData) -> list[Text]:
     """The flags that would repeat the run."""
     flags = " ".join(f"--input {_quoted(spec)}" for spec in report.inferred)
     return hanging(Text.assemble(("  inferred: ", "dim")), flags) if flags else []
@@ -147,7 +147,7 @@ def _callers(stack: Sequence[Location]) -> str:
     return "\n".join(places)
 
 
-def render_summary(reports: Sequence[Report]) -> Text:
+def render_summary(reports: Sequence[ReportData]) -> Text:
     checked = [report for report in reports if report.error is None]
     assumed = [report.assumptions for report in checked if not report.skipped]
     shared = [item for item in (assumed or [()])[0] if all(item in each for each in assumed)]
@@ -169,7 +169,7 @@ def render_summary(reports: Sequence[Report]) -> Text:
     return _stacked(lines)
 
 
-def tally(reports: Sequence[Report]) -> Text:
+def tally(reports: Sequence[ReportData]) -> Text:
     """Such as "1 warning, 2 notes (--strict shows them), 5 risky operations proven safe"."""
     # A finding that several targets reach counts once.
     distinct: dict[Hashable, Finding] = {}

@@ -27,7 +27,7 @@ class DeclaredInputs:
     def tensors(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, torch.Tensor]:
         """The tensors among the arguments of a call, by name."""
         if len(args) > len(self._names):
-            self._names = positional_names(Program(self._function or print, tuple(args)))
+            self._names = positional_names(self._function or print, len(args))
         named = [*zip(self._names, args, strict=False), *kwargs.items()]
         return {path: tensor for name, value in named for path, tensor in tensors_in(value, name)}
 

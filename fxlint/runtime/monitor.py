@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 import threading
-import traceback
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
@@ -16,6 +15,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from fxlint.capture.core.assumption import telling
+from fxlint.capture.core.sites import SiteFinder
 from fxlint.capture.dynamo.graphs import Origin
 from fxlint.capture.dynamo.sites import as_written
 from fxlint.config import Options
@@ -32,7 +32,8 @@ from fxlint.runtime.settings import GuardOptions
 from fxlint.runtime.step import Marks, Sources, Step
 from fxlint.runtime.verdict import Judge
 from fxlint.sandbox.structure import modules_of, owned_tensors, tensors_in
-from fxlint.source.sites import Site, SiteFinder
+from fxlint.source.frames import entries_of, file_of
+from fxlint.source.sites import Site
 from fxlint.torch_compat import training
 from fxlint.torch_compat.dispatch import without_modes
 from fxlint.torch_compat.dynamo import is_tracing, passed_over, untraced
@@ -195,7 +196,7 @@ class Monitor:
 
     def _after_exception(self, step: Step, error: Exception) -> None:
         """The call may have raised because of a fault, in code between the graphs."""
-        lines = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+        lines = [(file_of(each.tb_frame), each.tb_lineno) for each in entries_of(error.__traceback__)]
         try:
             read(step.forward.readings())
             fault = self._judge(step).fault(lines)

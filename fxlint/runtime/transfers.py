@@ -12,12 +12,13 @@ from typing import Any
 
 import torch
 
+from fxlint.capture.core.sites import SiteFinder
 from fxlint.capture.dynamo.sites import as_written
 from fxlint.errors import NumericalError, UsageError
 from fxlint.finding import Finding, Phase
 from fxlint.report.text import format_finding
 from fxlint.runtime.ranks import is_distributed, own_rank
-from fxlint.source.sites import Site, SiteFinder
+from fxlint.source.sites import Site
 from fxlint.spelling import counted
 from fxlint.torch_compat.dynamo import BystanderMode, is_tracing
 from fxlint.torch_compat.training import backward_pass_id, has_values, mesh_of

@@ -3,30 +3,30 @@
 from __future__ import annotations
 
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
+from itertools import dropwhile
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
-from fxlint.capture.core.program import Program
-from fxlint.capture.core.recorder import active_recorder
 from fxlint.finding import Unchecked
 from fxlint.sandbox.gpu.stand_in import cpu_as_gpu
+from fxlint.sandbox.listener import listener
 from fxlint.sandbox.structure import owned_tensors, tensors_in
 from fxlint.sandbox.weightless import costs
 from fxlint.sandbox.weightless.mode import Sparing
 from fxlint.sandbox.weightless.tensors import give_values, is_made_up
-from fxlint.source.sites import SiteFinder, is_internal
+from fxlint.source.frames import module_of, outwards
+from fxlint.source.sites import caller_of_torch, is_internal
 from fxlint.torch_compat.dispatch import without_modes
-from fxlint.torch_compat.patches import replaced
+from fxlint.torch_compat.patches import PerThread, replaced
 
 _EXPORTS = {"tolist", "numpy", "__array__", "__dlpack__"}
 
-_thread = threading.local()
+_gaps: PerThread[list[Unchecked]] = PerThread([])
 
 
 @contextmanager
@@ -39,45 +39,35 @@ def environment(*, weightless: bool = True) -> Iterator[None]:
         if not weightless:
             yield
             return
-        outer, _thread.gaps = getattr(_thread, "gaps", []), []
         sparing = Sparing(costs.BUILDING, _note_read)
-        try:
-            with (
-                sparing.running(),
-                _Exports(sparing),
-                replaced((torch, "save", _refusing_stand_ins(torch.save))),
-            ):
-                yield
-        finally:
-            _thread.gaps = outer
-
-
-def is_weightless(program: Program) -> bool:
-    """Whether any weight, buffer or input lacks its real values, so that the program cannot really run."""
-    inputs = (tensor for _, tensor in tensors_in([program.args, program.kwargs]))
-    return any(map(is_made_up, (*owned_tensors(program.function).values(), *inputs)))
+        with (
+            _gaps.set_to([]),
+            sparing.running(),
+            _Exports(sparing),
+            replaced((torch, "save", _refusing_stand_ins(torch.save))),
+        ):
+            yield
 
 
 def gaps_in_building() -> list[Unchecked]:
     """Where made-up values have left for Python in this thread's environment."""
-    return list(getattr(_thread, "gaps", ()))
+    return list(_gaps.value)
 
 
 def _note_read() -> None:
     # Torch's own initialisers test what they have drawn, and keep nothing of it.
-    asker = SiteFinder.caller()
+    asker = caller_of_torch()
     if asker is not None and not is_internal(asker.file) and not _is_called_by_fxlint():
         detail = "a value read from a large tensor before the forward pass is made up"
-        _thread.gaps.append(Unchecked.at(asker, "scalar", detail))
+        _gaps.value.append(Unchecked.at(asker, "scalar", detail))
 
 
 def _is_called_by_fxlint() -> bool:
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_name not in ("__torch_dispatch__", "__torch_function__"):
-        frame = frame.f_back
-    while frame.f_back and frame.f_code.co_name in ("__torch_dispatch__", "__torch_function__", "__call__"):
-        frame = frame.f_back
-    return str(frame.f_globals.get("__name__")).startswith("fxlint.")
+    """Whether the code just outside the modes that handle the running op is ours."""
+    modes = ("__torch_dispatch__", "__torch_function__")
+    frames = dropwhile(lambda frame: frame.f_code.co_name not in modes, outwards(sys._getframe(1)))
+    caller = next((frame for frame in frames if frame.f_code.co_name not in (*modes, "__call__")), None)
+    return caller is not None and module_of(caller).startswith("fxlint.")
 
 
 class _Exports(TorchFunctionMode):
@@ -90,7 +80,7 @@ class _Exports(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if getattr(func, "__name__", "") in _EXPORTS and not active_recorder() and is_made_up(args[0]):
+        if getattr(func, "__name__", "") in _EXPORTS and not listener.value and is_made_up(args[0]):
             self._sparing.note_read()
             with without_modes():
                 give_values(args[0])

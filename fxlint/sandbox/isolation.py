@@ -6,7 +6,6 @@ import gc
 import io
 import random
 import sys
-import threading
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
@@ -22,9 +21,9 @@ from fxlint.sandbox.state import State
 from fxlint.sandbox.structure import modules_of
 from fxlint.sandbox.undo import Undo
 from fxlint.sandbox.weightless.mode import Sparing
-from fxlint.torch_compat.patches import Shared
+from fxlint.torch_compat.patches import PerThread, Shared
 
-_thread = threading.local()
+_is_sandboxed = PerThread(False)
 
 
 @dataclass(frozen=True)
@@ -66,8 +65,7 @@ def sandboxed(
         if mute:
             of_process.enter_context(redirect_stdout(_MutedOutput(sys.stdout)))
 
-        cleanup.callback(setattr, _thread, "is_sandboxed", _is_sandboxed())
-        _thread.is_sandboxed = True
+        cleanup.enter_context(_is_sandboxed.set_to(True))
         if as_gpu:
             cleanup.enter_context(cpu_as_gpu())
         if sparing is not None:
@@ -105,13 +103,9 @@ def _started_gpus() -> range:
     return range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
 
 
-def _is_sandboxed() -> bool:
-    return getattr(_thread, "is_sandboxed", False)
-
-
 class _MatchingByThread(type):
     def __subclasscheck__(cls, category: type) -> bool:
-        return _is_sandboxed()
+        return _is_sandboxed.value
 
 
 class _SandboxedWarning(Warning, metaclass=_MatchingByThread):
@@ -125,7 +119,7 @@ class _MutedOutput:
         self._stream, self._sink = stream, io.StringIO()
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._sink if _is_sandboxed() else self._stream, name)
+        return getattr(self._sink if _is_sandboxed.value else self._stream, name)
 
 
 @contextmanager

@@ -12,8 +12,6 @@ from typing import Any
 import torch
 from torch import nn
 
-from fxlint.capture.core.program import Program
-
 _MAX_DEPTH = 6
 
 
@@ -83,9 +81,8 @@ def entry_of(function: Any) -> Any:
     return function.__call__ if has_only_call else forward
 
 
-def positional_names(program: Program) -> list[str]:
-    """The name of the parameter that receives each positional argument."""
-    function = program.function
+def positional_names(function: Any, count: int) -> list[str]:
+    """The name of the parameter that receives each of `count` positional arguments."""
     if isinstance(function, nn.parallel.DistributedDataParallel):
         function = function.module
     try:
@@ -95,4 +92,4 @@ def positional_names(program: Program) -> list[str]:
     names = [
         each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
     ]
-    return [names[i] if i < len(names) else f"args[{i}]" for i in range(len(program.args))]
+    return [names[i] if i < len(names) else f"args[{i}]" for i in range(count)]

@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import ast
 import codecs
+import inspect
 import linecache
 import os
+import textwrap
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from fxlint.finding import Finding, Location
 
+Extent = tuple[int, ...]
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _LONGEST_NAME = 40
 _INSTALL_DIRECTORIES = {"site-packages", "dist-packages"}
 
@@ -50,11 +56,24 @@ def source_lines(location: Location) -> dict[int, str]:
     return {number: lines[number - 1].rstrip() for number in range(location.line, last + 1)}
 
 
+def tree_of(file: str) -> ast.Module:
+    """A file's syntax tree, which is empty if the file cannot be read or parsed."""
+    return _parsed("".join(linecache.getlines(file)))
+
+
+def definition_of(function: Any) -> ast.stmt | None:
+    """The statement that defines a function, with its decorators, if its source can be found."""
+    try:
+        return next(iter(_parsed(textwrap.dedent(inspect.getsource(function))).body), None)
+    except (OSError, TypeError):
+        return None
+
+
 def expression_at(location: Location | None) -> ast.AST | None:
     """The expression or statement that spans exactly this location."""
     if location is None or location.column is None:
         return None
-    matches = [node for node in _nodes_around(location) if _ends_with(node, location)]
+    matches = [node for node in nodes_on_line(location.file, location.line) if _ends_with(node, location)]
     # A method call on a later line of a chain is reported from the method's name on.
     starts = [node for node in matches if _start(node, location.file) <= (location.line, location.column)]
     return starts[-1] if starts else None
@@ -72,7 +91,7 @@ def assigned_name(location: Location | None) -> str | None:
     """The variable that receives the expression at this location."""
     if location is None or (expression := expression_at(location)) is None:
         return None
-    for node in _nodes_around(location):
+    for node in nodes_on_line(location.file, location.line):
         if isinstance(node, ast.Assign) and node.value is expression:
             return short_text(node.targets[0])
     return None
@@ -104,7 +123,7 @@ def _is_spelled_out(node: ast.AST) -> bool:
 
 def raises_unless(location: Location, outcome: bool) -> bool:
     """Whether the test at this location is a plain check: with the other outcome, the code raises."""
-    around = list(_nodes_around(location))
+    around = nodes_on_line(location.file, location.line)
     if any(isinstance(node, ast.Try) and node.handlers for node in around):
         return False
     for node in reversed(around):
@@ -141,19 +160,6 @@ def _is_test_of(statement: ast.Assert | ast.If, location: Location) -> bool:
     return not any(spanned is inner for call in calls for inner in ast.walk(call) if inner is not call)
 
 
-def _nodes_around(location: Location) -> Iterator[ast.AST]:
-    """The nodes that cover the location's first line, outermost first."""
-    tree = _parse("".join(linecache.getlines(location.file)))
-    pending: list[ast.AST] = [tree] if tree else []
-    while pending:
-        node = pending.pop()
-        if hasattr(node, "lineno"):
-            if not node.lineno <= location.line <= (getattr(node, "end_lineno", None) or node.lineno):
-                continue
-            yield node
-        pending.extend(ast.iter_child_nodes(node))
-
-
 def _start(node: ast.AST, file: str) -> tuple[int, int]:
     line = getattr(node, "lineno", 0)
     return line, character_column(file, line, getattr(node, "col_offset", 0))
@@ -175,9 +181,46 @@ def character_column(file: str, line: int, byte_offset: int) -> int:
     return len(text.encode()[:byte_offset].decode(errors="ignore")) + 1
 
 
+def nodes_on_line(file: str, line: int) -> list[ast.expr | ast.stmt]:
+    """The statements and expressions that cover a line, each before those inside it."""
+    return _covering(tree_of(file), line)
+
+
+@lru_cache(maxsize=4096)
+def qualified_name(file: str, line: int) -> str | None:
+    scopes = [node for node in nodes_on_line(file, line) if isinstance(node, (*_FUNCTIONS, ast.ClassDef))]
+    names = [
+        getattr(scope, "name", "<lambda>") + ("" if isinstance(scope, ast.ClassDef) else ".<locals>")
+        for scope in scopes
+    ]
+    return ".".join(names).removesuffix(".<locals>") or None
+
+
+def function_around(location: Location) -> ast.AST | None:
+    functions = [node for node in nodes_on_line(location.file, location.line) if isinstance(node, _FUNCTIONS)]
+    return functions[-1] if functions else None
+
+
+def extent_of(node: ast.AST) -> Extent:
+    return tuple(getattr(node, name, -1) for name in ("lineno", "col_offset", "end_lineno", "end_col_offset"))
+
+
+@lru_cache(maxsize=1024)
+def _covering(tree: ast.Module, line: int) -> list[ast.expr | ast.stmt]:
+    def inside(parent: ast.AST) -> Iterator[ast.expr | ast.stmt]:
+        for node in ast.iter_child_nodes(parent):
+            if not isinstance(node, ast.expr | ast.stmt):
+                yield from inside(node)
+            elif node.lineno <= line <= (node.end_lineno or node.lineno):
+                yield node
+                yield from inside(node)
+
+    return list(inside(tree))
+
+
 @lru_cache(maxsize=32)
-def _parse(text: str) -> ast.Module | None:
+def _parsed(text: str) -> ast.Module:
     try:
         return ast.parse(text)
-    except (SyntaxError, ValueError):
-        return None
+    except (SyntaxError, ValueError):  # The file has changed since it was imported.
+        return ast.Module([], [])

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import textwrap
 
+from fxlint.source.frames import user_location
 from fxlint.spelling import quoted
-from fxlint.targets.failure import NeedsArguments, describe, user_location
+from fxlint.targets.failure import NeedsArguments, describe
 from fxlint.targets.inference.search import Inference
 from fxlint.targets.paths import root_of
 from fxlint.targets.request import Dialect, InputRequest

@@ -4,20 +4,13 @@ from __future__ import annotations
 
 import ast
 import linecache
-import os
 import re
-import site
-import sysconfig
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
-from pathlib import Path
 
 from fxlint.errors import TargetError
 from fxlint.finding import Location
-
-_FXLINT = Path(__file__).parent.parent
+from fxlint.source.frames import entries_of, module_of, user_location
 
 
 class NeedsArguments(TargetError):
@@ -30,10 +23,7 @@ def running_user_code(doing: str) -> Iterator[None]:
     try:
         yield
     except SystemExit as error:
-        if any(
-            frame.f_globals.get("__name__") == "argparse"
-            for frame, _ in traceback.walk_tb(error.__traceback__)
-        ):
+        if any(module_of(each.tb_frame) == "argparse" for each in entries_of(error.__traceback__)):
             raise TargetError(
                 f"{doing} parses the command line, and fxlint gives it no arguments\n"
                 'help: move `parse_args()` under `if __name__ == "__main__":`, '
@@ -60,45 +50,6 @@ def running_user_code(doing: str) -> Iterator[None]:
 
 def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".strip().removesuffix(":")
-
-
-def user_location(error: BaseException) -> Location | None:
-    """The innermost line of the traceback that belongs to neither fxlint nor an installed library."""
-    for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        file, line = frame.filename, frame.lineno
-        if (
-            line
-            and os.path.isfile(file)
-            and not is_installed(file)
-            and not Path(file).is_relative_to(_FXLINT)
-        ):
-            # Python 3.10 has no columns.
-            end_line = getattr(frame, "end_lineno", None) or line
-            column = _column(file, line, getattr(frame, "colno", None))
-            end_column = _column(file, end_line, getattr(frame, "end_colno", None))
-            return Location(file, line, column, end_line, end_column, frame.name)
-    return None
-
-
-def is_installed(path: str | Path) -> bool:
-    """Whether a path is in the standard library or among the installed packages."""
-    resolved = Path(path).resolve()
-    return any(resolved.is_relative_to(directory) for directory in _library_directories())
-
-
-@cache
-def _library_directories() -> set[Path]:
-    paths = sysconfig.get_paths()
-    directories = [paths[key] for key in ("stdlib", "purelib", "platlib")]
-    return {
-        Path(path).resolve() for path in (*directories, *site.getsitepackages(), site.getusersitepackages())
-    }
-
-
-def _column(file: str, line: int, byte_offset: int | None) -> int | None:
-    if byte_offset is None:
-        return None
-    return len(linecache.getline(file, line).encode()[:byte_offset].decode(errors="replace")) + 1
 
 
 def _syntax_location(error: SyntaxError) -> Location | None:

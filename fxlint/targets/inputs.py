@@ -12,7 +12,7 @@ import torch
 from fxlint.capture.core.program import Declaration, Program
 from fxlint.domain.sizes import size_symbol
 from fxlint.errors import TargetError, UsageError
-from fxlint.sandbox.structure import entry_of, positional_names, tensors_in
+from fxlint.sandbox.structure import entry_of
 from fxlint.targets.asking import ask_for_inputs
 from fxlint.targets.example_sizes import choose_sizes, size_advice
 from fxlint.targets.example_values import device_of, example_value
@@ -93,8 +93,7 @@ def _described(
     call = with_values(parameters, example, values)
     program = Program(function, call.args, call.kwargs, example_sizes=sizes)
 
-    arguments = [*zip(positional_names(program), call.args, strict=True), *call.kwargs.items()]
-    paths = {id(tensor): path for name, value in arguments for path, tensor in tensors_in(value, name)}
+    paths = {id(tensor): path for path, tensor in program.inputs.items()}
     declared = {}
     for spec in request.specs:
         if isinstance(spec, TensorSpec):

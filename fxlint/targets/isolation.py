@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from fxlint.sandbox.isolation import restoring_generators
-from fxlint.targets.failure import is_installed
+from fxlint.source.frames import is_installed
 
 MADE_UP_PREFIX = "_fxlint_target_"
 """Starts the name of a module that cannot be imported under its own."""

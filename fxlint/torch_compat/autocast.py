@@ -3,11 +3,7 @@
 from __future__ import annotations
 
 import ast
-import inspect
-import linecache
 import sys
-import textwrap
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -18,13 +14,15 @@ from typing import Any
 import torch
 from torch.amp import autocast_mode
 
+from fxlint.source.frames import line_of, module_of
+from fxlint.source.syntax import definition_of
 from fxlint.torch_compat.cast_policy import Refusal, cuda_cast_policy
-from fxlint.torch_compat.patches import Shared, replaced
+from fxlint.torch_compat.patches import PerThread, Shared, replaced
 
 _POLICY = "CUDA's autocast policy on the CPU"
 _LEFT_OFF = 'that an `autocast("cuda")` from before the check is off'
 
-_thread = threading.local()
+_redirection: PerThread[_Redirection | None] = PerThread(None)
 
 
 @dataclass
@@ -44,10 +42,6 @@ class _Redirection:
         self.note(_POLICY)
 
 
-def _redirection() -> _Redirection | None:
-    return getattr(_thread, "redirection", None)
-
-
 @contextmanager
 def _redirecting_blocks() -> Iterator[None]:
     block = torch.autocast
@@ -56,7 +50,7 @@ def _redirecting_blocks() -> Iterator[None]:
     @wraps(initialise)
     def keep_enabled(self: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any) -> None:
         """Torch turns a CUDA block off where there is no GPU, so it is made as the CPU's."""
-        if _redirection() is None or not _means_cuda(device_type, sys._getframe(1)):
+        if _redirection.value is None or not _means_cuda(device_type, sys._getframe(1)):
             return initialise(self, device_type, dtype, *args, **kwargs)
         initialise(self, "cpu", torch.float16, *args, **kwargs)
         self.device, self.is_as_written = "cuda", True
@@ -66,7 +60,7 @@ def _redirecting_blocks() -> Iterator[None]:
     @wraps(enter)
     def enter_both(self: Any) -> Any:
         """CUDA's own switches are set too, for tensors on a GPU and for `torch.is_autocast_enabled()`."""
-        redirection = _redirection()
+        redirection = _redirection.value
         if redirection is None or self.device not in ("cpu", "cuda"):
             return enter(self)  # type: ignore[no-untyped-call,unused-ignore]
         before, on_cpu = (torch.is_autocast_enabled("cuda"), torch.get_autocast_dtype("cuda")), self
@@ -90,7 +84,7 @@ def _redirecting_blocks() -> Iterator[None]:
 
     @wraps(leave)
     def leave_both(self: Any, *details: Any) -> Any:
-        entered = redirection.entered if (redirection := _redirection()) else []
+        entered = redirection.entered if (redirection := _redirection.value) else []
         for position in reversed(range(len(entered))):
             if entered[position][0] is self:
                 _, on_cpu, was_enabled, dtype = entered.pop(position)
@@ -99,7 +93,7 @@ def _redirecting_blocks() -> Iterator[None]:
         return leave(self, *details)
 
     def cast_inputs(value: Any, device_type: str, dtype: torch.dtype) -> Any:
-        if device_type == "cuda" and _redirection():
+        if device_type == "cuda" and _redirection.value:
             value = cast(value, "cpu", dtype)
         return cast(value, device_type, dtype)
 
@@ -116,16 +110,13 @@ def _means_cuda(device_type: str, caller: FrameType) -> bool:
     """`autocast(x.device.type)` does, where the model is on a GPU."""
     if device_type != "cpu" or torch.cuda.is_initialized():
         return device_type == "cuda"
-    is_library = str(caller.f_globals.get("__name__")).startswith(("torch.", "fxlint."))
-    return not is_library and ".device.type" in linecache.getline(caller.f_code.co_filename, caller.f_lineno)
+    is_library = module_of(caller).startswith(("torch.", "fxlint."))
+    return not is_library and ".device.type" in line_of(caller)
 
 
 def _is_written_enabled(entering: FrameType) -> bool | None:
     """What the `@autocast(...)` that this frame applies says, if its source has it as a literal."""
-    try:
-        definition = ast.parse(textwrap.dedent(inspect.getsource(entering.f_locals["func"]))).body[0]
-    except (KeyError, OSError, TypeError, SyntaxError):
-        return None
+    definition = definition_of(entering.f_locals.get("func"))
     for call in getattr(definition, "decorator_list", ()):
         if isinstance(call, ast.Call) and ast.unparse(call.func).endswith("autocast"):
             # `torch.cuda.amp.autocast` takes it first, and `torch.autocast` third.
@@ -150,12 +141,12 @@ def cuda_autocast_on_cpu(note: Callable[[str], None], refuse: Callable[[Refusal]
 
     `note` is told what a report should list as assumed, and `refuse` of each op that CUDA would not run.
     """
-    if _redirection() is not None:
+    if _redirection.value is not None:
         yield
         return
-    with _redirected_blocks(), ExitStack() as cleanup:
-        _thread.redirection = _Redirection(note, refuse, cleanup)
-        try:
-            yield
-        finally:
-            _thread.redirection = None
+    with (
+        _redirected_blocks(),
+        ExitStack() as cleanup,
+        _redirection.set_to(_Redirection(note, refuse, cleanup)),
+    ):
+        yield

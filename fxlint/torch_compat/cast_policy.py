@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from fxlint.torch_compat.dispatch import describe, map_leaves, plain_torch
 from fxlint.torch_compat.half_kernels import half_dtypes_in, half_pools, half_spectra, rounded, widened
 from fxlint.torch_compat.interception import Intercepted, Kernel, intercepting, registered_for
 from fxlint.torch_compat.kernels import without_onednn
-from fxlint.torch_compat.patches import Shared
+from fxlint.torch_compat.patches import PerThread, Shared
 
 # The lists of `ATen/autocast_mode.h`, less the ops that the CPU's policy treats alike.
 _TO_LOWER = """
@@ -55,7 +54,7 @@ _TRANSFORMS = [
     "stft.center",
 ]
 
-_thread = threading.local()
+_user: PerThread[_User | None] = PerThread(None)
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,7 @@ def _cast(call: Intercepted, dtype: torch.dtype) -> Any:
 def _refuse(call: Intercepted, reason: str, dtype: torch.dtype) -> Any:
     """Report the op, and run it in float32 as a repair would, so that what follows is still seen."""
     if torch.is_autocast_enabled("cuda"):  # Or else the block is one that the program wrote for the CPU.
-        _thread.user.refuse(Refusal(describe(call.op).name, reason, str(dtype).removeprefix("torch.")))
+        _this_user().refuse(Refusal(describe(call.op).name, reason, str(dtype).removeprefix("torch.")))
     return call.again_with(widened(call.args))
 
 
@@ -130,7 +129,7 @@ def _transform(call: Intercepted) -> Any:
         return _refuse(call, "no kernel", dtypes[0])
     if any(isinstance(size, int) and size & (size - 1) for size in _signal_sizes(call)):
         return _refuse(call, "size", dtypes[0])
-    _thread.user.cleanup.enter_context(half_spectra())
+    _this_user().cleanup.enter_context(half_spectra())
     return rounded(call.again_with(widened(call.args)), dtypes[0])
 
 
@@ -159,8 +158,13 @@ def _signal_sizes(call: Intercepted) -> list[Any]:
     return [own if size in (None, -1) else size for own, size in pairs]
 
 
+def _this_user() -> _User:
+    assert _user.value is not None
+    return _user.value
+
+
 def _for_users(kernel: Kernel, call: Intercepted) -> Any:
-    return kernel(call) if getattr(_thread, "user", None) else call.as_before()
+    return kernel(call) if _user.value else call.as_before()
 
 
 @cache
@@ -202,9 +206,5 @@ _installed = Shared(_installing)
 @contextmanager
 def cuda_cast_policy(refuse: Callable[[Refusal], None]) -> Iterator[None]:
     """On this thread, CPU autocast casts as CUDA's does. `refuse` is told where that one would raise."""
-    with _installed(), ExitStack() as cleanup:
-        _thread.user = _User(refuse, cleanup)
-        try:
-            yield
-        finally:
-            _thread.user = None
+    with _installed(), ExitStack() as cleanup, _user.set_to(_User(refuse, cleanup)):
+        yield

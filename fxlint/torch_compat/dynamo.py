@@ -24,6 +24,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 
+from fxlint.source.frames import outwards, within_torch
 from fxlint.torch_compat.recompiles import isolated_compile
 
 Function = Callable[..., Any]
@@ -154,12 +155,10 @@ def as_example_input(tensor: torch.Tensor) -> torch.Tensor:
 
 def graph_before_splitting() -> tuple[fx.GraphModule, Sequence[Any]] | None:
     """Under DDP, a backend gets a graph in pieces, with fake inputs. This is the whole, with real ones."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None:
+    for frame in outwards(sys._getframe()):
         if frame.f_code is DDPOptimizer.compile_fn.__code__:
             is_split = "split_gm" in frame.f_locals
             return (frame.f_locals["gm"], frame.f_locals["example_inputs"]) if is_split else None
-        frame = frame.f_back
     return None
 
 
@@ -268,11 +267,7 @@ def has_plain_values(tensor: torch.Tensor) -> bool:
 
 def is_seeding_backward(frame: FrameType | None) -> bool:
     """Whether `backward` or `autograd.grad` is making the gradient that it starts from."""
-    while frame is not None and frame.f_globals.get("__name__", "").startswith(("torch.", "fxlint.")):
-        if frame.f_code.co_name == "_make_grads":
-            return True
-        frame = frame.f_back
-    return False
+    return any(each.f_code.co_name == "_make_grads" for each in within_torch(frame))
 
 
 class BystanderMode(TorchDispatchMode):

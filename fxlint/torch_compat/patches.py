@@ -1,11 +1,28 @@
-"""Changes to the whole process, for as long as any thread needs them."""
+"""Temporary changes: to the whole process for as long as any thread needs them, or to one thread."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import Any
+from typing import Any, Generic, TypeVar
+
+_Value = TypeVar("_Value")
+
+
+class PerThread(threading.local, Generic[_Value]):
+    """A variable of which each thread has its own."""
+
+    def __init__(self, default: _Value) -> None:
+        self.value = default
+
+    @contextmanager
+    def set_to(self, value: _Value) -> Iterator[None]:
+        outer, self.value = self.value, value
+        try:
+            yield
+        finally:
+            self.value = outer
 
 
 class Shared:

@@ -13,6 +13,8 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.distributed._composable_state import _get_module_state, _insert_module_state
 from torch.nn.parallel import DistributedDataParallel
 
+from fxlint.source.frames import module_of, within_torch
+
 _DATA_PARALLEL = ("torch.distributed.fsdp", "torch.nn.parallel")
 
 
@@ -63,14 +65,11 @@ def local_part(tensor: torch.Tensor) -> torch.Tensor:
 
 def is_data_parallelism(frame: FrameType | None) -> bool:
     """Whether DDP or FSDP has called the running op for its own ends, as to gather parameters."""
-    while frame is not None and (name := frame.f_globals.get("__name__", "")).startswith(
-        ("torch.", "fxlint.")
-    ):
-        if name.startswith(_DATA_PARALLEL):
+    for each in within_torch(frame):
+        if module_of(each).startswith(_DATA_PARALLEL):
             return True
-        if frame.f_code.co_name == "_call_impl":  # Further out is only what called the running module.
-            return False
-        frame = frame.f_back
+        if each.f_code.co_name == "_call_impl":  # Further out is only what called the running module.
+            break
     return False
 
 

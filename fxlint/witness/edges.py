@@ -15,7 +15,7 @@ from fxlint.witness import proposals
 from fxlint.witness.edits import Kind, applied, joined
 from fxlint.witness.space import all_inputs
 from fxlint.witness.suspects import suspect_of
-from fxlint.witness.trial import inputs_of, with_inputs
+from fxlint.witness.trial import with_inputs
 
 _MAX_EDGE_INPUTS = 48
 
@@ -23,7 +23,7 @@ _MAX_EDGE_INPUTS = 48
 def edge_inputs(program: Program, options: Options) -> Iterator[tuple[str, Program]]:
     """The program on inputs at which code tends to break, each with a phrase such as "when `x` is all 0"."""
     found = explore(Tracer(program, options, has_model), options)
-    inputs = inputs_of(program)
+    inputs = program.inputs
     variables = all_inputs(found.paths[0], inputs)
     edits = proposals.single_edits(variables)
     suspects = (suspect_of(each, path) for path in found.paths for each in flagged_in(path))

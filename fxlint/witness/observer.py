@@ -13,6 +13,7 @@ import torch
 
 from fxlint.capture.core.results import listed
 from fxlint.domain.hazards import Hazard
+from fxlint.source.frames import module_of, outwards
 from fxlint.source.sites import innermost_user_frame
 from fxlint.torch_compat.dispatch import (
     DispatchMode,
@@ -28,7 +29,6 @@ from fxlint.witness.trial import count_non_finite, dense
 
 SHIFTS = {"__lshift__", "bitwise_left_shift"}
 _UNREAD_FIRST = {"copy", "fill", "zero", "normal", "uniform", "bernoulli", "exponential"}
-_OWN_PACKAGE = "fxlint"
 
 
 @dataclass(frozen=True)
@@ -48,12 +48,8 @@ class PlaceFinder(DispatchMode):
     def place_of(self, func: Op) -> Place:
         frame = innermost_user_frame()
         # With no frame of the user's inside fxlint's own, this is a frame of whoever called fxlint.
-        outer = frame
-        while outer is not None and not str(outer.f_globals.get("__name__")).startswith(
-            f"{_OWN_PACKAGE}.witness"
-        ):
-            outer = outer.f_back
-        line: Line = (frame.f_code.co_filename, frame.f_lineno) if frame and outer else None
+        is_inside = any(module_of(each).startswith("fxlint.witness") for each in outwards(frame))
+        line: Line = (frame.f_code.co_filename, frame.f_lineno) if frame and is_inside else None
         return Place(line, describe(func).name)
 
 

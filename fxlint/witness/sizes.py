@@ -12,14 +12,13 @@ import torch
 
 from fxlint.capture.core.program import Program
 from fxlint.config import Options
-from fxlint.sandbox.structure import positional_names
-from fxlint.witness.trial import inputs_of, with_inputs
+from fxlint.witness.trial import with_inputs
 
 _MAX_ELEMENTS = 1 << 22
 
 
 def with_batch_of(program: Program, rows: int) -> Program:
-    inputs = {name: each for name, each in inputs_of(program).items() if each.dim()}
+    inputs = {name: each for name, each in program.inputs.items() if each.dim()}
     size = len(next(iter(inputs.values())))
     batched = {
         name: _tiled(each, (rows, *each.shape[1:])) for name, each in inputs.items() if len(each) == size
@@ -51,7 +50,7 @@ def _elements(program: Program, sizes: Mapping[str, int]) -> int:
 
 def _resized(program: Program, sizes: Mapping[str, int]) -> Program:
     inputs = {}
-    for name, tensor in inputs_of(program).items():
+    for name, tensor in program.inputs.items():
         if (declared := program.declared.get(name)) is not None and declared.shape is not None:
             tiled = _tiled(tensor, [at_sizes(size, sizes) for size in declared.shape]).detach()
             if declared.low is not None or declared.high is not None:
@@ -67,7 +66,7 @@ def _resized(program: Program, sizes: Mapping[str, int]) -> Program:
     resized = with_inputs(program, inputs)
     return replace(
         resized,
-        args=tuple(map(number, positional_names(program), resized.args)),
+        args=tuple(map(number, program.positional_names, resized.args)),
         kwargs={name: number(name, value) for name, value in resized.kwargs.items()},
         example_sizes=sizes,
     )

@@ -19,7 +19,7 @@ from fxlint.capture.eager.arguments import may_carry_gradient
 from fxlint.config import Options
 from fxlint.sandbox.isolation import sandboxed
 from fxlint.sandbox.passes import autocasting, gradients_of
-from fxlint.sandbox.structure import owned_tensors, positional_names, tensors_in
+from fxlint.sandbox.structure import owned_tensors, tensors_in
 from fxlint.torch_compat.dispatch import restore_version, version_of
 from fxlint.torch_compat.patches import replaced
 
@@ -63,14 +63,9 @@ def count_non_finite(tensor: torch.Tensor | None) -> int:
     return 0 if values.sum().isfinite() else int((~values.isfinite()).sum())
 
 
-def inputs_of(program: Program) -> dict[str, torch.Tensor]:
-    named = [*zip(positional_names(program), program.args, strict=True), *program.kwargs.items()]
-    return {path: tensor for name, value in named for path, tensor in tensors_in(value, name)}
-
-
 def with_inputs(program: Program, inputs: Tensors) -> Program:
     """The same call with other tensors, in copies of whatever held the originals."""
-    replacements = {id(tensor): inputs[name] for name, tensor in inputs_of(program).items() if name in inputs}
+    replacements = {id(tensor): inputs[name] for name, tensor in program.inputs.items() if name in inputs}
 
     def substituted(value: Any) -> Any:
         if isinstance(value, torch.Tensor):
@@ -86,7 +81,7 @@ class Runner:
         """`recordings` say which tensors the program writes to."""
         self.program, self._options = program, options
         self.owned = owned_tensors(program.function)
-        self.inputs = inputs_of(program)
+        self.inputs = program.inputs
         self.weights = {
             name: each for name, each in self.owned.items() if each.requires_grad and each.is_leaf
         }

@@ -6,16 +6,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from fxlint.analysis.engine.paths import Exploration
-from fxlint.capture.core.program import Program
+from fxlint.capture.core.program import Program, is_weightless
 from fxlint.config import Options
 from fxlint.finding import Finding
 from fxlint.policy import Policy
-from fxlint.sandbox.environment import is_weightless
-from fxlint.sandbox.structure import owned_tensors
 from fxlint.torch_compat.wrappers import is_opaque
 from fxlint.witness.result import Witness
 from fxlint.witness.search import find_witnesses, key_of
-from fxlint.witness.trial import inputs_of
 
 OnConfirmed = Callable[[Witness], str]
 """Does something with a failing input, and returns a note that says what."""
@@ -25,13 +22,8 @@ _MOST_BYTES = 2 << 30
 
 def is_worth_building_in_full(program: Program) -> bool:
     """Whether a program that was built without its values is small enough to run with them."""
-    tensors = {
-        id(each): each for each in (*owned_tensors(program.function).values(), *inputs_of(program).values())
-    }
-    return (
-        is_weightless(program)
-        and sum(each.numel() * each.element_size() for each in tensors.values()) < _MOST_BYTES
-    )
+    tensors = {id(each): each for each in program.tensors}.values()
+    return is_weightless(program) and sum(each.numel() * each.itemsize for each in tensors) < _MOST_BYTES
 
 
 def confirmer(
@@ -39,7 +31,7 @@ def confirmer(
 ) -> Callable[[Finding], Finding]:
     """Search, and return the function that revises each finding."""
     is_large = is_weightless(program)
-    if is_large or any(map(is_opaque, inputs_of(program).values())):
+    if is_large or any(map(is_opaque, program.inputs.values())):
         reason = "the model is too large to run" if is_large else "an input is not a plain tensor"
         note = f"no failing input was sought, since {reason}"
         return lambda finding: replace(finding, notes=(*finding.notes, note))

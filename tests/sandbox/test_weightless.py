@@ -12,11 +12,11 @@ import torch.nn.functional as F
 from torch import nn
 
 import fxlint
-from fxlint.capture.core.program import Program
+from fxlint.capture.core.program import Program, is_weightless
 from fxlint.capture.eager.construction import watch_allocations
 from fxlint.config import Options
 from fxlint.linter import lint
-from fxlint.sandbox.environment import environment, is_weightless
+from fxlint.sandbox.environment import environment
 from fxlint.sandbox.weightless import costs
 from fxlint.sandbox.weightless.tensors import has_no_values, is_made_up
 from tests.checking import warnings_in

@@ -19,7 +19,7 @@ from fxlint.capture.eager.tracer import Tracer
 from fxlint.config import Options
 from fxlint.linter import report_on
 from fxlint.ops.table import has_model
-from fxlint.sandbox.structure import positional_names, tensors_in
+from fxlint.sandbox.structure import tensors_in
 from tests.soundness import op_db
 from tests.soundness.op_db import Outcome, usable_calls
 from tests.soundness.sweep import parse_arguments, print_table, sweep
@@ -90,7 +90,7 @@ def check_function(function, tensors, rng, counts):
     report = report_on(found, options)
     if report.status != "complete":
         return None
-    allowed = {place for path in found.paths for place in _unproven_places(path, positional_names(program))}
+    allowed = {place for path in found.paths for place in _unproven_places(path, program.positional_names)}
     missed = {place: edge for place, edge in failures.items() if place not in allowed}
     counts["proven finite"] += bool(missed)
     counts["silent"] += not report.findings

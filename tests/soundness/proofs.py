@@ -17,7 +17,7 @@ from fxlint.domain.dtypes import dtype_named
 from fxlint.domain.ranges import Range
 from fxlint.ops.table import has_model
 from fxlint.sandbox.isolation import sandboxed
-from fxlint.sandbox.structure import positional_names, tensors_in
+from fxlint.sandbox.structure import tensors_in
 from tests.ops.harness import escapes
 
 
@@ -40,7 +40,7 @@ class Proof:
     def violation(self, inputs, rng, sizes=None):
         """How a run on these inputs contradicts the proof, or None. A run that raises contradicts nothing."""
         wanted = {info_of(node).source.name for path in self.paths for node in path.recording.gradients}
-        named = dict(zip(positional_names(self.program), inputs, strict=True))
+        named = dict(zip(self.program.positional_names, inputs, strict=True))
         leaves = {name: each.detach().clone().requires_grad_(name in wanted) for name, each in named.items()}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

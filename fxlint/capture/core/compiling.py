@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, wraps
@@ -15,9 +14,9 @@ from fxlint.capture.core.higher_order import inlining_higher_order_ops
 from fxlint.capture.core.torchscript import following_scripts
 from fxlint.torch_compat.dispatch import plain_torch
 from fxlint.torch_compat.interop import load_dynamo
-from fxlint.torch_compat.patches import Shared, replaced
+from fxlint.torch_compat.patches import PerThread, Shared, replaced
 
-_thread = threading.local()
+_is_on = PerThread(False)
 
 
 @contextmanager
@@ -25,16 +24,8 @@ def without_compiling() -> Iterator[None]:
     """Covers `torch.compile`, higher-order ops such as `torch.cond`, and TorchScript."""
     # If dynamo is not loaded, nothing is compiled yet, and loading it would take seconds.
     is_loaded = "torch._dynamo" in sys.modules
-    with _eager() if is_loaded else _eager_on_demand(), _patched():
-        outer, _thread.is_eager = _is_eager(), True
-        try:
-            yield
-        finally:
-            _thread.is_eager = outer
-
-
-def _is_eager() -> bool:
-    return getattr(_thread, "is_eager", False)
+    with _eager() if is_loaded else _eager_on_demand(), _patched(), _is_on.set_to(True):
+        yield
 
 
 @contextmanager
@@ -46,7 +37,7 @@ def _eager() -> Iterator[None]:
 
 @contextmanager
 def _patching() -> Iterator[None]:
-    with inlining_higher_order_ops(), following_scripts(_is_eager):
+    with inlining_higher_order_ops(), following_scripts(lambda: _is_on.value):
         yield
 
 
@@ -64,7 +55,7 @@ def _eager_from_first_compile() -> Iterator[None]:
 
         @wraps(original)
         def compile_(*args: Any, **kwargs: Any) -> Any:
-            if _is_eager():
+            if _is_on.value:
                 force_eager()
             return original(*args, **kwargs)
 

@@ -12,10 +12,11 @@ from torch import fx
 
 from fxlint.capture.core.budget import Loops
 from fxlint.capture.core.graph import Branch, Escape, GraphBuilder, Recording, Source, info_of, type_of
+from fxlint.capture.core.sites import SiteFinder, is_called_back_by_autograd
 from fxlint.capture.core.symbols import Symbols
 from fxlint.domain.dtypes import BOOL
 from fxlint.finding import Unchecked
-from fxlint.source.sites import SiteFinder, innermost_user_frame, is_called_back_by_autograd, is_internal
+from fxlint.source.sites import caller_of_torch, innermost_user_frame, is_internal
 from fxlint.source.syntax import assigned_name, expression_at, raises_unless, short_text, spells_out_tensor
 from fxlint.torch_compat.dispatch import running_autograd_node
 
@@ -25,7 +26,7 @@ _CONVERSIONS = {
     "__index__": "an index",
     "__complex__": "complex()",
 }
-_TRUTH_TESTS = {"__bool__", "is_nonzero"}
+TRUTH_TESTS = {"__bool__", "is_nonzero"}
 
 
 class Decisions:
@@ -67,7 +68,7 @@ class Decisions:
             return value
         if len(nodes) > 1:
             return self._branch(self._equality(nodes) if is_exact else self._unknown(nodes), value)
-        if isinstance(value, bool) or self.torch_call in _TRUTH_TESTS:
+        if isinstance(value, bool) or self.torch_call in TRUTH_TESTS:
             return type(value)(self._branch(nodes[0], bool(value)))
         is_finite = isinstance(value, int | float) and value - value == 0
         # In a backward pass, a question about the number could not be told from one of torch's own.
@@ -113,7 +114,7 @@ class Decisions:
                 Unchecked.at(self._builder.context["site"].location, "op", detail)
             )
         if isinstance(example, bool) or not isinstance(expr, sympy.Expr):
-            asker = None if self._depth or self.torch_call else self._sites.caller()
+            asker = None if self._depth or self.torch_call else caller_of_torch()
             if asker is None or is_internal(asker.file):
                 return example
             self._builder.context = {"site": self._sites.here()}
@@ -147,7 +148,7 @@ class Decisions:
             return self._outcomes[condition]
         branches = self._recording.branches
         outcome = self._forced[len(branches)] if len(branches) < len(self._forced) else natural
-        tested_at = self._sites.caller()
+        tested_at = caller_of_torch()
         if info_of(condition).is_made_up and len(branches) >= len(self._forced) and tested_at:
             outcome ^= raises_unless(tested_at, not outcome)  # A made-up value must not fail a check.
         is_check = tested_at is not None and raises_unless(tested_at, outcome)

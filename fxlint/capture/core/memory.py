@@ -17,17 +17,17 @@ _SCATTERS = {"select", "slice", "diagonal"}
 
 
 @dataclass(eq=False)
-class _Slot:
+class Slot:
     """One tensor: the node with its value as of some write, and how to make it again from its parent."""
 
     node: fx.Node
-    parent: _Slot | None = None
+    parent: Slot | None = None
     view: fx.Node | None = None
     """The node that first made the view. With a parent and no view, it is the parent by another name."""
     position: int | None = None
     """Which of the view op's results it is."""
     seen_writes: int = 0
-    root: _Slot = field(init=False)
+    root: Slot = field(init=False)
     writes: int = 0
     """On a root, how often its memory has been written."""
 
@@ -43,9 +43,9 @@ class Memory:
         self._builder = builder
         self._type_of_tensor = type_of_tensor
         # The tensors are kept alive, so that no id or address is ever reused.
-        self._slots: dict[int, tuple[torch.Tensor, _Slot]] = {}
+        self._slots: dict[int, tuple[torch.Tensor, Slot]] = {}
         self._owners: dict[int, torch.Tensor] = {}
-        self._source_of_root: dict[_Slot, tuple[fx.Node, torch.Tensor]] = {}
+        self._source_of_root: dict[Slot, tuple[fx.Node, torch.Tensor]] = {}
         self.overwritten_by: dict[fx.Node, fx.Node] = {}
         self.on_value: Callable[[torch.Tensor, fx.Node], None] = lambda tensor, node: None
         """Called when a tensor is known to hold a node's value."""
@@ -60,9 +60,9 @@ class Memory:
 
     def bind(self, tensor: torch.Tensor, node: fx.Node) -> None:
         """Note a tensor with memory of its own."""
-        slot = _Slot(node)
-        self._slots[id(tensor)] = (tensor, slot)
-        self._owners.setdefault(storage_id(tensor), tensor)
+        slot = Slot(node)
+        self._remember(tensor, slot)
+        self._remember_memory(tensor, slot)
         if info_of(node).source:
             self._source_of_root[slot] = (node, tensor)
         self.on_value(tensor, node)
@@ -79,7 +79,7 @@ class Memory:
         node = view or self._current(parent)
         if position is not None:
             node = self._builder.result(node, position)
-        self._slots[id(tensor)] = (tensor, _Slot(node, parent, view, position))
+        self._remember(tensor, Slot(node, parent, view, position))
 
     def outside_owner(self, tensor: torch.Tensor) -> torch.Tensor | None:
         """The tensor from outside the recording that a write to this one would change."""
@@ -117,7 +117,7 @@ class Memory:
         self.bind(tensor, node)
         return is_shared
 
-    def _write_somewhere(self, root: _Slot, node: fx.Node) -> None:
+    def _write_somewhere(self, root: Slot, node: fx.Node) -> None:
         parts, type_ = (root.node, node), type_of(root.node)
         name = "fxlint::overwrite_part" if type_of(node)[0] is type_[0] else "fxlint::unknown"
         root.node = self._builder.call(name, parts, type_, gradient_inputs=parts)
@@ -134,24 +134,40 @@ class Memory:
         for held in (self._slots, self._owners, self._source_of_root):
             held.clear()
 
-    def _slot(self, tensor: torch.Tensor) -> _Slot | None:
-        if known := self._slots.get(id(tensor)):
-            return known[1]
-        # Autograd and `.data` can make a new tensor on old memory without calling any op.
+    def _remember(self, tensor: torch.Tensor, slot: Slot) -> None:
+        self._slots[id(tensor)] = (tensor, slot)
+
+    def _recall(self, tensor: torch.Tensor) -> Slot | None:
+        known = self._slots.get(id(tensor))
+        return known[1] if known else None
+
+    def _remember_memory(self, tensor: torch.Tensor, slot: Slot) -> None:
+        self._owners.setdefault(storage_id(tensor), tensor)
+
+    def _recall_memory(self, tensor: torch.Tensor) -> tuple[Any, Slot] | None:
+        """The geometry and the slot of the first tensor on this one's memory."""
         owner = self._owners.get(storage_id(tensor))
-        if owner is None:
+        return None if owner is None else (geometry_of(owner), self._slots[id(owner)][1])
+
+    def _slot(self, tensor: torch.Tensor) -> Slot | None:
+        if slot := self._recall(tensor):
+            return slot
+        # Autograd and `.data` can make a new tensor on old memory without calling any op.
+        if (first := self._recall_memory(tensor)) is None:
             return None
-        if _geometry(owner) == _geometry(tensor):
-            self.bind_view(tensor, owner)
-        elif self.outside_owner(owner) is None:
-            base = self._current(self._slots[id(owner)][1])
-            view = self._builder.call("fxlint::part_of", (base,), self._type_of_tensor(tensor))
-            self.bind_view(tensor, owner, view)
+        geometry, owner = first
+        if geometry == geometry_of(tensor):
+            slot = Slot(self._current(owner), owner)
+        elif owner.root not in self._source_of_root:
+            base = self._current(owner)
+            part = self._builder.call("fxlint::part_of", (base,), self._type_of_tensor(tensor))
+            slot = Slot(part, owner, part)
         else:
             return None
-        return self._slots[id(tensor)][1]
+        self._remember(tensor, slot)
+        return slot
 
-    def _current(self, slot: _Slot) -> fx.Node:
+    def _current(self, slot: Slot) -> fx.Node:
         if slot.parent is not None and slot.seen_writes != slot.root.writes:
             node = self._current(slot.parent)
             if (view := slot.view) is not None:
@@ -165,7 +181,7 @@ class Memory:
             slot.seen_writes = slot.root.writes
         return slot.node
 
-    def _written_back(self, slot: _Slot, base: fx.Node, value: fx.Node) -> fx.Node:
+    def _written_back(self, slot: Slot, base: fx.Node, value: fx.Node) -> fx.Node:
         """The parent's value after `value` is written to the view."""
         if slot.view is None:
             return value
@@ -201,7 +217,7 @@ class Memory:
         return "fxlint::overwrite_part", (base, value)
 
 
-def _geometry(tensor: torch.Tensor) -> tuple[Any, ...]:
+def geometry_of(tensor: torch.Tensor) -> tuple[Any, ...]:
     if tensor.is_nested:
         return (id(tensor),)
     return tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset()

@@ -8,8 +8,11 @@ from types import ModuleType
 from typing import Any
 
 import sympy
+import torch
 
 from fxlint.finding import Location
+from fxlint.sandbox.structure import owned_tensors, positional_names, tensors_in
+from fxlint.sandbox.weightless.tensors import is_made_up
 
 
 @dataclass(frozen=True)
@@ -54,3 +57,23 @@ class Program:
     assumed: tuple[str, ...] = ()
     """What was assumed in building the model, such as a config's defaults."""
     construction: Construction | None = None
+
+    @property
+    def positional_names(self) -> list[str]:
+        return positional_names(self.function, len(self.args))
+
+    @property
+    def inputs(self) -> dict[str, torch.Tensor]:
+        """The tensors among the arguments, by path, such as `batch['image']`."""
+        named = [*zip(self.positional_names, self.args, strict=True), *self.kwargs.items()]
+        return {path: tensor for name, value in named for path, tensor in tensors_in(value, name)}
+
+    @property
+    def tensors(self) -> list[torch.Tensor]:
+        """The inputs, weights and buffers."""
+        return [*self.inputs.values(), *owned_tensors(self.function).values()]
+
+
+def is_weightless(program: Program) -> bool:
+    """Whether any weight, buffer or input lacks its real values, so that the program cannot really run."""
+    return any(map(is_made_up, program.tensors))

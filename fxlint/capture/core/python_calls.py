@@ -20,14 +20,14 @@ from fxlint.finding import Unchecked
 from fxlint.sandbox.weightless.tensors import with_values
 from fxlint.torch_compat.dispatch import are_modes_bypassed, leaves_with_paths, without_modes
 
-_EXPORTS = {"tolist": ".tolist()", "numpy": ".numpy()", "__array__": "numpy", "__dlpack__": "DLPack"}
-_PRINTING = {"__repr__", "__format__"}
+EXPORTS = {"tolist": ".tolist()", "numpy": ".numpy()", "__array__": "numpy", "__dlpack__": "DLPack"}
+PRINTING = {"__repr__", "__format__"}
 _CONVERSIONS = {"__float__", "__int__", "__index__", "__bool__", "item"}
 _READ_UNSEEN = {"tensor_split", "_pack_padded_sequence", "_pad_packed_sequence"}
 """These read the memory of their second argument without calling any op."""
 _BUILDERS = {"tensor": 0, "as_tensor": 0, "asarray": 0, "new_tensor": 1, "new": 1}
 """These copy Python data, from the argument at this position, into a new tensor."""
-_SET_DATA = torch.Tensor.data.__set__  # type: ignore[attr-defined]
+SET_DATA = torch.Tensor.data.__set__  # type: ignore[attr-defined]
 
 
 class PythonCalls(TorchFunctionMode):
@@ -41,31 +41,37 @@ class PythonCalls(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        kwargs = kwargs or {}
+        return self.handle_call(func, args, kwargs or {})
+
+    def handle_call(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         recorder, decisions = self._recorder, self._recorder.decisions
         name = getattr(func, "__name__", "")
-        if name in _PRINTING or name in _EXPORTS:
-            if name in _EXPORTS and info_of(node := recorder.node_of(args[0])).varies:
-                decisions.escape(node, f"the tensor passed to {_EXPORTS[name]}")
+        if name in PRINTING or name in EXPORTS:
+            if name in EXPORTS and info_of(node := recorder.node_of(args[0])).varies:
+                decisions.escape(node, f"the tensor passed to {EXPORTS[name]}")
                 decisions.has_exported = True
-            elif name in _EXPORTS:
+            elif name in EXPORTS:
                 self._watch(args[0], node)
             with without_modes():
                 shown = recorder.symbols.plain(args[0]).detach()
-                return func(with_values(shown) if name in _EXPORTS else shown, *args[1:], **kwargs)
+                return func(with_values(shown) if name in EXPORTS else shown, *args[1:], **kwargs)
         if name == "contiguous" and recorder.symbols.is_symbolic(args[0]) and len(args) + len(kwargs) == 1:
             # A carrier claims to be contiguous, so torch would never make the copy.
             is_contiguous = recorder.symbols.plain(args[0]).is_contiguous()
             return args[0] if is_contiguous else args[0].clone(memory_format=torch.contiguous_format)
+        return self._follow(func, name, args, kwargs)
+
+    def _follow(self, func: Callable[..., Any], name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        recorder, decisions = self._recorder, self._recorder.decisions
         if name in _READ_UNSEEN and len(args) > 1 and isinstance(args[1], torch.Tensor):
             decisions.escape(recorder.node_of(args[1]), f"the tensor of sizes passed to {name.strip('_')}")
         if name in _CONVERSIONS and are_modes_bypassed():
             decisions.escape(recorder.node_of(args[0]), "the value copied into a new tensor")
-        if name == "__set__" and func == _SET_DATA:
+        if name == "__set__" and func == SET_DATA:
             return self._set_data(*args)
         if copy := _copy_of_traced_values(func, args, kwargs):
-            return self._stacked(copy.func, *copy.args, **copy.keywords)
-        if name in ("__getitem__", "__setitem__"):
+            return self._built_from_ops(copy.func, *copy.args, **copy.keywords)
+        if name in ("__getitem__", "__setitem__") and not recorder.is_live:
             index = tuple(map(self._as_index, args[1])) if type(args[1]) is tuple else args[1]
             args = (*_selected(args[0], _with_numbers_for_scalars(index)), *args[2:])
         outer, decisions.torch_call = decisions.torch_call, name
@@ -76,7 +82,9 @@ class PythonCalls(TorchFunctionMode):
 
     def _as_index(self, part: Any) -> Any:
         return (
-            self._stacked(torch.tensor, part) if type(part) is list and _holds_traced_values(part) else part
+            self._built_from_ops(torch.tensor, part)
+            if type(part) is list and _holds_traced_values(part)
+            else part
         )
 
     def _watch(self, tensor: torch.Tensor, node: fx.Node) -> None:
@@ -107,7 +115,7 @@ class PythonCalls(TorchFunctionMode):
             tensor.data = recorder.symbols.plain(data)
         (recorder.memory.write if same_type else recorder.memory.bind)(tensor, node)
 
-    def _stacked(self, func: Callable[..., Any], data: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
+    def _built_from_ops(self, func: Callable[..., Any], data: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
         """`torch.tensor([a, b])` copies values where no op shows it, so build the same tensor from ops."""
         with without_modes():
             wanted: torch.Tensor = func(self._recorder.symbols.plain(data), *args, **kwargs)

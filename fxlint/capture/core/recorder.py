@@ -2,28 +2,29 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import torch
 from torch import fx
 
-from fxlint.capture.core.budget import MAX_NODES as MAX_NODES
-from fxlint.capture.core.budget import OutOfBudget as OutOfBudget
+from fxlint.capture.core.budget import MAX_NODES, OutOfBudget
 from fxlint.capture.core.decisions import Decisions
 from fxlint.capture.core.graph import GraphBuilder, Recording, Source, info_of, type_of
 from fxlint.capture.core.memory import Memory
 from fxlint.capture.core.opaque import description_of, is_opaque_call, parts_of, tensors_used_by
 from fxlint.capture.core.precision import matmul_precision
+from fxlint.capture.core.reruns import WholeAttention
 from fxlint.capture.core.results import Results, listed
+from fxlint.capture.core.sites import SiteFinder, is_called_back_by_autograd
 from fxlint.capture.core.symbols import SYMBOLIC_NUMBERS, Symbols
 from fxlint.finding import Unchecked
+from fxlint.sandbox.listener import listener
 from fxlint.sandbox.undo import Undo
 from fxlint.sandbox.weightless.mode import still_sparing
 from fxlint.sandbox.weightless.tensors import is_made_up
-from fxlint.source.sites import SiteFinder, is_called_back_by_autograd
+from fxlint.torch_compat.cast_policy import Refusal
 from fxlint.torch_compat.dispatch import (
     DispatchMode,
     Op,
@@ -49,8 +50,6 @@ _QUERIES = {
 _ALIASES = {"detach", "alias", "lift_fresh"}
 _MOVES = {"resize", "resize_as", "set"}
 
-_running = threading.local()
-
 
 class _NeedsValues(Exception):
     """A decomposition looked at a tensor's values, so its graph would hold for the example alone."""
@@ -63,22 +62,14 @@ def is_query(info: OpInfo) -> bool:
 
 def active_recorder() -> Recorder | None:
     """The recorder that is taking down this thread's ops."""
-    recorder: Recorder | None = getattr(_running, "recorder", None)
-    return recorder
-
-
-@contextmanager
-def _as_active(recorder: Recorder | None) -> Iterator[None]:
-    outer, _running.recorder = active_recorder(), recorder
-    try:
-        yield
-    finally:
-        _running.recorder = outer
+    return cast("Recorder | None", listener.value)
 
 
 class Recorder(DispatchMode):
-    live_attention: Callable[..., torch.Tensor] | None = None
-    """Set where the program lives on, and so needs real gradients from what is recorded whole."""
+    is_live = False
+    """Whether the program lives on, and so needs real gradients from what is recorded whole."""
+    memory_type: type[Memory] = Memory
+    symbols_type: type[Symbols] = Symbols
 
     def __init__(
         self,
@@ -95,15 +86,15 @@ class Recorder(DispatchMode):
         self.recording = Recording(forced=len(forced))
         self.sites = sites
         self.builder = GraphBuilder(self.recording.graph)
-        self.symbols: Symbols = Symbols(
-            self.builder, self.node_of, lambda *asked: self.decisions.on_symbol(*asked), cleanup
-        )
+        self.symbols = self.symbols_type(self.builder, self._node_of_carrier, self._on_symbol, cleanup)
         self.decisions = Decisions(self.recording, self.builder, self.symbols, sites, forced, symbolic)
-        self.memory = Memory(self.builder, self.symbols.type_of)
+        self.memory = self.memory_type(self.builder, self.symbols.type_of)
         self.undo = Undo(cleanup)
         self._results = Results(
             self.builder, self.memory, self.symbols, self.node_of, self.recording.unchecked
         )
+        self.call_handler: Callable[..., Any] | None = None
+        """Takes a torch function, its args and its kwargs, in place of `PythonCalls`."""
         self._has_model, self._identify = has_model, identify
         self._decomposing: list[Op] = []
         self._forward_nodes: dict[int, fx.Node] = {}
@@ -111,12 +102,21 @@ class Recorder(DispatchMode):
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        with _as_active(self), self:
+        with listener.set_to(self), self:
             yield
 
     def node_of(self, tensor: torch.Tensor) -> fx.Node:
         tensor = unwrapped(tensor)
         return self.memory.read(tensor) or self.add_source(tensor, self._identify(tensor))
+
+    def _node_of_carrier(self, tensor: torch.Tensor) -> fx.Node:
+        return self.node_of(tensor)
+
+    def _on_symbol(self, expr: Any, example: Any) -> Any:
+        return self.decisions.on_symbol(expr, example)
+
+    def on_example(self, value: Any) -> Any:
+        return self.symbols.plain(value)
 
     def add_source(self, tensor: torch.Tensor, source: Source) -> fx.Node:
         if (is_opaque(tensor) or tensor.is_meta) and source.example is not None:
@@ -128,6 +128,21 @@ class Recorder(DispatchMode):
     def leave_unchecked(self, kind: Literal["op", "scalar"], detail: str) -> None:
         """List something at the running line."""
         self.recording.unchecked.append(Unchecked.at(self.sites.here().location, kind, detail))
+
+    def note_second_derivative(self, what: str) -> None:
+        """Call in the backward of a whole op, where autograd is on if a second derivative is wanted."""
+        if torch.is_grad_enabled():
+            self.leave_unchecked("op", f"the second derivative of {what}")
+
+    def record_refusal(self, refusal: Refusal) -> None:
+        self.enter_op()
+        self.builder.call("fxlint::refused", (refusal.op, refusal.reason, refusal.dtype), [])
+
+    def record_attention(
+        self, compute: Callable[..., torch.Tensor], args: Sequence[Any], options: dict[str, Any] | None = None
+    ) -> torch.Tensor:
+        record: Callable[..., torch.Tensor] = WholeAttention.apply
+        return record(*args, self, compute, options)
 
     def run_higher_order(self, op: Any, args: Any, kwargs: dict[str, Any], run: Callable[[], Any]) -> Any:
         """Run a higher-order op that cannot be inlined."""
@@ -149,7 +164,7 @@ class Recorder(DispatchMode):
         """Record a step as one node, whatever ops `compute` runs. `shapes` are its results', if symbolic."""
         self.enter_op()
         self.builder.context["is_derivative"] = name.endswith("_backward")
-        with _as_active(None), plain_torch(), self.decisions.inside_torch():
+        with listener.set_to(None), plain_torch(), self.decisions.inside_torch():
             nodes = self._argument(args)
             with still_sparing():
                 result = compute(*self.symbols.plain(args))
@@ -238,7 +253,7 @@ class Recorder(DispatchMode):
         written = written_by(describe(func), args, kwargs) if is_plain_op(func) else []
         written += [part for each in written for part in parts_of(each) if part.is_floating_point()]
         self._before_writing(written)
-        with _as_active(None), self.decisions.inside_torch():
+        with listener.set_to(None), self.decisions.inside_torch():
             outcome = run()
         self.builder.context = self.builder.context | {"listed_as": description_of(func, operands, outcome)}
         name = f"unrecorded::{func.__name__.partition('.')[0]}"
@@ -342,7 +357,7 @@ class Recorder(DispatchMode):
         if is_dynamic and not self.decisions.symbolic:
             self.decisions.escape(self.node_of(args[0]), f"the size of {info.name}'s result", always=True)
             is_dynamic = False
-        with _as_active(None):
+        with listener.set_to(None):
             if not (is_dynamic or symbols.is_symbolic(args) or symbols.is_symbolic(list(kwargs.values()))):
                 return func(*args, **kwargs)
             if info.changes_metadata:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from fxlint.capture.core.recorder import Recorder, active_recorder
-from fxlint.capture.core.reruns import gradients_by_rerun, note_second_derivative
+from fxlint.capture.core.reruns import gradients_by_rerun
 from fxlint.sandbox.weightless.mode import results_if_skipped
 from fxlint.torch_compat.dispatch import Op, run_composite, without_modes
 
@@ -88,7 +88,7 @@ class _Whole(torch.autograd.Function):
             given, seeds = ctx.recorder.symbols.plain((inputs, gradients))
             return gradients_by_rerun(run, given, [True] * len(given), seeds)
 
-        note_second_derivative(ctx.recorder, "a long recurrent layer")
+        ctx.recorder.note_second_derivative("a long recurrent layer")
 
         args = (x, weights, 0, None, *(*states, None)[:2], None, *(*gradients, None)[:3])
         shapes = [each.shape for each in inputs]
@@ -100,12 +100,7 @@ def _recurrence(op: Op, mode: int, is_packed: bool, x: torch.Tensor, *args: Any)
     layer = _Layer(op, mode, args[0] if is_packed else None, settings)
     states = list(state) if isinstance(state, list | tuple) else [state]
     recorder = active_recorder()
-    if (
-        recorder is None
-        or recorder.live_attention
-        or not x.is_cpu
-        or not _is_long(recorder, layer, x, states)
-    ):
+    if recorder is None or recorder.is_live or not x.is_cpu or not _is_long(recorder, layer, x, states):
         return layer.run(x, states, weights)
     tensors = [x, *states, *weights]
     if torch.is_autocast_enabled("cpu"):

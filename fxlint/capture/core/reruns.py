@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from fxlint.capture.core.recorder import Recorder
 from fxlint.capture.core.results import listed
-from fxlint.finding import Unchecked
 from fxlint.sandbox.weightless.tensors import is_made_up
 from fxlint.torch_compat.dispatch import without_modes
 
@@ -32,8 +31,34 @@ def gradients_by_rerun(
         return [next(found).clone() if wanted else None for wanted in needed]
 
 
-def note_second_derivative(recorder: Recorder, what: str) -> None:
-    """Call in the op's backward, where autograd is on if the gradient is to be differentiated again."""
-    if torch.is_grad_enabled():
-        detail = f"the second derivative of {what}"
-        recorder.recording.unchecked.append(Unchecked.at(recorder.sites.here().location, "op", detail))
+class WholeAttention(torch.autograd.Function):
+    """Attention as one node forward and one backward."""
+
+    @staticmethod
+    def forward(ctx: Any, *given: Any) -> Any:
+        *args, recorder, compute, ctx.more = given
+        ctx.compute = compute
+        query, _, value = args[:3]
+        ctx.save_for_backward(*args[:4])
+        # A strong reference would close a cycle through autograd, which Python cannot collect.
+        ctx.options, ctx.recorder = args[4:], weakref.proxy(recorder)
+        return recorder.record_whole(
+            "fxlint::attention", args, compute, [(*query.shape[:-1], value.shape[-1])], ctx.more
+        )
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        inputs = ctx.saved_tensors
+
+        def compute(gradient: torch.Tensor, *args: Any) -> list[torch.Tensor | None]:
+            needed = [True, True, True, ctx.needs_input_grad[3]]
+            return gradients_by_rerun(
+                lambda *given: ctx.compute(*given, *args[4:]), args[:4], needed, [gradient]
+            )
+
+        ctx.recorder.note_second_derivative("attention")
+
+        shapes = [each if each is None else each.shape for each in inputs]
+        args = (*gradients, *inputs, *ctx.options)
+        results = ctx.recorder.record_whole("fxlint::attention_backward", args, compute, shapes)
+        return *results, *(None for _ in ctx.options), None, None, None

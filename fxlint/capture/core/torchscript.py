@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from typing import Any
@@ -13,11 +12,11 @@ from fxlint.capture.core.graph import Source
 from fxlint.capture.core.recorder import Recorder, active_recorder
 from fxlint.torch_compat import interop
 from fxlint.torch_compat.dispatch import DispatchMode, Op
-from fxlint.torch_compat.patches import replaced
+from fxlint.torch_compat.patches import PerThread, replaced
 
 _FILLED = "a tensor that TorchScript fills from a list"
 
-_thread = threading.local()
+_is_in_script = PerThread(False)
 
 
 class _Filling(DispatchMode):
@@ -37,9 +36,9 @@ class _Filling(DispatchMode):
 
 def _followed(call: Callable[..., Any], is_wanted: Callable[[], bool]) -> Callable[..., Any]:
     def followed(script: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not is_wanted() or getattr(_thread, "is_in_script", False):
+        if not is_wanted() or _is_in_script.value:
             return call(script, *args, **kwargs)
-        with ExitStack() as during:
+        with _is_in_script.set_to(True), ExitStack() as during:
             with suppress(RuntimeError):  # Only the profiling executor, which is the default, can forget.
                 interop.forget_optimisations(script)
             if recorder := active_recorder():
@@ -47,8 +46,6 @@ def _followed(call: Callable[..., Any], is_wanted: Callable[[], bool]) -> Callab
                     recorder.leave_unchecked("scalar", f"`{name}` in TorchScript")
                 if interop.fills_from_list(script):
                     during.enter_context(_Filling(recorder))
-            _thread.is_in_script = True
-            during.callback(setattr, _thread, "is_in_script", False)
             return call(script, *args, **kwargs)
 
     return followed

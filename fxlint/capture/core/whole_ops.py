@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,7 +10,6 @@ import torch
 
 from fxlint.capture.core.recorder import active_recorder
 from fxlint.capture.core.recurrences import recurrent_kernels
-from fxlint.capture.core.reruns import gradients_by_rerun, note_second_derivative
 from fxlint.torch_compat.dispatch import overriding, run_composite
 from fxlint.torch_compat.patches import Shared
 from fxlint.torch_compat.wrappers import is_transforming
@@ -23,39 +21,6 @@ _ONE_HOT = torch.ops.aten.one_hot.default
 def _run_attention(*args: Any) -> Any:
     *positional, scale, enable_gqa = args
     return run_composite(_ATTENTION, *positional, scale=scale, enable_gqa=enable_gqa)
-
-
-class _Attention(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, *given: Any) -> Any:
-        recorder = active_recorder()
-        assert recorder is not None
-        *args, compute, ctx.more = given
-        ctx.compute = compute
-        query, _, value = args[:3]
-        ctx.save_for_backward(*args[:4])
-        # A strong reference would close a cycle through autograd, which Python cannot collect.
-        ctx.options, ctx.recorder = args[4:], weakref.proxy(recorder)
-        return recorder.record_whole(
-            "fxlint::attention", args, compute, [(*query.shape[:-1], value.shape[-1])], ctx.more
-        )
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Any) -> Any:
-        inputs = ctx.saved_tensors
-
-        def compute(gradient: torch.Tensor, *args: Any) -> list[torch.Tensor | None]:
-            needed = [True, True, True, ctx.needs_input_grad[3]]
-            return gradients_by_rerun(
-                lambda *given: ctx.compute(*given, *args[4:]), args[:4], needed, [gradient]
-            )
-
-        note_second_derivative(ctx.recorder, "attention")
-
-        shapes = [each if each is None else each.shape for each in inputs]
-        args = (*gradients, *inputs, *ctx.options)
-        results = ctx.recorder.record_whole("fxlint::attention_backward", args, compute, shapes)
-        return *results, *(None for _ in ctx.options), None, None
 
 
 def _attention(
@@ -70,18 +35,8 @@ def _attention(
     enable_gqa: bool = False,
 ) -> Any:
     args = (query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
-    is_whole = active_recorder() and not is_transforming()  # `torch.func` takes no such `autograd.Function`.
-    return attention_computed_by(_run_attention, args) if is_whole else _run_attention(*args)
-
-
-def attention_computed_by(
-    compute: Callable[..., torch.Tensor], args: Sequence[Any], options: dict[str, Any] | None = None
-) -> torch.Tensor:
-    """Record one attention node. `args` are all those of `scaled_dot_product_attention`."""
-    if (recorder := active_recorder()) and recorder.live_attention:
-        return recorder.live_attention(compute, args, options)
-    record: Callable[..., torch.Tensor] = _Attention.apply
-    return record(*args, compute, options)
+    recorder = None if is_transforming() else active_recorder()  # `torch.func` takes no such `Function`.
+    return recorder.record_attention(_run_attention, args) if recorder else _run_attention(*args)
 
 
 def _one_hot(labels: torch.Tensor, num_classes: int = -1) -> Any:

@@ -10,15 +10,16 @@ from typing import Any
 import torch
 from torch import fx
 
+from fxlint.capture.core.conditions import Conditions
 from fxlint.capture.core.graph import info_of
 from fxlint.capture.core.recorder import Recorder
-from fxlint.capture.dynamo.conditions import Conditions
+from fxlint.capture.core.sites import SiteFinder
 from fxlint.capture.dynamo.graphs import CHECKPOINT, Blank, note_of
 from fxlint.capture.dynamo.journal import Seen
 from fxlint.capture.dynamo.stand_ins import StandIns
 from fxlint.finding import Unchecked
 from fxlint.sandbox.structure import tensors_in
-from fxlint.source.sites import Site, SiteFinder
+from fxlint.source.sites import Site
 from fxlint.torch_compat.dispatch import leaves_with_paths, map_leaves
 from fxlint.torch_compat.dynamo import is_higher_order
 

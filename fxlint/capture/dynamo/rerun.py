@@ -10,23 +10,24 @@ from typing import Any
 import torch
 
 from fxlint.capture.core.assumption import assume
+from fxlint.capture.core.budget import MAX_NODES, OutOfBudget
+from fxlint.capture.core.conditions import UNKNOWN, Conditions
 from fxlint.capture.core.graph import Escape, Recording, Source
 from fxlint.capture.core.program import Program
 from fxlint.capture.core.python_calls import PythonCalls
-from fxlint.capture.core.recorder import MAX_NODES, HasModel, OutOfBudget, Recorder
+from fxlint.capture.core.recorder import HasModel, Recorder
 from fxlint.capture.core.whole_ops import keeping_ops_whole
-from fxlint.capture.dynamo.conditions import Conditions
 from fxlint.capture.dynamo.journal import Assumption, Backward, Export, GraphCall, Journal, OpCall, Seen, Step
 from fxlint.capture.dynamo.replay import Number, Replay, ReplayedSites
 from fxlint.capture.dynamo.sites import as_written
-from fxlint.capture.dynamo.stand_ins import UNKNOWN, StandIns
-from fxlint.capture.dynamo.syntax import function_around
+from fxlint.capture.dynamo.stand_ins import StandIns
 from fxlint.domain.dtypes import BOOL
 from fxlint.finding import Unchecked
 from fxlint.sandbox.isolation import sandboxed
 from fxlint.sandbox.lock import on_fresh_thread
 from fxlint.sandbox.structure import tensors_in
 from fxlint.source.sites import Site
+from fxlint.source.syntax import function_around
 from fxlint.torch_compat.dispatch import leaves_with_paths, map_leaves, without_modes
 from fxlint.torch_compat.fakes import Fakes
 

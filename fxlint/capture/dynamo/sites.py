@@ -11,10 +11,9 @@ from functools import lru_cache
 
 from torch import fx
 
-from fxlint.capture.dynamo.syntax import extent_of, nodes_on_line, qualified_name
 from fxlint.finding import Location
 from fxlint.source.sites import Site, is_internal
-from fxlint.source.syntax import character_column
+from fxlint.source.syntax import character_column, extent_of, nodes_on_line, qualified_name
 from fxlint.torch_compat.dynamo import RESUME_PREFIX
 
 _FRAME = re.compile(r'^  File "(.+)", line (\d+), in (.+)\n(?:    .*\n(?:    ( *)[~^]+\n)?)?', re.MULTILINE)
@@ -73,12 +72,7 @@ def as_written(site: Site) -> Site:
     """A site from the Python stack, without the functions that dynamo made to resume after a break."""
     frames: list[Location] = []
     was_resumed = False
-    # Dynamo's code objects can hold constants that cannot be hashed, and so could not be looked up.
-    hashable = [
-        each if isinstance(each, Location) else (each[0].replace(co_consts=()), each[1])
-        for each in site.frames
-    ]
-    for location in Site(tuple(hashable)).stack:
+    for location in site.stack:
         name = location.function or ""
         if not was_resumed:
             name = qualified_name(location.file, location.line) or _unresumed(name)

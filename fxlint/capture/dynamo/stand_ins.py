@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Any
 
 import torch
 from torch import fx, nn
 
+from fxlint.capture.core.conditions import UNKNOWN
 from fxlint.capture.core.graph import Source
-from fxlint.capture.core.program import Declaration, Program
+from fxlint.capture.core.program import Program
 from fxlint.capture.core.recorder import Recorder
 from fxlint.capture.dynamo.graphs import Blank
 from fxlint.capture.dynamo.journal import Journal, Seen
 from fxlint.finding import Unchecked
-from fxlint.sandbox.structure import owned_tensors, positional_names, tensors_in
+from fxlint.sandbox.structure import owned_tensors
 from fxlint.source.sites import Site
 from fxlint.torch_compat.dispatch import storage_id
 from fxlint.torch_compat.dynamo import has_plain_values
 from fxlint.torch_compat.fakes import Fakes
-
-UNKNOWN = "a value made outside any graph"
 
 
 class StandIns:
@@ -33,7 +32,7 @@ class StandIns:
         self._owned = owned_tensors(program.function)
         self._before = self._owned if journal.owned_before is None else journal.owned_before
         self._paths = {id(tensor): path for path, tensor in self._before.items()}
-        self._inputs = _inputs(program)
+        self._inputs = {id(tensor): path for path, tensor in reversed(program.inputs.items())}
         self._known: dict[int, tuple[Seen, torch.Tensor]] = {}
         self._versions: dict[int, int] = {}
         self._sources: dict[int, fx.Node] = {}
@@ -109,7 +108,8 @@ class StandIns:
         if id(tensor) in self._inputs and not isinstance(tensor, nn.Parameter):
             if not self._trusts_inputs:
                 return Source("unknown", UNKNOWN)
-            path, declared = self._inputs[id(tensor)]
+            path = self._inputs[id(tensor)]
+            declared = self._program.declared.get(path)
             return Source("input", path, example, declared, gradient_is_assumed=id(tensor) in self._assumed)
         # Only a complete journal shows that no earlier step of this run made the tensor.
         if not (self._journal.is_complete or is_state or isinstance(tensor, nn.Parameter)):
@@ -162,13 +162,3 @@ class _Joined(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> Any:
         return None, gradients[0].sum()
-
-
-def _inputs(program: Program) -> Mapping[int, tuple[str, Declaration | None]]:
-    """The name and the declared range of each tensor among the arguments, by its id."""
-    named = [*zip(positional_names(program), program.args, strict=True), *program.kwargs.items()]
-    return {
-        id(tensor): (path, program.declared.get(path))
-        for name, value in reversed(named)
-        for path, tensor in tensors_in(value, name)
-    }

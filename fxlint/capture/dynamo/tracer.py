@@ -22,7 +22,6 @@ from fxlint.errors import TargetError
 from fxlint.finding import Unchecked
 from fxlint.sandbox.isolation import sandboxed
 from fxlint.sandbox.passes import autocasting
-from fxlint.sandbox.structure import owned_tensors, tensors_in
 from fxlint.sandbox.undo import Undo, UndoingWrites
 from fxlint.source.sites import raised_at
 from fxlint.torch_compat.dispatch import map_leaves
@@ -45,9 +44,10 @@ class DynamoTracer(Tracer):
         self, forced: Sequence[bool] = (), program: Program | None = None, step: Step = FIRST_STEP
     ) -> Recording:
         program = _at_example_sizes(program or self.program)
-        marked = [*tensors_in([program.args, program.kwargs]), *owned_tensors(program.function).items()]
         # As when recording: with nothing marked as trainable, every float input is taken to be.
-        for implicit in (False,) if any(tensor.requires_grad for _, tensor in marked) else (True, False):
+        for implicit in (
+            (False,) if any(tensor.requires_grad for tensor in program.tensors) else (True, False)
+        ):
             recording = self._compiled(program, implicit)
             if recording.error is None:
                 break

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import dis
 import sys
-import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -19,10 +18,11 @@ import torch
 from torch import nn
 
 from fxlint.capture.core.assumption import telling
+from fxlint.capture.core.sites import SiteFinder
 from fxlint.capture.dynamo.graphs import CompiledGraph
 from fxlint.capture.dynamo.journal import Assumption, Backward, Export, GraphCall, Journal, OpCall, Seen, seen
 from fxlint.sandbox.structure import modules_of, owned_tensors, tensors_in
-from fxlint.source.sites import SiteFinder, innermost_user_frame
+from fxlint.source.sites import innermost_user_frame
 from fxlint.torch_compat.dispatch import (
     base_of,
     leaves_with_paths,
@@ -37,14 +37,14 @@ from fxlint.torch_compat.dynamo import (
     is_tracing,
     untraced,
 )
-from fxlint.torch_compat.patches import Shared, replaced
+from fxlint.torch_compat.patches import PerThread, Shared, replaced
 from fxlint.torch_compat.training import is_data_parallelism
 
 _LARGEST_COPY = 1 << 16
 _HANDING_ON = (torch.ops.aten.view.default, torch.ops.aten.alias.default, torch.ops.aten._to_copy.default)
 _TRUTH_TESTS = ("JUMP", "TO_BOOL", "UNARY_NOT")
 
-_thread = threading.local()
+_watcher: PerThread[Watcher | None] = PerThread(None)
 
 
 class Watcher(BystanderMode):
@@ -66,11 +66,10 @@ class Watcher(BystanderMode):
     def start(self) -> None:
         self._watching.enter_context(telling(self._assumed))
         self._watching.enter_context(_noticing_exports())
-        _thread.watcher = self
+        self._watching.enter_context(_watcher.set_to(self))
         self._watching.enter_context(self)
 
     def stop(self) -> None:
-        _thread.watcher = None
         self._watching.close()
         for _, tensor in tensors_in(self._journal.result):
             self._note_unseen_view(tensor)
@@ -192,7 +191,7 @@ def _noticed(name: str) -> tuple[Any, str, Any]:
 
     @wraps(export)
     def noticed(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        if watcher := getattr(_thread, "watcher", None):
+        if watcher := _watcher.value:
             watcher.note_export(tensor, f".{name}()")
         return export(tensor, *args, **kwargs)
 

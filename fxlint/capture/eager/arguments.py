@@ -13,7 +13,7 @@ from torch import fx
 from fxlint.capture.core.graph import Source
 from fxlint.capture.core.program import Declaration, Program
 from fxlint.capture.core.recorder import Recorder
-from fxlint.sandbox.structure import positional_names, tensors_in
+from fxlint.sandbox.structure import tensors_in
 from fxlint.sandbox.weightless.tensors import has_no_values, sample_of
 from fxlint.torch_compat.dispatch import gradient_hooks_of, map_leaves, without_modes
 from fxlint.torch_compat.wrappers import is_opaque
@@ -48,7 +48,7 @@ class Arguments:
         program = self.program
         for name in sorted(self.named_sizes & program.example_sizes.keys()):
             self.recorder.symbols.name_size(name, program.example_sizes[name])
-        args = list(map(self._prepared, positional_names(program), program.args))
+        args = list(map(self._prepared, program.positional_names, program.args))
         return args, {name: self._prepared(name, value) for name, value in program.kwargs.items()}
 
     def _prepared(self, name: str, value: Any) -> Any:

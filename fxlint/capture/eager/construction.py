@@ -10,9 +10,10 @@ from typing import Any
 import torch
 
 from fxlint.capture.core.observations import widened
+from fxlint.capture.core.sites import SiteFinder
 from fxlint.finding import Location
 from fxlint.sandbox.structure import owned_tensors
-from fxlint.source.sites import Site, SiteFinder
+from fxlint.source.sites import Site
 from fxlint.torch_compat.dispatch import DispatchMode, Op, describe, storage_id
 
 _ALLOCATORS = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}

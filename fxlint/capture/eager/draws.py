@@ -21,6 +21,7 @@ from fxlint.capture.core.recorder import Recorder, active_recorder
 from fxlint.domain.dtypes import FLOAT64, INT64
 from fxlint.finding import Unchecked
 from fxlint.sandbox.state import State, is_same_data
+from fxlint.source.frames import module_of, outwards
 from fxlint.source.sites import is_internal
 from fxlint.torch_compat.dispatch import plain_torch
 from fxlint.torch_compat.patches import Shared, replaced
@@ -130,10 +131,10 @@ def _entropy(function: Callable[..., Any], is_fresh: Callable[..., bool]) -> Any
 
     @wraps(function)
     def seeding(*args: Any, **kwargs: Any) -> Any:
-        recorder, caller = active_recorder(), sys._getframe(1)
-        while caller.f_back and caller.f_globals.get("__name__") in ("random", "secrets"):
-            caller = caller.f_back
-        package = str(caller.f_globals.get("__name__")).partition(".")[0]
+        recorder, modules = active_recorder(), map(module_of, outwards(sys._getframe(1)))
+        package = next((each for each in modules if each not in ("random", "secrets")), "random").partition(
+            "."
+        )[0]
         is_programs = package not in (*sys.stdlib_module_names, "torch", "sympy")
         if recorder is not None and recorder in _last_states and is_programs and is_fresh(*args, **kwargs):
             detail = "what a generator without a seed draws is fixed to one outcome"

@@ -7,8 +7,9 @@ from typing import Any
 
 from torch import fx
 
+from fxlint.capture.core.sites import SiteFinder
 from fxlint.finding import Location
-from fxlint.source.sites import Site, SiteFinder, is_internal
+from fxlint.source.sites import Site, is_internal
 
 _FRAME = re.compile(r'^\s*File "(.+)", line (\d+), in (.+)$', re.MULTILINE)
 _ROOT = re.compile(r"^L\['\w+'\]\.?")

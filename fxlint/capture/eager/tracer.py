@@ -19,6 +19,8 @@ from fxlint.capture.core.observers import keeping_observers_whole
 from fxlint.capture.core.program import Program
 from fxlint.capture.core.python_calls import PythonCalls, symbolic_builtins
 from fxlint.capture.core.recorder import HasModel, Recorder
+from fxlint.capture.core.side_channels import noticing_side_channels
+from fxlint.capture.core.sites import SiteFinder
 from fxlint.capture.core.whole_ops import keeping_ops_whole
 from fxlint.capture.eager.arguments import Arguments, Gradients
 from fxlint.capture.eager.backward import (
@@ -37,7 +39,6 @@ from fxlint.capture.eager.side_results import (
     written_inputs,
 )
 from fxlint.capture.eager.steps import Transition
-from fxlint.capture.side_channels import noticing_side_channels
 from fxlint.config import Options
 from fxlint.finding import Unchecked
 from fxlint.sandbox.environment import gaps_in_building
@@ -45,10 +46,10 @@ from fxlint.sandbox.gpu import usage
 from fxlint.sandbox.isolation import sandboxed, without_collecting
 from fxlint.sandbox.passes import autocasting
 from fxlint.sandbox.state import State
-from fxlint.sandbox.structure import modules_of, owned_tensors, tensors_in
+from fxlint.sandbox.structure import modules_of, tensors_in
 from fxlint.sandbox.weightless import costs
 from fxlint.sandbox.weightless.mode import Sparing, still_sparing
-from fxlint.source.sites import Site, SiteFinder, failure_on_example, raised_at
+from fxlint.source.sites import Site, failure_on_example, raised_at
 from fxlint.torch_compat.dispatch import storage_id, without_modes
 
 _MAX_RETRIES_FOR_ESCAPES = 3
@@ -246,13 +247,12 @@ class _Call:
         self, recorder: Recorder, program: Program, method: _Method, options: Options, state: State
     ) -> None:
         self._recorder, self._program, self._options, self._state = recorder, program, options, state
-        given = (*tensors_in([program.args, program.kwargs]), *owned_tensors(program.function).items())
         self.arguments = Arguments(
             recorder,
             program,
             named_sizes=set(options.dims) if method.symbolic else set(),
             gradients=method.gradients,
-            is_any_marked=any(each.requires_grad for _, each in given),
+            is_any_marked=any(each.requires_grad for each in program.tensors),
         )
 
     def run(self, transition: Transition, is_last: bool) -> None:

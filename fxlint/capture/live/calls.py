@@ -11,19 +11,14 @@ from torch import nn
 
 from fxlint.capture.core.graph import info_of
 from fxlint.capture.core.python_calls import (
-    _CONVERSIONS,
-    _EXPORTS,
-    _PRINTING,
-    _READ_UNSEEN,
-    _SET_DATA,
+    EXPORTS,
+    PRINTING,
     PythonCalls,
-    _copy_of_traced_values,
 )
 from fxlint.capture.live.reads import is_only_shown
 from fxlint.capture.live.recorder import LiveRecorder
 from fxlint.capture.live.stack import Caller, caller_of
-from fxlint.source.sites import SiteFinder, is_internal
-from fxlint.torch_compat.dispatch import are_modes_bypassed
+from fxlint.source.sites import caller_of_torch, is_internal
 
 _SIZE_READS = {"size", "numel", "nelement", "__len__"}
 _GET_SHAPE = torch.Tensor.shape.__get__  # type: ignore[attr-defined,unused-ignore]
@@ -32,30 +27,18 @@ _GET_SHAPE = torch.Tensor.shape.__get__  # type: ignore[attr-defined,unused-igno
 class LiveCalls(PythonCalls):
     _recorder: LiveRecorder
 
-    def call(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-        recorder, decisions = self._recorder, self._recorder.decisions
+    def handle_call(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        recorder = self._recorder
         name = getattr(func, "__name__", "")
         is_lazy = bool(args) and nn.parameter.is_lazy(args[0])  # It has no shape yet.
-        if name in _PRINTING or name in _EXPORTS or is_lazy:
-            if name in _EXPORTS:
-                self._exported(args[0], _EXPORTS[name])
+        if name in PRINTING or name in EXPORTS or is_lazy:
+            if name in EXPORTS:
+                self._exported(args[0], EXPORTS[name])
             with recorder.looking_away():
                 return func(*args, **kwargs)
         if name in _SIZE_READS or (name == "__get__" and func == _GET_SHAPE):
             self._size_read(name, *args, *kwargs.values())
-        elif name in _READ_UNSEEN and len(args) > 1 and isinstance(args[1], torch.Tensor):
-            decisions.escape(recorder.node_of(args[1]), f"the tensor of sizes passed to {name.strip('_')}")
-        elif name in _CONVERSIONS and are_modes_bypassed():
-            decisions.escape(recorder.node_of(args[0]), "the value copied into a new tensor")
-        elif name == "__set__" and func == _SET_DATA:
-            return self._set_data(*args)
-        elif copy := _copy_of_traced_values(func, args, kwargs):
-            return self._copied(copy.func, copy.args, copy.keywords)
-        outer, decisions.torch_call = decisions.torch_call, name
-        try:
-            return func(*args, **kwargs)
-        finally:
-            decisions.torch_call = outer
+        return self._follow(func, name, args, kwargs)
 
     def _exported(self, tensor: torch.Tensor, how: str) -> None:
         recorder = self._recorder
@@ -72,7 +55,7 @@ class LiveCalls(PythonCalls):
         recorder = self._recorder
         if (sizes := recorder.symbols.sizes_of(tensor)) is None:
             return
-        if (asker := SiteFinder.caller()) is not None and not is_internal(asker.file):
+        if (asker := caller_of_torch()) is not None and not is_internal(asker.file):
             axis = 0 if name == "__len__" else axis
             is_one_axis = type(axis) is int and -len(sizes) <= axis < len(sizes)
             recorder.reads.sizes_read([sizes[axis]] if is_one_axis else sizes, recorder.sites.here())
@@ -89,13 +72,13 @@ class LiveCalls(PythonCalls):
         else:
             recorder.memory.forget(tensor)
 
-    def _copied(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    def _built_from_ops(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """The program gets torch's own `torch.tensor([a, b])`, and the graph the same built from ops."""
         recorder = self._recorder
         with recorder.looking_away():
             result = func(*args, **kwargs)
         try:
-            recorder.memory.bind(result, recorder.node_of(self._stacked(func, *args, **kwargs)))
+            recorder.memory.bind(result, recorder.node_of(super()._built_from_ops(func, *args, **kwargs)))
         except Exception:  # Such as NumPy arrays among the tensors. The result is an input then.
             recorder.memory.forget(result)
         return result

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import fx
 
-from fxlint.capture.core.graph import GraphBuilder, Type, info_of
-from fxlint.capture.core.memory import Memory, _geometry, _Slot
+from fxlint.capture.core.graph import GraphBuilder, Type
+from fxlint.capture.core.memory import Memory, Slot, geometry_of
 from fxlint.torch_compat.dispatch import storage_of
 
 
@@ -37,29 +37,7 @@ class WeakMemory(Memory):
     def __init__(self, builder: GraphBuilder, type_of_tensor: Callable[[torch.Tensor], Type]) -> None:
         super().__init__(builder, type_of_tensor)
         self._tensors, self._storages = WeakTable(), WeakTable()
-        self._forgotten: set[_Slot] = set()
-
-    def bind(self, tensor: torch.Tensor, node: fx.Node) -> None:
-        slot = _Slot(node)
-        self._tensors.set(tensor, slot)
-        if (storage := _storage(tensor)) is not None and self._first_on(storage) is None:
-            self._storages.set(storage, (_geometry(tensor), slot))
-        if info_of(node).source:
-            self._source_of_root.setdefault(slot, (node, tensor))
-
-    def bind_view(
-        self,
-        tensor: torch.Tensor,
-        base: torch.Tensor,
-        view: fx.Node | None = None,
-        position: int | None = None,
-    ) -> None:
-        parent = self._slot(base)
-        assert parent is not None
-        node = view or self._current(parent)
-        if position is not None:
-            node = self._builder.result(node, position)
-        self._tensors.set(tensor, _Slot(node, parent, view, position))
+        self._forgotten: set[Slot] = set()
 
     def forget(self, tensor: torch.Tensor) -> None:
         """From now on, this tensor and its aliases come from outside."""
@@ -70,29 +48,20 @@ class WeakMemory(Memory):
         """The tensors that the program still holds, each with the node that last gave it a value."""
         return [(each, slot.node) for each, slot in self._tensors.items() if slot.root not in self._forgotten]
 
-    def _first_on(self, storage: Any) -> tuple[Any, _Slot] | None:
-        first: tuple[Any, _Slot] | None = self._storages.get(storage)
-        return None if first is None or first[1] in self._forgotten else first
-
-    def _slot(self, tensor: torch.Tensor) -> _Slot | None:
-        slot: _Slot | None = self._tensors.get(tensor)
-        if slot is not None and slot.root not in self._forgotten:
-            return slot
-        # Autograd and `.data` can make a new tensor on old memory without calling any op.
-        if (first := self._first_on(_storage(tensor))) is None:
-            return None
-        geometry, owner = first
-        if geometry == _geometry(tensor):
-            slot = _Slot(self._current(owner), owner)
-        elif owner not in self._source_of_root:
-            part = self._builder.call(
-                "fxlint::part_of", (self._current(owner),), self._type_of_tensor(tensor)
-            )
-            slot = _Slot(part, owner, part)
-        else:
-            return None
+    def _remember(self, tensor: torch.Tensor, slot: Slot) -> None:
         self._tensors.set(tensor, slot)
-        return slot
+
+    def _recall(self, tensor: torch.Tensor) -> Slot | None:
+        slot: Slot | None = self._tensors.get(tensor)
+        return None if slot is None or slot.root in self._forgotten else slot
+
+    def _remember_memory(self, tensor: torch.Tensor, slot: Slot) -> None:
+        if (storage := _storage(tensor)) is not None and self._recall_memory(tensor) is None:
+            self._storages.set(storage, (geometry_of(tensor), slot))
+
+    def _recall_memory(self, tensor: torch.Tensor) -> tuple[Any, Slot] | None:
+        first: tuple[Any, Slot] | None = self._storages.get(_storage(tensor))
+        return None if first is None or first[1] in self._forgotten else first
 
 
 def _storage(tensor: torch.Tensor) -> torch.UntypedStorage | None:

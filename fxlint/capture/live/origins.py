@@ -11,10 +11,10 @@ import torch
 from torch import nn
 
 from fxlint.capture.core.graph import Source, SourceKind
-from fxlint.capture.core.program import Program
 from fxlint.capture.live.memory import WeakTable
 from fxlint.finding import Location
 from fxlint.sandbox.structure import owned_tensors, positional_names, tensors_in
+from fxlint.source.frames import outwards
 from fxlint.source.sites import Site, is_internal
 from fxlint.torch_compat.dispatch import plain_torch, running_autograd_node, storage_id
 from fxlint.torch_compat.dynamo import has_plain_values
@@ -49,7 +49,7 @@ class Origins:
         # A variable says more than the `input` of torch's own layers.
         inner = dict(module.named_children()).get("_orig_mod", module)
         is_own = not type(inner).__module__.startswith("torch.")
-        names = positional_names(Program(inner, tuple(args)))
+        names = positional_names(inner, len(args))
         for name, value in (*zip(names, args, strict=True), *kwargs.items()):
             for path, tensor in tensors_in(value, name):
                 is_telling = is_own and not name.startswith("args[")
@@ -123,11 +123,9 @@ class Origins:
         return next(filter(None, names), None)
 
     def _frames(self) -> Iterator[FrameType]:
-        frame: FrameType | None = sys._getframe(1)
-        while frame is not None and frame is not self._outermost:
+        for frame in outwards(sys._getframe(1), self._outermost):
             if not is_internal(frame.f_code.co_filename) or frame.f_code.co_name == "forward":
                 yield frame
-            frame = frame.f_back
 
     def _adopt_from_stack(self) -> None:
         """A module whose method runs, such as `training_step`, owns its parts though nobody calls it."""

@@ -3,28 +3,19 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import fx
 
+from fxlint.capture.core.conditions import Conditions
 from fxlint.capture.core.graph import info_of
-from fxlint.capture.core.recorder import Recorder
-from fxlint.capture.dynamo.conditions import Conditions
-from fxlint.capture.dynamo.formulas import _MAX_DEPTH, Formulas, _NoFormula
-from fxlint.capture.dynamo.syntax import function_around, is_size_tested, nodes_on_line, script_of, tests_in
-from fxlint.finding import Location
 from fxlint.source.sites import Site
-from fxlint.source.syntax import assigned_name, expression_at
+from fxlint.source.syntax import assigned_name, function_around, nodes_on_line, tree_of
+from fxlint.source.uses import is_size_tested, tests_in
 
 
 class Reads(Conditions):
-    def __init__(self, recorder: Recorder) -> None:
-        super().__init__(recorder)
-        self._formulas = _AlsoAtTopLevel()
-
     def number_read(self, node: fx.Node, value: Any, site: Site) -> None:
         if is_only_shown(site):
             return
@@ -63,17 +54,5 @@ def _is_tested_at_top_level(site: Site) -> bool:
     here, name = nodes_on_line(location.file, location.line), assigned_name(location)
     return any(
         test in here or (name and any(getattr(node, "id", None) == name for node in ast.walk(test)))
-        for test in tests_in(script_of(location))
+        for test in tests_in(tree_of(location.file))
     )
-
-
-class _AlsoAtTopLevel(Formulas):
-    def operands_at(self, location: Location | None) -> Iterator[Any]:
-        if location is None or function_around(location) or not (expression := expression_at(location)):
-            yield from super().operands_at(location)
-            return
-        for operand in ast.iter_child_nodes(expression):
-            with suppress(_NoFormula, ZeroDivisionError):
-                number = self._evaluate(operand, location.file, script_of(location), _MAX_DEPTH)
-                if isinstance(number, torch.SymInt | torch.SymFloat):
-                    yield number

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -19,19 +18,19 @@ from torch.overrides import TorchFunctionMode
 
 from fxlint.capture.core.compiling import without_compiling
 from fxlint.capture.core.recorder import HasModel, active_recorder
+from fxlint.capture.core.side_channels import noticing_side_channels
+from fxlint.capture.core.sites import SiteFinder
 from fxlint.capture.core.whole_ops import keeping_ops_whole
 from fxlint.capture.live.origins import Unwritten
-from fxlint.capture.live.recorder import operands_of
 from fxlint.capture.live.stack import Caller, caller_of
 from fxlint.capture.live.step import MOST_NODES, Recorded, Step
-from fxlint.capture.side_channels import noticing_side_channels
 from fxlint.finding import Location, Unchecked
 from fxlint.sandbox.structure import tensors_in
-from fxlint.source.sites import Site, SiteFinder
+from fxlint.source.sites import Site
 from fxlint.source.syntax import is_dependency
-from fxlint.torch_compat.dispatch import describe, in_custom_forward, plain_torch
+from fxlint.torch_compat.dispatch import describe, in_custom_forward, plain_torch, tensors_among
 from fxlint.torch_compat.live import Onlooker, is_plain_op, without_function_modes
-from fxlint.torch_compat.patches import Shared, replaced
+from fxlint.torch_compat.patches import PerThread, Shared, replaced
 
 MOST_STEPS = 8
 _MOST_FRESH_STARTS = 16
@@ -39,11 +38,11 @@ _MOST_FRESH_STARTS = 16
 _NO_COMPUTATION = {"detach", "alias", "_local_scalar_dense", "lift_fresh"}
 _BACKWARD = {torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad}
 
-_thread = threading.local()
+_session: PerThread[Session | None] = PerThread(None)
 
 
 def current_session() -> Session | None:
-    session: Session | None = getattr(_thread, "session", None)
+    session = _session.value
     # A forked process, such as a DataLoader's worker, inherits the modes.
     return session if session is not None and session.process == os.getpid() else None
 
@@ -82,13 +81,9 @@ class Session:
     def watching(self) -> Iterator[None]:
         with ExitStack() as contexts:
             patches = (without_compiling(), keeping_ops_whole(), noticing_side_channels(), _module_calls())
-            for context in (*patches, _Ops(), _Calls()):
+            for context in (*patches, _Ops(), _Calls(), _session.set_to(self)):
                 contexts.enter_context(context)
-            _thread.session = self
-            try:
-                yield
-            finally:
-                _thread.session = None
+            yield
 
     def record_plain_ops(self) -> None:
         """Record from now on, in case no step ever starts."""
@@ -251,7 +246,7 @@ def _is_differentiated() -> bool:
 
 
 def _trained_operands(func: Any, args: Sequence[Any]) -> list[torch.Tensor]:
-    trained = [each for each in operands_of(args) if each.requires_grad]
+    trained = [each for each in tensors_among(args) if each.requires_grad]
     return [] if trained and is_plain_op(func) and describe(func).name in _NO_COMPUTATION else trained
 
 

@@ -7,6 +7,8 @@ from types import FrameType
 
 from torch import nn
 
+from fxlint.source.frames import module_of, outwards
+
 
 class Caller(Enum):
     PROGRAM = auto()
@@ -25,11 +27,11 @@ _CHECKS = ("fxlint.analysis.", "fxlint.capture.eager.tracer", "fxlint.targets.",
 _BUILDING = {"__init__", "_apply", "apply", "load_state_dict"}
 
 
-def caller_of(frame: FrameType | None, *, looks_far: bool) -> Caller:
+def caller_of(innermost: FrameType | None, *, looks_far: bool) -> Caller:
     """Unless it `looks_far`, only the torch code that has called the op counts."""
     is_direct = True
-    while frame is not None:
-        module, code = str(frame.f_globals.get("__name__")), frame.f_code
+    for frame in outwards(innermost):
+        module, code = module_of(frame), frame.f_code
         # Further out, an optimizer may be running the whole step as its closure.
         is_direct &= module.startswith(("torch.", "fxlint.")) and code.co_name != "_call_impl"
         if not (is_direct or looks_far):
@@ -42,5 +44,4 @@ def caller_of(frame: FrameType | None, *, looks_far: bool) -> Caller:
             return Caller.SETUP
         if looks_far and code.co_name in _BUILDING and isinstance(frame.f_locals.get("self"), nn.Module):
             return Caller.BUILDER
-        frame = frame.f_back
     return Caller.PROGRAM

@@ -16,18 +16,24 @@ from torch import fx, nn
 from fxlint.capture.core.budget import MAX_NODES
 from fxlint.capture.core.graph import Recording, Source, info_of, type_of
 from fxlint.capture.core.recorder import HasModel
+from fxlint.capture.core.sites import SiteFinder
 from fxlint.capture.live.calls import LiveCalls
 from fxlint.capture.live.origins import Origins, Unwritten, example_of
 from fxlint.capture.live.pruning import prune
-from fxlint.capture.live.recorder import LiveRecorder, operands_of
+from fxlint.capture.live.recorder import LiveRecorder
 from fxlint.capture.live.stack import Caller, caller_of
 from fxlint.capture.live.timeline import Timeline
 from fxlint.finding import Location, Unchecked
 from fxlint.sandbox.gpu import usage
 from fxlint.sandbox.structure import tensors_in
-from fxlint.source.sites import SiteFinder
 from fxlint.source.syntax import assigned_name, expression_at, short_text
-from fxlint.torch_compat.dispatch import describe, plain_torch, running_autograd_node, storage_id
+from fxlint.torch_compat.dispatch import (
+    describe,
+    plain_torch,
+    running_autograd_node,
+    storage_id,
+    tensors_among,
+)
 from fxlint.torch_compat.live import is_plain_op
 
 MOST_NODES = MAX_NODES * 3 // 4
@@ -56,6 +62,7 @@ class Step:
         self.backward_at: list[Location | None] = []
         self._recording, self._memory = self.recorder.recording, self.recorder.memory
         self._calls = LiveCalls(self.recorder)
+        self.recorder.call_handler = self._calls.handle_call
         self._timeline = Timeline(self._recording)
         self._returned: set[fx.Node] = set()
         self._has_called_with_gradient = self._is_in_backward = False
@@ -76,7 +83,7 @@ class Step:
                 self._scales[storage_id(args[1])] = args[1]
                 return self._same_as(args[0], recorder.pass_over(func, args, kwargs))
             is_aside = caller in (Caller.SETUP, Caller.BUILDER) and not any(
-                self._is_learned(each) for each in operands_of(args)
+                self._is_learned(each) for each in tensors_among(args)
             )
             if is_aside or self.is_between_passes or caller in (Caller.SCALER, Caller.OPTIMIZER):
                 return recorder.pass_over(func, args, kwargs)
@@ -88,7 +95,11 @@ class Step:
 
     def call(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         try:
-            return func(*args, **kwargs) if self.is_between_passes else self._calls.call(func, args, kwargs)
+            return (
+                func(*args, **kwargs)
+                if self.is_between_passes
+                else self._calls.handle_call(func, args, kwargs)
+            )
         finally:
             self._timeline.catch_up()
 

@@ -9,12 +9,12 @@ from typing import Any, NoReturn
 
 import torch
 
-from fxlint.capture.core.python_calls import _SET_DATA
+from fxlint.capture.core.python_calls import SET_DATA
 from fxlint.capture.core.recorder import HasModel
+from fxlint.capture.core.sites import SiteFinder
 from fxlint.capture.eager.construction import Allocations
 from fxlint.capture.live.session import Session
 from fxlint.capture.live.stack import Caller, caller_of
-from fxlint.source.sites import SiteFinder
 from fxlint.torch_compat.dispatch import describe, written_by
 from fxlint.torch_compat.live import is_plain_op
 
@@ -39,7 +39,7 @@ class StoppingSession(Session):
         return super().on_op(func, types, args, kwargs)
 
     def on_call(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-        if getattr(func, "__name__", "") == "__set__" and func == _SET_DATA and not self._is_in_module:
+        if getattr(func, "__name__", "") == "__set__" and func == SET_DATA and not self._is_in_module:
             self._before_writing(args[:1])
         return super().on_call(func, args, kwargs)
 

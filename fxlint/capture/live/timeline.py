@@ -14,10 +14,10 @@ from itertools import islice
 from torch import fx
 
 from fxlint.capture.core.graph import Branch, Recording, info_of
-from fxlint.capture.dynamo.syntax import decided_by, function_around, nodes_on_line, script_of, spells_number
 from fxlint.capture.live.pruning import needed_by
 from fxlint.finding import Unchecked
-from fxlint.source.syntax import assigned_name, is_dependency
+from fxlint.source.syntax import assigned_name, function_around, is_dependency, nodes_on_line, tree_of
+from fxlint.source.uses import decided_by, spells_number
 
 _NEVER = sys.maxsize
 _MAKING_A_VALUE = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Return, ast.IfExp, ast.NamedExpr)
@@ -155,7 +155,7 @@ def _may_change_the_loss(branch: Branch, losses: set[fx.Node]) -> bool:
     name, tested = assigned_name(location), branch.node.all_input_nodes[0].all_input_nodes
     if name and name.isidentifier() and tested and _copied(tested[0]) in losses:
         # After `value = loss.item()`, what matters is where `value` is tested.
-        decided = decided_by(name, function_around(location) or script_of(location))
+        decided = decided_by(name, function_around(location) or tree_of(location.file))
         return any(isinstance(node, _MAKING_A_VALUE) for each in decided for node in ast.walk(each))
     statements = [node for node in nodes_on_line(location.file, location.line) if isinstance(node, ast.stmt)]
     tests = [

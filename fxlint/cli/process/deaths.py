@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import os
 import re
 import signal
 from dataclasses import dataclass
 from pathlib import Path
 
 from fxlint.finding import Location
+from fxlint.source.frames import FXLINT, is_users_file
 from fxlint.source.syntax import is_dependency
 from fxlint.spelling import number
-from fxlint.targets.failure import is_installed
 
-_FXLINT = Path(__file__).parents[2]
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.M)
 _ESCAPE = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8})")
 _CRASHES = {"SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGTRAP"}
@@ -31,9 +29,7 @@ class Death:
 def timed_out(seconds: float, trace: str) -> Death:
     frames = _frames(trace)
     location = _own(frames)
-    is_ours = location is None and any(
-        Path(each.file).is_relative_to(_FXLINT / "analysis") for each in frames
-    )
+    is_ours = location is None and any(Path(each.file).is_relative_to(FXLINT + "analysis") for each in frames)
     doing = ", while fxlint was analysing it" if is_ours else ""
     advice = "help: if it is only slow, allow it longer with --timeout SECONDS"
     return Death(f"timed out after {number(seconds)} s{doing}\n{advice}", location)
@@ -68,12 +64,9 @@ def _frames(trace: str) -> list[Location]:
 
 def _own(frames: list[Location]) -> Location | None:
     for frame in frames:
-        if Path(frame.file).is_relative_to(_FXLINT / "cli"):
+        if Path(frame.file).is_relative_to(FXLINT + "cli"):
             break  # Whatever is further out started fxlint.
-        is_foreign = (
-            is_installed(frame.file) or is_dependency(frame.file) or Path(frame.file).is_relative_to(_FXLINT)
-        )
-        if os.path.isfile(frame.file) and not is_foreign:
+        if is_users_file(frame.file) and not is_dependency(frame.file):
             return frame
     return None
 

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from fxlint.targets.failure import is_installed
+from fxlint.source.frames import is_installed
 
 
 @dataclass(frozen=True)

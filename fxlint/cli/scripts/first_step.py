@@ -23,8 +23,9 @@ from fxlint.live_report import report_on_session
 from fxlint.ops.table import has_model
 from fxlint.report.result import Report
 from fxlint.sandbox.environment import environment
-from fxlint.source.sites import innermost_user_frame, is_internal, location_of
-from fxlint.targets.failure import describe, running_user_code, user_location
+from fxlint.source.frames import location_of, user_location
+from fxlint.source.sites import innermost_user_frame, is_internal
+from fxlint.targets.failure import describe, running_user_code
 from fxlint.torch_compat.patches import replaced
 
 Finish = Callable[[Callable[[], Report]], NoReturn]

@@ -12,8 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from fxlint.capture.core.recorder import active_recorder
-from fxlint.capture.core.whole_ops import attention_computed_by
+from fxlint.sandbox.listener import listener
 from fxlint.sandbox.weightless.tensors import is_made_up
 from fxlint.torch_compat.dispatch import plain_torch
 
@@ -22,8 +21,7 @@ _TILE = 128
 
 def on_example(value: Any) -> Any:
     """A size or a tensor as the example has it. Only real results may depend on this, and no bound."""
-    recorder = active_recorder()
-    return recorder.symbols.plain(value) if recorder else value
+    return listener.value.on_example(value) if listener.value else value
 
 
 def numbers_in(tensor: Tensor) -> list[int]:
@@ -63,13 +61,13 @@ class Kernel:
     def attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         """One node, for attention over all keys: that bounds attention over some of them, or none."""
         q, k, v = map(self._heads_first, (q, k, v))
-        if active_recorder() is None:
+        if (recorder := listener.value) is None:
             result = self._results(q, k, v)
         else:
             is_packed = self.spans is not None
             args = (q, k, v, None, self.dropout, self.hides_keys or is_packed, self.scale, True)
             options = {"may_have_no_key": is_packed or self._may_have_no_key(q, k)}
-            result = attention_computed_by(lambda *each: self._results(*each[:3]), args, options)
+            result = recorder.record_attention(lambda *each: self._results(*each[:3]), args, options)
         result = result.transpose(1, 2)
         return (result if self.spans is None else result.squeeze(0)).contiguous()
 
@@ -170,5 +168,5 @@ def _widened(q: Tensor, *others: Tensor) -> list[Tensor]:
 
 
 def _as_one_node(name: str, args: Sequence[Any], compute: Callable[..., Tensor], shape: Any) -> Tensor:
-    recorder = active_recorder()
+    recorder = listener.value
     return recorder.record_whole(name, args, compute, [shape]) if recorder else compute(*args)

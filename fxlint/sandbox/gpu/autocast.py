@@ -7,16 +7,15 @@ from contextlib import AbstractContextManager, contextmanager
 
 import torch
 
-from fxlint.capture.core.recorder import active_recorder
 from fxlint.sandbox.gpu import usage
+from fxlint.sandbox.listener import listener
 from fxlint.torch_compat.autocast import cuda_autocast_on_cpu
 from fxlint.torch_compat.cast_policy import Refusal
 
 
 def _record(refusal: Refusal) -> None:
-    if recorder := active_recorder():
-        recorder.enter_op()
-        recorder.builder.call("fxlint::refused", (refusal.op, refusal.reason, refusal.dtype), [])
+    if listener.value:
+        listener.value.record_refusal(refusal)
 
 
 def following_cuda_autocast() -> AbstractContextManager[None]:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import linecache
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -13,29 +11,27 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from fxlint.sandbox.gpu import usage
-from fxlint.source.sites import innermost_user_frame, is_internal, location_of
+from fxlint.source.frames import line_of, location_of
+from fxlint.source.sites import innermost_user_frame, is_internal
 from fxlint.source.syntax import raises_unless
+from fxlint.torch_compat.patches import PerThread
 
 ASSUMPTION = "the CPU in place of CUDA"
 _CPU = torch.device("cpu")
 _IS_CUDA = torch.Tensor.is_cuda.__get__  # type: ignore[attr-defined]
 _DEVICE = torch.Tensor.device.__get__  # type: ignore[attr-defined,unused-ignore]
 
-_thread = threading.local()
+_is_redirecting = PerThread(False)
 
 
 def is_redirecting() -> bool:
-    return getattr(_thread, "is_redirecting", False)
+    return _is_redirecting.value
 
 
 @contextmanager
 def redirecting() -> Iterator[None]:
-    _thread.is_redirecting = True
-    try:
-        with _OnCpu():
-            yield
-    finally:
-        _thread.is_redirecting = False
+    with _is_redirecting.set_to(True), _OnCpu():
+        yield
 
 
 def on_cpu(device: Any) -> Any:
@@ -101,5 +97,5 @@ def is_demanded(frame: FrameType | None, outcome: bool = True) -> bool:
 
 def _is_checked_for_cuda(frame: FrameType | None) -> bool:
     """As in `assert x.device.type == "cuda"`, or `if x.device.type != "cuda": raise`."""
-    line = linecache.getline(frame.f_code.co_filename, frame.f_lineno).replace("'", '"') if frame else ""
+    line = line_of(frame).replace("'", '"') if frame else ""
     return ('== "cuda"' in line and is_demanded(frame)) or ('!= "cuda"' in line and is_demanded(frame, False))

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
-_thread = threading.local()
+from fxlint.torch_compat.patches import PerThread
+
+_assumptions: PerThread[dict[str, None] | None] = PerThread(None)
 
 
 def used() -> dict[str, None] | None:
     """Each one as an assumption of the report. None if this thread takes no stand-ins."""
-    assumptions: dict[str, None] | None = getattr(_thread, "assumptions", None)
-    return assumptions
+    return _assumptions.value
 
 
 def note(assumption: str) -> None:
@@ -20,10 +19,5 @@ def note(assumption: str) -> None:
         assumptions[assumption] = None
 
 
-@contextmanager
-def noting() -> Iterator[None]:
-    _thread.assumptions = {}
-    try:
-        yield
-    finally:
-        _thread.assumptions = None
+def noting() -> AbstractContextManager[None]:
+    return _assumptions.set_to({})

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -42,6 +41,7 @@ from fxlint.torch_compat.dispatch import (
     written_by,
 )
 from fxlint.torch_compat.layouts import Layout, Layouts, contiguous
+from fxlint.torch_compat.patches import PerThread
 from fxlint.torch_compat.wrappers import is_opaque
 
 _WITHOUT_VALUES = {"set", "is_set_to", "is_same_size", "is_pinned", "record_stream", "_fused_sdp_choice"}
@@ -51,7 +51,7 @@ _CHECKS = {"_assert_async", "_linalg_check_errors"}
 _MOST_TO_MAKE_UP = 1 << 27
 """The largest operand that is given values, for an op whose shapes torch cannot tell without running it."""
 
-_innermost = threading.local()
+_innermost: PerThread[Sparing | None] = PerThread(None)
 
 
 class Sparing(DispatchMode):
@@ -68,13 +68,11 @@ class Sparing(DispatchMode):
     @contextmanager
     def running(self, *, undoing: bool = False) -> Iterator[Sparing]:
         """Take over from any outer one. `undoing` leaves the tensors that it writes to marked as before."""
-        outer, _innermost.mode = getattr(_innermost, "mode", None), self
         self._marks_before = [] if undoing else None
         try:
-            with self:
+            with _innermost.set_to(self), self:
                 yield self
         finally:
-            _innermost.mode = outer
             for tensor, mark in reversed(self._marks_before or ()):
                 set_mark(tensor, mark)
 
@@ -91,7 +89,7 @@ class Sparing(DispatchMode):
         return self._run(func, args, kwargs or {})
 
     def _run(self, func: Op, args: Any, kwargs: dict[str, Any]) -> Any:
-        if getattr(_innermost, "mode", self) is not self or not isinstance(func, Op):
+        if _innermost.value not in (None, self) or not isinstance(func, Op):
             return func(*args, **kwargs)
         if is_only_composite(func) and not any(map(is_opaque, operands_of(args, kwargs))):
             # Only seen where autograd is off. Its parts may be views or copies.
@@ -264,12 +262,12 @@ class Sparing(DispatchMode):
 
 def still_sparing() -> AbstractContextManager[Any]:
     """The mode that spares this thread's ops, for a block that runs without all other modes."""
-    return getattr(_innermost, "mode", None) or nullcontext()
+    return _innermost.value or nullcontext()
 
 
 def results_if_skipped(
     work: int, operands: Sequence[torch.Tensor], shapes: Sequence[Sequence[int]]
 ) -> list[torch.Tensor] | None:
     """Stand-ins for the results of a step of many ops, unless it should run for real."""
-    mode: Sparing | None = getattr(_innermost, "mode", None)
+    mode = _innermost.value
     return None if mode is None else mode.instead_of(work, operands, shapes)

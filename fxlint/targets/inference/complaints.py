@@ -5,16 +5,17 @@ from __future__ import annotations
 import ast
 import linecache
 import re
-import traceback
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property
 from types import FrameType
 from typing import Any
 
 import torch
 
+from fxlint.source.frames import entries_of
 from fxlint.source.sites import is_internal
+from fxlint.source.syntax import nodes_on_line
 
 _RANKS = (
     r"(\d)-?D\b",
@@ -31,7 +32,7 @@ class Complaint:
         # TorchScript puts its own traceback first, and torch may append every overload of a function.
         text = str(error)
         self.text = (text.strip().rpartition("\n")[2] if "TorchScript" in text else text)[:600]
-        self.frames = list(traceback.walk_tb(error.__traceback__))
+        self.frames = [(each.tb_frame, each.tb_lineno) for each in entries_of(error.__traceback__)]
 
     @property
     def site(self) -> tuple[Any, ...]:
@@ -117,8 +118,15 @@ def _compared(statement: ast.AST) -> Iterator[ast.expr]:
 
 def _statement_in(frame: FrameType, line: int) -> tuple[FrameType, ast.AST] | None:
     """The statement at a line. For a `raise`, the test that led to it."""
-    node = _statement_at("".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals)), line)
-    return None if node is None else (frame, node)
+    linecache.getlines(frame.f_code.co_filename, frame.f_globals)  # A module's loader may have the source.
+    found: ast.AST | None = None
+    test: ast.AST | None = None
+    for node in nodes_on_line(frame.f_code.co_filename, line):
+        if isinstance(node, ast.If | ast.While | ast.Assert):
+            found = test = node.test
+        elif isinstance(node, ast.stmt):
+            found = test if isinstance(node, ast.Raise) else node
+    return None if found is None else (frame, found)
 
 
 def _is_harmless(expression: ast.expr) -> bool:
@@ -129,25 +137,3 @@ def _is_harmless(expression: ast.expr) -> bool:
         if isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] not in _HARMLESS_CALLS:
             return False
     return True
-
-
-@lru_cache(maxsize=64)
-def _statement_at(source: str, line: int) -> ast.AST | None:
-    found: ast.AST | None = None
-    test: ast.AST | None = None
-    # Outer statements come first, so the last that spans the line is the innermost.
-    for node in _statements_of(source):
-        if node.lineno <= line <= (node.end_lineno or node.lineno):
-            if isinstance(node, ast.If | ast.While | ast.Assert):
-                found = test = node.test
-            else:
-                found = test if isinstance(node, ast.Raise) else node
-    return found
-
-
-@lru_cache(maxsize=8)
-def _statements_of(source: str) -> list[ast.stmt]:
-    try:
-        return [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.stmt)]
-    except (SyntaxError, ValueError):
-        return []

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import ast
-import inspect
-import textwrap
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +10,7 @@ from typing import Any
 import torch
 
 from fxlint.sandbox.structure import entry_of
+from fxlint.source.syntax import definition_of
 from fxlint.targets.inference.guess import FEATURES, SIGNALS, B, C, S, Shape
 from fxlint.targets.paths import Step
 
@@ -53,11 +52,7 @@ def _position(node: ast.AST) -> tuple[int, int]:
 
 
 def _statements(function: Callable[..., Any]) -> list[ast.stmt]:
-    try:
-        tree = ast.parse(textwrap.dedent(inspect.getsource(entry_of(function))))
-    except (OSError, TypeError, SyntaxError):
-        return []
-    definition = tree.body[0]
+    definition = definition_of(entry_of(function))
     return definition.body if isinstance(definition, ast.FunctionDef) else []
 
 

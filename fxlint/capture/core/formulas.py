@@ -12,9 +12,9 @@ from typing import Any
 
 import torch
 
-from fxlint.capture.dynamo.syntax import Extent, extent_of, function_around, tests_in
 from fxlint.finding import Location
-from fxlint.source.syntax import expression_at
+from fxlint.source.syntax import Extent, expression_at, extent_of, function_around, tree_of
+from fxlint.source.uses import tests_in
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
@@ -31,7 +31,9 @@ class _NoFormula(Exception):
 
 
 class Formulas:
-    def __init__(self) -> None:
+    def __init__(self, *, in_scripts: bool) -> None:
+        """`in_scripts` follows code outside any function too."""
+        self._in_scripts = in_scripts
         self._numbers: dict[tuple[str, Extent], Any] = {}
         self._sizes: dict[tuple[str, Extent], Any] = {}
 
@@ -50,6 +52,8 @@ class Formulas:
         if location is None or not (self._numbers or self._sizes):
             return
         expression, function = expression_at(location), function_around(location)
+        if function is None and self._in_scripts:
+            function = tree_of(location.file)
         if expression is None or function is None:
             return
         for operand in ast.iter_child_nodes(expression):

@@ -14,8 +14,6 @@ import torch
 from fxlint.capture.core.graph import Source
 from fxlint.capture.core.python_calls import PythonCalls
 from fxlint.capture.core.recorder import Recorder, active_recorder
-from fxlint.capture.live.calls import LiveCalls
-from fxlint.capture.live.recorder import LiveRecorder
 from fxlint.torch_compat.dispatch import running_autograd_node
 from fxlint.torch_compat.interop import DLPACK_IMPORT
 from fxlint.torch_compat.patches import Shared, replaced
@@ -39,14 +37,12 @@ def _export(recorder: Recorder, export: Callable[..., Any], args: Any, kwargs: d
     """Function modes are off in a backward pass, so a value that a hook gives to NumPy would go unseen."""
     if running_autograd_node() is None:
         return export(*args, **kwargs)
-    if isinstance(recorder, LiveRecorder):
-        return LiveCalls(recorder).call(export, args, kwargs)
-    return PythonCalls(recorder).__torch_function__(export, (), args, kwargs)
+    return (recorder.call_handler or PythonCalls(recorder).handle_call)(export, args, kwargs)
 
 
 def _import(recorder: Recorder, import_: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     tensor = import_(*args, **kwargs)
-    if not isinstance(recorder, LiveRecorder):  # For that one, it is an input.
+    if not recorder.is_live:  # For that one, it is an input.
         recorder.leave_unchecked("scalar", detail := "a tensor that came in through DLPack")
         recorder.add_source(tensor, Source("unknown", detail))
     return tensor
@@ -54,7 +50,7 @@ def _import(recorder: Recorder, import_: Callable[..., Any], args: Any, kwargs: 
 
 def _start(recorder: Recorder, start: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     # A daemon, such as that of a progress bar, is no part of the computation. Nor are a live loop's loaders.
-    if not (getattr(args[0], "daemon", False) or isinstance(recorder, LiveRecorder)):
+    if not (getattr(args[0], "daemon", False) or recorder.is_live):
         recorder.leave_unchecked("scalar", "what runs in another thread")
     return start(*args, **kwargs)
 

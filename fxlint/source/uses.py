@@ -1,35 +1,15 @@
-"""What the source says about Python code that dynamo evaluates itself, leaving nothing in the graph."""
+"""What the source does with a value that Python has read from a tensor: tests it, or takes its size."""
 
 from __future__ import annotations
 
 import ast
-import linecache
 from collections.abc import Iterator
-from functools import lru_cache
 
 from fxlint.finding import Location
-from fxlint.source.syntax import assigned_name, expression_at
-
-Extent = tuple[int, ...]
+from fxlint.source.syntax import assigned_name, expression_at, extent_of, function_around, nodes_on_line
 
 _SIZE_READS = {"numel", "nelement", "size", "shape"}
 _TESTS = (ast.If, ast.IfExp, ast.While, ast.Assert)
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
-
-
-def nodes_on_line(file: str, line: int) -> list[ast.expr | ast.stmt]:
-    """The statements and expressions that cover a line, each before those inside it."""
-    return _covering("".join(linecache.getlines(file)), line)
-
-
-@lru_cache(maxsize=4096)
-def qualified_name(file: str, line: int) -> str | None:
-    scopes = [node for node in nodes_on_line(file, line) if isinstance(node, (*_FUNCTIONS, ast.ClassDef))]
-    names = [
-        getattr(scope, "name", "<lambda>") + ("" if isinstance(scope, ast.ClassDef) else ".<locals>")
-        for scope in scopes
-    ]
-    return ".".join(names).removesuffix(".<locals>") or None
 
 
 def spells_number(location: Location | None, number: float) -> bool:
@@ -85,15 +65,6 @@ def _is_size_read(node: ast.AST) -> bool:
     return isinstance(node, ast.Attribute) and node.attr in _SIZE_READS
 
 
-def function_around(location: Location) -> ast.AST | None:
-    functions = [node for node in nodes_on_line(location.file, location.line) if isinstance(node, _FUNCTIONS)]
-    return functions[-1] if functions else None
-
-
-def script_of(location: Location) -> ast.Module:
-    return _parsed("".join(linecache.getlines(location.file)))
-
-
 def decided_by(name: str, scope: ast.AST) -> Iterator[ast.AST]:
     """Each `if`, `while` or `assert` whose test has this variable."""
     for node in ast.walk(scope):
@@ -117,28 +88,3 @@ def _code_from(location: Location) -> Iterator[ast.AST]:
     for node in ast.walk(function) if function else ():
         if getattr(node, "lineno", 0) >= location.line:
             yield node
-
-
-def extent_of(node: ast.AST) -> Extent:
-    return tuple(getattr(node, name, -1) for name in ("lineno", "col_offset", "end_lineno", "end_col_offset"))
-
-
-@lru_cache(maxsize=4096)
-def _covering(text: str, line: int) -> list[ast.expr | ast.stmt]:
-    def inside(parent: ast.AST) -> Iterator[ast.expr | ast.stmt]:
-        for node in ast.iter_child_nodes(parent):
-            if not isinstance(node, ast.expr | ast.stmt):
-                yield from inside(node)
-            elif node.lineno <= line <= (node.end_lineno or node.lineno):
-                yield node
-                yield from inside(node)
-
-    return list(inside(_parsed(text)))
-
-
-@lru_cache(maxsize=32)
-def _parsed(text: str) -> ast.Module:
-    try:
-        return ast.parse(text)
-    except (SyntaxError, ValueError):  # The file has changed since it was imported.
-        return ast.Module([], [])

@@ -8,14 +8,15 @@ from typing import Any
 import torch
 from torch import fx
 
+from fxlint.capture.core.formulas import Formulas
 from fxlint.capture.core.graph import Branch, Escape, Source, info_of, type_of
 from fxlint.capture.core.recorder import Recorder
-from fxlint.capture.dynamo.formulas import Formulas
-from fxlint.capture.dynamo.stand_ins import UNKNOWN
-from fxlint.capture.dynamo.syntax import is_size_read, is_size_tested, is_tested, spells_number
 from fxlint.domain.dtypes import BOOL, FLOAT64, INT64
 from fxlint.source.sites import Site
 from fxlint.source.syntax import raises_unless
+from fxlint.source.uses import is_size_read, is_size_tested, is_tested, spells_number
+
+UNKNOWN = "a value made outside any graph"
 
 
 class Conditions:
@@ -23,7 +24,7 @@ class Conditions:
         self._recorder = recorder
         self._read: set[tuple[type, Any]] = set()
         self._sizes: set[fx.Node] = set()
-        self._formulas = Formulas()
+        self._formulas = Formulas(in_scripts=recorder.is_live)
 
     def branch(self, condition: fx.Node, outcome: bool, site: Site, *, is_check: bool | None = None) -> None:
         if not info_of(condition).varies:
