@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import argparse
 import importlib
-from collections.abc import Sequence
+import re
+import shlex
+from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
 from fxlint._version import __version__
-from fxlint.cli.misparsed import reject_stray_words
 from fxlint.errors import UsageError
 from fxlint.spelling import suggest
 
@@ -19,10 +20,11 @@ COMMANDS = {
     "compare": "tell whether two implementations differ by more than rounding",
     "explain": "describe a rule, or list them all",
 }
-"""Each is a module of this package with `add_arguments(parser)` and `run(arguments) -> exit status`.
+"""Each is a module in `commands` with `add_arguments(parser)` and `run(arguments) -> exit status`.
 
 Such a module imports torch only inside `run`, which keeps --help instant.
 """
+_REPEATED = ("--input", "--init", "--dim")
 
 
 class Parser(argparse.ArgumentParser):
@@ -46,7 +48,7 @@ class Parser(argparse.ArgumentParser):
             if word.startswith("-"):
                 flag = word.partition("=")[0]
                 self.error(f"unknown option `{flag}`{suggest(flag, self.flags)}")
-        reject_stray_words(argv, [*getattr(arguments, "targets", ()), *leftover])
+        _reject_misparsed(argv, [*getattr(arguments, "targets", ()), *leftover])
         if self.get_default("targets") is not None:  # It takes any number, and they may come after flags too.
             arguments.targets = [*arguments.targets, *leftover]
         elif leftover:
@@ -85,3 +87,31 @@ def _without_command(argv: Sequence[str]) -> NoReturn:
         raise UsageError(f"the command comes first, as in `fxlint {command} {argv[0]}`")
     parser.parse(argv)
     parser.error(f"name a command: {', '.join(COMMANDS)}")
+
+
+def _reject_misparsed(argv: Sequence[str], words: Collection[str]) -> None:
+    """Refuse those of `words`, which no flag took, that were meant as part of another argument."""
+    flag = previous = ""
+    for word in argv:
+        if word.startswith("--"):
+            flag = word.partition("=")[0]
+        elif word in words:
+            if flag == "--input" and word in ("grad", "in"):
+                raise UsageError(
+                    'put an --input that has spaces in quotes, as in --input "x=float32[B,8] grad"'
+                )
+            if flag in _REPEATED and _is_assignment(word):
+                raise UsageError(f"{flag} takes one value; repeat it, as in {flag} {shlex.quote(word)}")
+            if previous in words and previous.endswith((".py", ".py:")) and _is_name(word):
+                target = shlex.quote(f"{previous.removesuffix(':')}:{word}")
+                raise UsageError(f"a colon joins a file and a name; did you mean `{target}`?")
+        previous = word
+
+
+def _is_assignment(word: str) -> bool:
+    # A target can be in a directory such as lr=0.1.
+    return re.match(r"[\w.]+=", word) is not None and not re.search(r"\.(py|pt2)(:|$)", word)
+
+
+def _is_name(word: str) -> bool:
+    return all(part.isidentifier() for part in word.split(".")) and not word.endswith((".py", ".pt2"))

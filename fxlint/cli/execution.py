@@ -10,10 +10,11 @@ from itertools import groupby
 
 from fxlint.cli.job import Job, Listing, Outcome
 from fxlint.cli.plan import Planned, Planner
-from fxlint.cli.process.deaths import Death
 from fxlint.cli.process.pool import Pool
+from fxlint.cli.process.supervision import Death
 from fxlint.cli.streams import show
 from fxlint.finding import Unchecked
+from fxlint.policy import in_source_order, unused_comments
 from fxlint.report.result import Report
 from fxlint.report.text import render_error
 
@@ -103,10 +104,19 @@ def _outcome(job: Job, result: Outcome | Death) -> Outcome:
 
 
 def _report(failure: Report | Death) -> Report:
-    if isinstance(failure, Report):
-        return failure
-    return Report(error=failure.message, error_location=failure.location)
+    return failure if isinstance(failure, Report) else failure.report
 
 
 def _names_nothing(job: Job) -> bool:
     return not job.address.name and not job.address.is_exported
+
+
+def with_unused_comments(checked: Sequence[Checked]) -> list[Checked]:
+    options = [each.job.options for each in checked if each.job]
+    unused = unused_comments([each.report for each in checked], options)
+    return [
+        Checked(
+            each.job, replace(each.report, findings=tuple(in_source_order([*each.report.findings, *more])))
+        )
+        for each, more in zip(checked, unused, strict=True)
+    ]

@@ -32,6 +32,17 @@ EXIT_STATUS_HELP = """
 Exit status: 0 nothing to report, 1 warnings or errors, 2 a target or the call could
 not be handled.
 """
+SCALE = {
+    "type": float,
+    "metavar": "X",
+    "help": f"how large inputs and activations are likely to get (default: {Options.scale:g})",
+}
+NO_OVERFLOW_ASSUMPTION = {
+    "dest": "assume_no_overflow",
+    "action": "store_false",
+    "default": None,
+    "help": "do not assume that float32, bfloat16 and float64 sums and products stay finite",
+}
 
 
 def repeated(dest: str, metavar: str, text: str) -> dict[str, Any]:
@@ -68,22 +79,13 @@ def add_analysis_flags(parser: Parser) -> None:
             "--autocast": {"metavar": "DTYPE", "help": "check under autocast to float16 or bfloat16"},
             "--eval": switch("check the model in eval mode"),
             "--capture": {"choices": CAPTURES, "help": f"how to get the graph (default: {Options.capture})"},
-            "--scale": {
-                "type": float,
-                "metavar": "X",
-                "help": f"how large inputs and activations are likely to get (default: {Options.scale:g})",
-            },
+            "--scale": SCALE,
             "--max-paths": {
                 "type": int,
                 "metavar": "N",
                 "help": f"how many untaken sides of branches to follow (default: {Options.max_paths})",
             },
-            "--no-overflow-assumption": {
-                "dest": "assume_no_overflow",
-                "action": "store_false",
-                "default": None,
-                "help": "do not assume that float32, bfloat16 and float64 sums and products stay finite",
-            },
+            "--no-overflow-assumption": NO_OVERFLOW_ASSUMPTION,
         },
     )
 
@@ -100,7 +102,7 @@ def add_rule_flags(parser: Parser) -> None:
 
 
 def add_report_flags(parser: Parser) -> None:
-    """The flags that `Outputs` reads."""
+    """The flags that `Delivery` and `BaselineUse` read."""
     parser.section(
         "report",
         {
@@ -114,6 +116,14 @@ def add_report_flags(parser: Parser) -> None:
                 "outputs", "FILE", "write the report to a file, and print text; sarif=FILE adds another file"
             ),
             "--exit-zero": {"action": "store_true", "help": "exit with 0 even if there are findings"},
+        },
+    )
+    parser.section(
+        "baseline",
+        {
+            "--baseline": {"metavar": "FILE", "help": "report only the findings that this file lacks"},
+            "--write-baseline": {"metavar": "FILE", "help": "accept the present findings, in this file"},
+            "--no-baseline": {"action": "store_true", "help": "do not use the baseline of the settings"},
         },
     )
 

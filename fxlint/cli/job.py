@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import linecache
 import os
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from fxlint.cli.crash import internal_error, print_traceback_if_debugging
-from fxlint.cli.process.deaths import OUT_OF_MEMORY_HELP
+from fxlint.cli.process.interpreter import Finish
+from fxlint.cli.process.supervision import OUT_OF_MEMORY_HELP
+from fxlint.cli.streams import internal_error, print_traceback_if_debugging
 from fxlint.config import Options
+from fxlint.equivalence.result import Comparison
 from fxlint.errors import FxlintError
 from fxlint.finding import Location
 from fxlint.report.result import Report
 from fxlint.source.frames import user_location
 from fxlint.targets.address import Address
 from fxlint.targets.failure import NeedsArguments
-from fxlint.targets.request import InputRequest
+from fxlint.targets.request import Dialect, InputRequest
 
 if TYPE_CHECKING:
     from fxlint.capture.core.program import Program
@@ -135,6 +137,67 @@ class Listing:
             return failed_report(error)
         on_loaded()
         return names
+
+
+@dataclass(frozen=True)
+class ScriptRequest:
+    """What `fxlint run` asks of the script's interpreter."""
+
+    name: str
+    arguments: Sequence[str]
+    is_module: bool
+    options: Options
+    layers: bool
+
+    def __call__(self, finish: Finish) -> NoReturn:
+        from fxlint.cli.first_step import lint_first_step
+
+        lint_first_step(self.name, self.arguments, self.is_module, self.options, self.layers, finish)
+
+
+@dataclass(frozen=True)
+class CompareJob:
+    """The two targets of `fxlint compare`."""
+
+    first: Job
+    second: Job
+    strict: bool
+    share_weights: bool
+    edges: bool
+
+    @property
+    def label(self) -> str:
+        return f"{self.first.label} and {self.second.label}"
+
+    @property
+    def timeout(self) -> float:
+        return self.first.timeout
+
+    @property
+    def source(self) -> Hashable:
+        return self.first.source
+
+    def run(self, on_loaded: Callable[[], None]) -> Comparison | Report:
+        # These import torch, which a mistyped flag or path should not have to wait for.
+        from fxlint.equivalence.comparison import Request, compare_programs
+        from fxlint.equivalence.loading import open_pair
+
+        # The settings may describe either target.
+        lead = self.second if self.second.directory and not self.first.directory else self.first
+        options = replace(lead.options, strict=self.strict)
+        request = Request(self._names(), options, Dialect.COMMAND_LINE, self.share_weights, self.edges)
+        try:
+            os.chdir(lead.directory or os.curdir)
+            with open_pair((self.first.address, self.second.address), lead.request, lead.init) as programs:
+                on_loaded()
+                return compare_programs(*programs, request)
+        except BaseException as error:
+            return failed_report(error)
+
+    def _names(self) -> tuple[str, str]:
+        """The shortest that tell the two apart."""
+        first, second = (job.address.name or job.label for job in (self.first, self.second))
+        return (first, second) if first != second else (self.first.label, self.second.label)
 
 
 def failed_report(error: BaseException) -> Report:

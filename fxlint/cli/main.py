@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from fxlint.cli.arguments import parse_arguments
-from fxlint.cli.crash import internal_error, print_traceback_if_debugging
-from fxlint.cli.streams import close_standard_output, show
+from fxlint.cli.streams import close_standard_output, internal_error, print_traceback_if_debugging, show
 from fxlint.errors import FxlintError
 from fxlint.releases import take_notice
 from fxlint.report.text import render_error

@@ -1,9 +1,10 @@
-"""Standard output and error: what fxlint writes to them, and what a model may not."""
+"""Standard output and error: fxlint's messages and internal errors, and silencing a model."""
 
 from __future__ import annotations
 
 import os
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -90,3 +91,14 @@ def _flush() -> None:
     for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
         with suppress(OSError, ValueError, AttributeError):  # The model may have closed or replaced it.
             stream.flush()  # type: ignore[union-attr]
+
+
+def internal_error(error: BaseException) -> str:
+    summary = f"{type(error).__name__}: {error}".strip().removesuffix(":")
+    message = f"internal error: {summary}\nThis is a bug in fxlint, not in your model."
+    return message if is_debugging() else f"{message} Run again with FXLINT_DEBUG=1 to see the traceback."
+
+
+def print_traceback_if_debugging(error: BaseException) -> None:
+    if is_debugging():
+        traceback.print_exception(error)

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import fxlint
+from fxlint.cli.arguments import COMMANDS
 from fxlint.cli.main import main
 from fxlint.cli.streams import show
 from fxlint.config import Options
@@ -295,3 +296,20 @@ def test_characters_that_the_stream_lacks_keep_their_width():
     stream = io.TextIOWrapper(io.BytesIO(), encoding="ascii")
     show("e\u0301 é 重 x", stream)
     assert stream.buffer.getvalue() == b"e ? ?? x\n"
+
+
+@pytest.mark.parametrize(
+    "argv", [["explain", "div-by-zero"], ["--help"], *([name, "--help"] for name in COMMANDS)]
+)
+def test_help_waits_for_no_large_library(argv):
+    program = (
+        "import contextlib, sys; from fxlint.cli.main import main\n"
+        f"with contextlib.suppress(SystemExit): main({argv})\n"
+        "print(sorted({'torch', 'sympy'} & sys.modules.keys()))"
+    )
+    printed = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    ).stdout
+    imported = printed.splitlines()[-1]
+    assert "torch" not in imported
+    assert "sympy" not in imported or "--help" not in argv

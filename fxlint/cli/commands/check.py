@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
+from dataclasses import replace
 
 from fxlint.cli import flags
 from fxlint.cli.arguments import Parser
 from fxlint.config import Options
+from fxlint.settings.tables import job_count
 
 _WITHOUT_A_NAME = """\
 With a file alone, each module class in it is checked. With no TARGET, those under
@@ -35,21 +37,37 @@ def add_arguments(parser: Parser) -> None:
         },
     )
     flags.add_report_flags(parser)
-    parser.section(
-        "baseline",
-        {
-            "--baseline": {"metavar": "FILE", "help": "report only the findings that this file lacks"},
-            "--write-baseline": {"metavar": "FILE", "help": "accept the present findings, in this file"},
-            "--no-baseline": {"action": "store_true", "help": "do not use the baseline of the settings"},
-        },
-    )
     flags.add_settings_flags(parser)
     flags.add_worker_flags(parser, with_jobs=True)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from fxlint.cli.commands.checking import (
-        check,  # Reading specs takes sympy, which --help should not wait for.
-    )
+    # Reading specs takes sympy, which --help should not wait for.
+    from fxlint.cli.baselines import BaselineUse
+    from fxlint.cli.delivery import Delivery
+    from fxlint.cli.execution import execute, with_names, with_unused_comments
+    from fxlint.cli.job import Job
+    from fxlint.cli.plan import Planner
+    from fxlint.cli.process.pool import Pool
 
-    return check(arguments)
+    project = flags.project_of(arguments)
+    pool = Pool(project.jobs if arguments.jobs is None else job_count(arguments.jobs))
+    planner = Planner(arguments, project)
+    baseline = BaselineUse(arguments, project)
+    delivery = Delivery(arguments, project.root, keep=[project.file, baseline.file, project.options.baseline])
+    plan = [each for target in arguments.targets for each in planner.named(target)] or planner.configured()
+    covers_project = planner.covers_project(each for each in plan if isinstance(each, Job))
+
+    with pool:
+        plan = with_names(plan, planner, pool)
+        if delivery.uses("html"):
+            plan = [replace(each, layers=True) if isinstance(each, Job) else each for each in plan]
+        checked = execute(plan, planner, pool)
+
+    if covers_project:  # Otherwise a comment may be there for a target that was left out.
+        checked = with_unused_comments(checked)
+    reports = baseline.apply(checked, judged_comments=covers_project)
+    try:
+        return delivery.deliver(reports)
+    finally:
+        baseline.show_remark()

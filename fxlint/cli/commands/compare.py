@@ -3,9 +3,17 @@
 from __future__ import annotations
 
 import argparse
+import sys
 
 from fxlint.cli import flags
 from fxlint.cli.arguments import Parser
+from fxlint.cli.streams import show
+from fxlint.equivalence.json_format import format_comparison, format_failure
+from fxlint.equivalence.result import Comparison
+from fxlint.equivalence.text import render_comparison
+from fxlint.errors import UsageError
+from fxlint.report.result import Report
+from fxlint.report.text import render_error
 
 _ABOUT = """\
 Both run on the same inputs, as written and in float64. The float64 results give the
@@ -48,8 +56,36 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from fxlint.cli.commands.comparing import (
-        compare,  # Reading specs takes sympy, which --help should not wait for.
-    )
+    if len(arguments.targets) != 2:
+        raise UsageError("name two targets, as in `fxlint compare old.py:attention new.py:attention`")
+    targets = arguments.targets[0], arguments.targets[1]
+    result = _result(arguments)
+    if isinstance(result, Comparison):
+        is_json = arguments.format == "json"
+        show(format_comparison(targets, result) if is_json else render_comparison(result), sys.stdout)
+        return 0 if result.equivalent else 1
+    show(render_error(result.error or "", result.error_location), sys.stderr)
+    if arguments.format == "json":
+        show(format_failure(targets, result.error or ""), sys.stdout)
+    return 2
 
-    return compare(arguments)
+
+def _result(arguments: argparse.Namespace) -> Comparison | Report:
+    """A report stands for a failure."""
+    # Reading specs takes sympy, which --help should not wait for.
+    from fxlint.cli.job import CompareJob
+    from fxlint.cli.plan import Planner
+    from fxlint.cli.process.pool import Pool
+    from fxlint.cli.process.supervision import Death
+
+    pool = Pool()  # Before the flags are read: --init can import torch, after which no worker is forked.
+    planner = Planner(arguments, flags.project_of(arguments))
+    first, second = (planner.named(target)[0] for target in arguments.targets)
+    if isinstance(first, Report):
+        return first
+    if isinstance(second, Report):
+        return second
+    task = CompareJob(first, second, arguments.strict, not arguments.no_share_weights, not arguments.no_edges)
+    with pool:
+        (result,) = pool.run([task])
+    return result.report if isinstance(result, Death) else result

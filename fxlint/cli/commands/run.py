@@ -3,16 +3,32 @@
 from __future__ import annotations
 
 import argparse
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from fxlint.cli import flags
 from fxlint.cli.arguments import Parser
-from fxlint.config import Options
+from fxlint.cli.streams import show
+from fxlint.config import make_options
+from fxlint.errors import TargetError, UsageError
+from fxlint.report.result import Report
+from fxlint.report.source import project_path
+from fxlint.report.text import render_error
+from fxlint.rules import all_rules
+from fxlint.settings.tables import seconds
+from fxlint.targets.address import Address, locate
 
 _HELP = """\
 The script runs as `python SCRIPT ARGS` would run it, until its first backward pass has
 ended. No weight is updated. What it prints goes to standard error. fxlint's own options
 come before the script; all that follows it is the script's.
 """
+_OWN_FLAGS = ("--format", "--select", "--ignore", "--strict", "--exit-zero", "--baseline", "--write-baseline")
+_LAUNCHERS = ("python", "python3", "torchrun", "accelerate", "deepspeed")
 
 
 def add_arguments(parser: Parser) -> None:
@@ -25,36 +41,78 @@ def add_arguments(parser: Parser) -> None:
         "-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does"
     )
     parser.section(
-        "analysis",
-        {
-            "--scale": {
-                "type": float,
-                "metavar": "X",
-                "help": f"how large inputs and activations are likely to get (default: {Options.scale:g})",
-            },
-            "--no-overflow-assumption": {
-                "dest": "assume_no_overflow",
-                "action": "store_false",
-                "default": None,
-                "help": "do not assume that float32, bfloat16 and float64 sums and products stay finite",
-            },
-        },
+        "analysis", {"--scale": flags.SCALE, "--no-overflow-assumption": flags.NO_OVERFLOW_ASSUMPTION}
     )
     flags.add_rule_flags(parser)
     flags.add_report_flags(parser)
-    parser.section(
-        "baseline",
-        {
-            "--baseline": {"metavar": "FILE", "help": "report only the findings that this file lacks"},
-            "--write-baseline": {"metavar": "FILE", "help": "accept the present findings, in this file"},
-            "--no-baseline": {"action": "store_true", "help": "do not use the baseline of the settings"},
-        },
-    )
     flags.add_settings_flags(parser)
     flags.add_worker_flags(parser, with_jobs=False)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from fxlint.cli.scripts.driver import run_script  # --help should not wait for sympy.
+    # Reading specs takes sympy, which --help should not wait for.
+    from fxlint.cli.baselines import BaselineUse
+    from fxlint.cli.delivery import Delivery
+    from fxlint.cli.execution import Checked
+    from fxlint.cli.job import Job, ScriptRequest
+    from fxlint.cli.process.interpreter import run_in_interpreter
+    from fxlint.targets.request import InputRequest
 
-    return run_script(arguments)
+    is_module = arguments.module is not None
+    words = [*(arguments.module or ()), *arguments.words]
+    name, *script_arguments = (words[1:] if words[:1] == ["--"] else words) or [""]
+    if not name:
+        raise UsageError("name a script, as in `fxlint run train.py --epochs 1`, or a module after -m")
+    arguments.targets = [name]
+    project = flags.project_of(arguments)
+    options = make_options(
+        flags.option_flags(arguments), all_rules(), replace(project.options, dims={}, baseline=None)
+    )
+    timeout = project.timeout if arguments.timeout is None else seconds(arguments.timeout)
+    baseline = BaselineUse(arguments, project)
+    delivery = Delivery(arguments, project.root, keep=[project.file, baseline.file, project.options.baseline])
+
+    job = None
+    try:
+        file = None if is_module else _script_file(name)
+    except TargetError as error:
+        report = Report(error=str(error))
+    else:
+        key = name if file is None else project_path(str(file), project.root) or file.name
+        job = Job(name, f"run {key}", Address(name, "", file), options, InputRequest(), {}, timeout)
+        request = ScriptRequest(name, script_arguments, is_module, options, delivery.uses("html"))
+        report = run_in_interpreter(request, timeout)
+    report = replace(_with_advice(report, name, script_arguments), target=name, strict=options.strict)
+    if report.error is not None:
+        show(render_error(report.error, report.error_location), sys.stderr)
+    reports = baseline.apply([Checked(job, report)], judged_comments=False)
+    try:
+        return delivery.deliver(reports)
+    finally:
+        baseline.show_remark()
+
+
+def _script_file(name: str) -> Path:
+    file = Path(os.path.abspath(name))
+    if os.path.isfile(file) or os.path.isfile(file / "__main__.py"):
+        return file
+    if name in _LAUNCHERS:
+        raise TargetError(f"leave out `{name}`: fxlint starts the script itself, as in `fxlint run train.py`")
+    if os.path.isdir(file):
+        raise TargetError(f"`{name}` is a directory; name the script in it")
+    if ".py:" in name:
+        raise TargetError(f"`run` takes a whole script; did you mean `fxlint check {name}`?")
+    if name.endswith(".py"):
+        locate(name)  # It suggests the nearest name.
+    is_dotted = all(part.isidentifier() for part in name.split("."))
+    raise TargetError(
+        f"there is no file `{name}`" + (f"; for a module, write `-m {name}`" if is_dotted else "")
+    )
+
+
+def _with_advice(report: Report, name: str, script_arguments: Sequence[str]) -> Report:
+    misplaced = next((word for word in script_arguments if word.partition("=")[0] in _OWN_FLAGS), None)
+    if report.error is None or misplaced is None:
+        return report
+    advice = f"help: {shlex.quote(misplaced)} went to the script; fxlint's options come before `{name}`"
+    return replace(report, error=f"{report.error}\n{advice}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import faulthandler
 import importlib
 import multiprocessing
 import os
@@ -16,9 +15,9 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NoReturn, Protocol, TypeVar
 
-from fxlint.cli.crash import print_traceback_if_debugging
 from fxlint.cli.process.libraries import Libraries, imported_since
-from fxlint.cli.streams import silenced
+from fxlint.cli.process.supervision import report_crashes_to
+from fxlint.cli.streams import print_traceback_if_debugging, silenced
 from fxlint.errors import UsageError
 
 _Result_co = TypeVar("_Result_co", covariant=True)
@@ -96,7 +95,7 @@ def serve(
 ) -> NoReturn:
     """Run one task. With `libraries`, import them, and then fork a process for each task that comes."""
     try:
-        _detach(let_go)
+        _detach(let_go, trace)
         with silenced():
             preload()
             if is_one_of_many:  # Whatever --jobs is, as the number of threads can change a sum's last bit.
@@ -113,15 +112,14 @@ def serve(
     os._exit(0)  # Without waiting for the model's threads or exit handlers.
 
 
-def _detach(let_go: Sequence[Callable[[], None]]) -> None:
+def _detach(let_go: Sequence[Callable[[], None]], trace: Connection) -> None:
     for close in let_go:
         close()
     multiprocessing.set_start_method(None, force=True)  # A script may want to choose.
     if sys.platform != "win32":
-        import resource
-
         os.setsid()
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        os.set_blocking(trace.fileno(), False)
+        report_crashes_to(trace.fileno())
     with suppress(OSError):  # When memory runs out, Linux should pick a worker and not the parent.
         Path("/proc/self/oom_score_adj").write_text("1000")
 
@@ -141,8 +139,7 @@ def _run_task(parent: Connection, trace: Connection) -> None:
     if sys.platform != "win32":
         if os.getpgrp() != os.getpid():
             os.setpgrp()
-        os.set_blocking(trace.fileno(), False)
-        faulthandler.enable(trace.fileno())
+        report_crashes_to(trace.fileno())  # Again, as a library may have redirected faulthandler.
         os.register_at_fork(after_in_child=parent.close)  # The model's own children must not answer for it.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     earlier = frozenset(sys.modules)

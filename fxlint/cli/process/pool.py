@@ -10,11 +10,11 @@ from multiprocessing.connection import wait
 from typing import Any, TypeVar
 
 from fxlint.cli.process.child import Done, Task, can_fork, preload
-from fxlint.cli.process.deaths import Death
 from fxlint.cli.process.libraries import Libraries
 from fxlint.cli.process.progress import Progress
 from fxlint.cli.process.reaper import Reaper
-from fxlint.cli.process.worker import Worker, interrupts_deferred
+from fxlint.cli.process.supervision import Death, interrupts_deferred
+from fxlint.cli.process.worker import Worker
 
 _Result = TypeVar("_Result")
 

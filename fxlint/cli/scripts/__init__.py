@@ -1,1 +1,0 @@
-"""`fxlint run`: a training script in a process of its own."""
