@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,10 +17,10 @@ from fxlint.rules import all_rules
 from fxlint.sandbox.lock import locked
 from fxlint.settings import Entry, find_project
 from fxlint.settings.project import merged_inputs, with_used_dims
-from fxlint.targets.inputs import make_program, unpack_exported
+from fxlint.targets.inputs import example_call, make_program, unpack_model
 from fxlint.targets.rejections import explaining_rejection
 from fxlint.targets.request import Dialect, make_request
-from fxlint.targets.signatures import Call, Parameters, as_call, name_of
+from fxlint.targets.signatures import Parameters, name_of
 from fxlint.targets.specs import SizeSpec, TensorSpec, parse_specs, sizes_in
 
 
@@ -58,19 +57,10 @@ def check(
     entry = project.entry_of(model)
     settings = make_options(options, all_rules(), entry.options if entry else project.options)
     specs = _spec_texts(inputs)
-    example = _example(args, kwargs)
-
-    function: Callable[..., Any]
-    if isinstance(model, torch.export.ExportedProgram):
-        function, exported_on = unpack_exported(model)
-        if args is None and kwargs is None:
-            example = exported_on
-    elif inspect.isclass(model):
-        raise UsageError(f"`{model.__name__}` is a class; pass an instance of it")
-    elif callable(model):
-        function = model
-    else:
-        raise UsageError(f"the model must be a module or a function, not {type(model).__name__}")
+    example = example_call(args, kwargs, "check(model, (x, y))")
+    function, exported_on = unpack_model(model, "the model must be a module or a function, not")
+    if args is None and kwargs is None:
+        example = exported_on
 
     if entry is not None:
         specs = merged_inputs(_applicable(entry, Parameters(function).by_name(example)), specs)
@@ -104,18 +94,6 @@ def _describes(spec: TensorSpec, given: Mapping[str, Any]) -> bool:
     if value.dtype != getattr(torch, spec.dtype) or value.dim() != len(spec.shape):
         return False
     return all(axis == size for axis, size in zip(spec.shape, value.shape, strict=True) if type(axis) is int)
-
-
-def _example(args: Any, kwargs: Any) -> Call:
-    call = Call() if args is None else as_call(args)
-    if call is None:
-        raise UsageError(f"`args` must be a tuple, a list, a dict or a tensor, not {type(args).__name__}")
-    if kwargs is not None and not isinstance(kwargs, Mapping):
-        raise UsageError(
-            f"`kwargs` must be a dict, not {type(kwargs).__name__}; "
-            "positional arguments go in one tuple, as in check(model, (x, y))"
-        )
-    return Call(call.args, {**call.kwargs, **(kwargs or {})})
 
 
 def _spec_texts(inputs: Any) -> list[str]:

@@ -21,6 +21,7 @@ from fxlint.capture.dynamo.runs import entry_point, journalled, note_uncompiled
 from fxlint.config import OPTION_NAMES, Options
 from fxlint.errors import UsageError
 from fxlint.linter import report_on
+from fxlint.live_report import LIVE_OPTIONS
 from fxlint.ops.table import has_model
 from fxlint.releases import log_notice
 from fxlint.rules import all_rules
@@ -37,7 +38,6 @@ from fxlint.torch_compat import dynamo
 Function = Callable[..., Any]
 _Model = TypeVar("_Model", bound=Function)
 
-_LINT_OPTIONS = ("select", "ignore", "strict", "severity", "dependencies", "scale", "assume_no_overflow")
 _SWITCHES = {"guard": False, "inductor": True}
 _COMPILE_ARGUMENTS = ("fullgraph", "dynamic", "mode")
 
@@ -146,7 +146,7 @@ def _split(given: Mapping[str, Any] | None, model: Function | None = None) -> _S
     """Sort options into the linter's, the guard's and Inductor's."""
     log_notice()  # Every way into the backend comes by here.
     given = given or {}
-    known = (*_LINT_OPTIONS, *GUARD_OPTIONS, *_SWITCHES)
+    known = (*LIVE_OPTIONS, *GUARD_OPTIONS, *_SWITCHES)
     others = {name: value for name, value in given.items() if name not in known}
     inductors = dynamo.inductor_option_names() if others else []
     for name in others:
@@ -165,7 +165,7 @@ def _split(given: Mapping[str, Any] | None, model: Function | None = None) -> _S
     if of_guard and "guard" not in given:
         raise UsageError(f'`{next(iter(of_guard))}` is an option of the guard; add "guard": True')
     return _Settings(
-        live_options({name: given[name] for name in _LINT_OPTIONS if name in given}, all_rules(), model),
+        live_options({name: given[name] for name in LIVE_OPTIONS if name in given}, all_rules(), model),
         make_guard_options(of_guard) if switches["guard"] else None,
         switches["inductor"],
         others,

@@ -17,6 +17,9 @@ from fxlint.report.result import Report
 from fxlint.report.source import display_path
 from fxlint.sandbox.lock import on_fresh_thread
 
+LIVE_OPTIONS = ("select", "ignore", "strict", "severity", "dependencies", "scale", "assume_no_overflow")
+"""The options that apply where the program runs by itself: under `watch` and the backend."""
+
 
 def report_on_session(session: Session, options: Options, *, layers: bool = False) -> Report | None:
     """Its training steps, or else its forward passes, or else its ops. None if it computed nothing."""

@@ -12,7 +12,7 @@ from fxlint.capture.live.session import Session, current_session
 from fxlint.config import Options
 from fxlint.errors import UsageError
 from fxlint.finding import Unchecked
-from fxlint.live_report import report_on_session
+from fxlint.live_report import LIVE_OPTIONS, report_on_session
 from fxlint.ops.table import has_model
 from fxlint.releases import log_notice
 from fxlint.report.result import Report
@@ -21,8 +21,6 @@ from fxlint.rules import all_rules
 from fxlint.settings import live_options
 from fxlint.source.sites import raised_at
 from fxlint.spelling import suggest
-
-_OPTIONS = ("select", "ignore", "strict", "severity", "dependencies", "scale", "assume_no_overflow")
 
 
 def watch(**options: Any) -> AbstractContextManager[Report]:
@@ -43,8 +41,8 @@ def watch(**options: Any) -> AbstractContextManager[Report]:
     """
     log_notice()
     for name in options:
-        if name not in _OPTIONS:
-            raise UsageError(f"`fxlint.watch` has no option `{name}`{suggest(name, _OPTIONS, 'it has')}")
+        if name not in LIVE_OPTIONS:
+            raise UsageError(f"`fxlint.watch` has no option `{name}`{suggest(name, LIVE_OPTIONS, 'it has')}")
     return _Watch(live_options(options, all_rules()))
 
 

@@ -203,8 +203,8 @@ def test_both_passes_of_a_gan_are_analysed():
 
 
 def test_a_long_loop_is_recorded_once(monkeypatch):
-    opened, step = [], session.Step
-    monkeypatch.setattr(session, "Step", lambda *args: opened.append(None) or step(*args))
+    opened, step = [], session.LiveStep
+    monkeypatch.setattr(session, "LiveStep", lambda *args: opened.append(None) or step(*args))
     model = nn.Linear(3, 3)
     with watch() as report:
         for _ in range(200):

@@ -46,7 +46,7 @@ class Planner:
                 raise UsageError("--write-tests needs the failing inputs that --confirm finds")
             self._tests, self._flags["confirm"] = writable_directory(tests, "write tests"), True
         self.options = self._over(project.options)
-        """Those of a target that has no settings of its own."""
+        """The options of a target that has no settings of its own."""
         parse_specs(self._inputs, self.options.dims)
 
     @property

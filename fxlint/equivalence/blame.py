@@ -9,13 +9,12 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from fxlint.equivalence.data import Accuracy, Difference
-from fxlint.equivalence.distance import gaps, largest_error, scales, special_mismatches
-from fxlint.equivalence.figures import short
-from fxlint.equivalence.lifting import Line
+from fxlint.equivalence.data import Accuracy, Difference, short
 from fxlint.equivalence.noise import typical
+from fxlint.equivalence.outputs import gaps, largest_error, scales, special_mismatches
 from fxlint.equivalence.running import Case, Run, Side
-from fxlint.equivalence.shadows import is_float
+from fxlint.equivalence.shadow_execution import Line
+from fxlint.equivalence.shadow_memory import is_float
 from fxlint.finding import Location
 
 _GROUPS = 6

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -15,9 +14,9 @@ from fxlint.equivalence.result import Comparison
 from fxlint.errors import UsageError
 from fxlint.releases import log_notice
 from fxlint.sandbox.lock import locked
-from fxlint.targets.inputs import make_program, unpack_exported
+from fxlint.targets.inputs import example_call, make_program, unpack_model
 from fxlint.targets.request import Dialect, make_request
-from fxlint.targets.signatures import Call, as_call, name_of
+from fxlint.targets.signatures import name_of
 
 _Model = Callable[..., Any] | torch.export.ExportedProgram
 
@@ -59,13 +58,15 @@ def compare(
     """
     log_notice()
     options = make_options({"dtype": dtype, "autocast": autocast, "eval": eval, "strict": strict}, ())
-    (first, exported_on), (second, _) = _unpacked(f), _unpacked(g)
-    example = exported_on if args is None and kwargs is None else _example(args, kwargs)
+    expected = "compare takes two modules or functions, and then their arguments; got"
+    (first, exported_on), (second, _) = unpack_model(f, expected), unpack_model(g, expected)
+    is_given = args is not None or kwargs is not None
+    example = example_call(args, kwargs, "compare(f, g, (x, y))") if is_given else exported_on
     specs = [inputs] if isinstance(inputs, str | torch.Tensor) else list(inputs)
     if not all(isinstance(each, str) for each in specs):
         raise UsageError('`inputs` takes specs such as "x=float32[4,8]"; example tensors go in `args`')
     request = make_request(map(str, specs), options, Dialect.PYTHON)
-    names = _name(f), _name(g)
+    names = name_of(f).removesuffix(".forward"), name_of(g).removesuffix(".forward")
     if names[0] == names[1] or "<lambda>" in names:
         names = "f", "g"
     with locked():
@@ -73,31 +74,3 @@ def compare(
         return compare_programs(
             program, Program(second), Request(names, options, Dialect.PYTHON, share_weights, edges)
         )
-
-
-def _unpacked(model: Any) -> tuple[Callable[..., Any], Call]:
-    if isinstance(model, torch.export.ExportedProgram):
-        return unpack_exported(model)
-    if inspect.isclass(model):
-        raise UsageError(f"`{model.__name__}` is a class; pass an instance of it")
-    if not callable(model):
-        raise UsageError(
-            f"compare takes two modules or functions, and then their arguments; got {type(model).__name__}"
-        )
-    return model, Call()
-
-
-def _example(args: Any, kwargs: Any) -> Call:
-    call = Call() if args is None else as_call(args)
-    if call is None:
-        raise UsageError(f"`args` must be a tuple, a list, a dict or a tensor, not {type(args).__name__}")
-    if kwargs is not None and not isinstance(kwargs, Mapping):
-        raise UsageError(
-            f"`kwargs` must be a dict, not {type(kwargs).__name__}; "
-            "positional arguments go in one tuple, as in compare(f, g, (x, y))"
-        )
-    return Call(call.args, {**call.kwargs, **(kwargs or {})})
-
-
-def _name(model: Any) -> str:
-    return name_of(model).removesuffix(".forward")

@@ -12,17 +12,15 @@ from fxlint.capture.core.program import Program
 from fxlint.config import Options
 from fxlint.equivalence.blame import accuracy_of
 from fxlint.equivalence.data import Difference
-from fxlint.equivalence.distance import largest_error
 from fxlint.equivalence.edges import Edges, try_edges
-from fxlint.equivalence.outputs import paired
-from fxlint.equivalence.remarks import allowances, gaps_in, remarks
+from fxlint.equivalence.outputs import largest_error, paired
 from fxlint.equivalence.result import Comparison
 from fxlint.equivalence.running import Case, Run, as_leaves
 from fxlint.equivalence.sampling import Sampler, unlike_their_start
-from fxlint.equivalence.shadows import is_float
+from fxlint.equivalence.shadow_memory import is_float
 from fxlint.equivalence.sharing import Pair, make_pair
 from fxlint.equivalence.tolerance import Observations
-from fxlint.equivalence.verdict import Verdict, judge
+from fxlint.equivalence.verdict import Verdict, allowances, gaps_in, judge, remarks
 from fxlint.errors import TargetError
 from fxlint.finding import Unchecked
 from fxlint.source.sites import raised_at

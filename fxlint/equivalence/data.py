@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -74,3 +75,11 @@ class ComparisonData:
     @property
     def equivalent(self) -> bool:
         return not self.differences
+
+
+def short(value: float) -> str:
+    """Two digits, as in 3.1e-7."""
+    if value == 0 or not math.isfinite(value) or 0.01 <= abs(value) < 99:
+        return f"{value:.2g}"
+    digits, exponent = f"{value:.1e}".split("e")
+    return f"{digits.removesuffix('.0')}e{int(exponent)}"

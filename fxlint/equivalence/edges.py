@@ -13,10 +13,9 @@ import torch
 
 from fxlint.capture.core.program import Program
 from fxlint.equivalence.data import Difference, Kind
-from fxlint.equivalence.distance import largest
-from fxlint.equivalence.outputs import dense
+from fxlint.equivalence.outputs import dense, largest
 from fxlint.equivalence.running import Case, OutOfRange, Side, named_inputs
-from fxlint.equivalence.shadows import is_float
+from fxlint.equivalence.shadow_memory import is_float
 from fxlint.equivalence.verdict import Verdict, judge
 from fxlint.finding import Unchecked
 from fxlint.witness import edge_inputs
@@ -71,7 +70,7 @@ def _size(tensor: torch.Tensor) -> float:
 
 
 def _inputs(sides: tuple[Side, Side], example: Program, edges: Edges) -> dict[str, Program]:
-    """Those that the analysis of either program suggests, the likeliest of each first."""
+    """The edge inputs that the analysis of either program suggests, the likeliest of each first."""
     suggested = []
     for side in sides:
         try:

@@ -1,4 +1,4 @@
-"""A comparison, for programs: add keys freely, and never rename one."""
+"""The JSON format of a comparison. Add keys freely, and never rename one."""
 
 from __future__ import annotations
 

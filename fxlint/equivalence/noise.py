@@ -1,4 +1,4 @@
-"""How uncertain the values are that reach a reference already rounded."""
+"""Random perturbations that model the error in values which reach a reference already rounded."""
 
 from __future__ import annotations
 

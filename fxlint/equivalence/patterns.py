@@ -1,4 +1,4 @@
-"""What a difference looks like, which often names the bug."""
+"""Describing a difference between two tensors, such as a constant factor or a transpose."""
 
 from __future__ import annotations
 

@@ -14,16 +14,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from fxlint.capture.core.assumption import telling
+from fxlint.capture.core.assumption import enforcing
 from fxlint.capture.core.compiling import without_compiling
 from fxlint.capture.core.program import Program
 from fxlint.capture.core.sites import SiteFinder
 from fxlint.config import Options
-from fxlint.equivalence.lifting import Lifting, Line, Trace
 from fxlint.equivalence.noise import Noise, is_whole
 from fxlint.equivalence.outputs import dense, leaves_of
-from fxlint.equivalence.python_values import PythonValues
-from fxlint.equivalence.shadows import has_twin, widened
+from fxlint.equivalence.shadow_execution import Line, PythonValues, ShadowExecution, Trace
+from fxlint.equivalence.shadow_memory import has_shadow, widened
 from fxlint.sandbox.isolation import sandboxed
 from fxlint.sandbox.passes import autocasting, gradients_of
 from fxlint.sandbox.structure import owned_tensors, tensors_in
@@ -45,7 +44,7 @@ class Case:
     """The first program, with that input."""
     when: str = EXAMPLE
     seed: int = 0
-    """For the programs' own random numbers."""
+    """The seed of the programs' own random numbers."""
     weights: Mapping[str, Tensor] = field(default_factory=dict)
     """Other values for some of the shared weights."""
     loose: Collection[str] = ()
@@ -112,7 +111,7 @@ class Side:
         }
 
     def as_written(self, case: Case, *, gradients: bool = False) -> Run:
-        """No mode watches this run. It puts back what the reference runs have seen the program change."""
+        """Run the program under no mode. Writes that the reference runs have seen are undone."""
         with self._isolated(case) as undo:
             for tensor in self._outside.values():
                 undo.before_write(tensor)
@@ -149,22 +148,22 @@ class Side:
 
             own = {id(each) for each in inputs.values()}
             sites = SiteFinder({}, sys._getframe())
-            lifting = Lifting(sites, before_write, before_draw, noise=noise, rounding=rounding)
+            execution = ShadowExecution(sites, before_write, before_draw, noise=noise, rounding=rounding)
             with torch.no_grad():
                 for name, tensor in (*inputs.items(), *self.weights.items()):
-                    if has_twin(tensor):
+                    if has_shadow(tensor):
                         wide = _nudged(name, widened(tensor), nudges, is_loose=name in case.loose)
-                        lifting.shadows.write(tensor, wide, keep=True)
+                        execution.memory.write(tensor, wide, keep=True)
                 for tensor, original in self.originals:
-                    lifting.hold_table(tensor, original)
+                    execution.hold_table(tensor, original)
 
             @contextmanager
             def lifted() -> Iterator[None]:
-                with lifting, PythonValues(lifting):
+                with execution, PythonValues(execution):
                     yield
 
-            run = self._run(case, inputs, gradients, lifted, lifting.values_of)
-        return replace(run, trace=lifting.trace)
+            run = self._run(case, inputs, gradients, lifted, execution.values_of)
+        return replace(run, trace=execution.trace)
 
     def _copies(self, case: Case) -> dict[str, Tensor]:
         with torch.inference_mode(False):
@@ -202,7 +201,7 @@ class Side:
         program, versions = with_inputs(case.program, given), list(map(version_of, given.values()))
         args = list(map(_unshared, program.args))
         kwargs = {self.keywords.get(name, name): _unshared(value) for name, value in program.kwargs.items()}
-        assuming = nullcontext() if case.when == EXAMPLE else telling(_enforce)
+        assuming = nullcontext() if case.when == EXAMPLE else enforcing(OutOfRange)
         try:
             with autocasting(self.options, args, kwargs), assuming, watching():
                 result = self.function(*args, **kwargs)
@@ -242,21 +241,12 @@ def _unshared(value: Any) -> Any:
         return value
 
 
-def _enforce(tensor: Tensor, low: float | None, high: float | None) -> None:
-    with plain_torch():
-        is_outside = (low is not None and (tensor < low).any()) or (
-            high is not None and (tensor > high).any()
-        )
-        if is_outside or not tensor.isfinite().all():
-            raise OutOfRange
-
-
 def _gradients(
     outputs: list[Tensor],
     leaves: Mapping[str, Tensor],
     watching: Callable[[], AbstractContextManager[Any]],
 ) -> dict[str, Tensor]:
-    """Those of a random mix of the outputs: a plain sum has none through a softmax or a norm."""
+    """The gradients of a random mix of the outputs: a plain sum has none through a softmax or a norm."""
     mixed = [(each, _incoming(each, position)) for position, each in enumerate(outputs) if each.requires_grad]
     found: Any = [None] * len(leaves)
     if mixed:

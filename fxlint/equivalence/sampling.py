@@ -12,7 +12,7 @@ from torch import Tensor
 from fxlint.capture.core.program import Declaration, Program
 from fxlint.equivalence.noise import is_whole, typical
 from fxlint.equivalence.running import named_inputs
-from fxlint.equivalence.shadows import has_twin
+from fxlint.equivalence.shadow_memory import has_shadow
 from fxlint.targets.expressions import evaluate
 from fxlint.witness.trial import with_inputs
 
@@ -31,7 +31,7 @@ class Sampler:
         self._floats = {
             path: _Floats(tensor, *self._limits(path))
             for path, tensor in self._inputs.items()
-            if has_twin(tensor) and tensor.numel() and not _is_discrete(tensor.detach())
+            if has_shadow(tensor) and tensor.numel() and not _is_discrete(tensor.detach())
         }
 
     @property

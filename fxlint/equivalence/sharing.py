@@ -15,9 +15,9 @@ from fxlint.capture.core.program import Program
 from fxlint.capture.eager.copies import in_dtype, materialised
 from fxlint.config import Options
 from fxlint.equivalence.running import Side
-from fxlint.equivalence.shadows import has_twin
+from fxlint.equivalence.shadow_memory import has_shadow
 from fxlint.errors import TargetError
-from fxlint.sandbox.structure import modules_of, owned_tensors
+from fxlint.sandbox.structure import module_behind, modules_of, owned_tensors
 from fxlint.spelling import counted, quoted
 
 _STATISTICS = ("running_mean", "running_var", "_u", "_v", "weight_u", "weight_v")
@@ -42,7 +42,7 @@ def make_pair(
     given = [materialised(each) for each in programs]
     copies = [replace(each, function=_copied(each.function)) for each in given]
     old = [_weights(each.function) for each in given]
-    is_copy = [_module_of(each.function) is not None for each in given]
+    is_copy = [module_behind(each.function) is not None for each in given]
     notes, hint = [], None
     matches = _identical(*old)
     if share and all(old) and (all(is_copy) or (any(is_copy) and not matches)):
@@ -72,20 +72,15 @@ def make_pair(
         narrowed = [
             (tensor, originals[path])
             for path, tensor in owned_tensors(program.function).items()
-            if path not in own and has_twin(tensor) and not tensor.is_complex()
+            if path not in own and has_shadow(tensor) and not tensor.is_complex()
             if tensor.itemsize < originals[path].itemsize
         ]
         sides.append(Side(name, program.function, weights, narrowed, options=options))
     return Pair((sides[0], sides[1]), cast[0], tuple(notes), all(is_copy), hint)
 
 
-def _module_of(function: Any) -> nn.Module | None:
-    owner = getattr(function, "__self__", function)
-    return owner if isinstance(owner, nn.Module) else None
-
-
 def _copied(function: Any) -> Callable[..., Any]:
-    module = _module_of(function)
+    module = module_behind(function)
     if module is None:
         return function  # type: ignore[no-any-return]
     # A computed attribute, such as the weight under `weight_norm`, cannot be deep-copied.

@@ -1,4 +1,4 @@
-"""A comparison, for people."""
+"""The text format of a comparison."""
 
 from __future__ import annotations
 
@@ -8,8 +8,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from fxlint.equivalence.data import Accuracy, ComparisonData, Difference
-from fxlint.equivalence.figures import short
+from fxlint.equivalence.data import Accuracy, ComparisonData, Difference, short
 from fxlint.report.snippet import FRAME, Label, Snippet, hanging
 from fxlint.report.source import place, printable
 from fxlint.report.text import render_unchecked

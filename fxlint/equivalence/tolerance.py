@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from dataclasses import dataclass, field
 
 import torch
 
-from fxlint.equivalence.distance import alike, gaps, special_mismatches
-from fxlint.equivalence.figures import rounded_up, short
+from fxlint.equivalence.data import short
 from fxlint.equivalence.noise import typical
-from fxlint.equivalence.outputs import paired
+from fxlint.equivalence.outputs import alike, gaps, paired, special_mismatches
 from fxlint.equivalence.running import Run
-from fxlint.equivalence.shadows import is_float
+from fxlint.equivalence.shadow_memory import is_float
 
 _STEPS = (1, 2, 4, 16, 64, 256, 1024)
 """The candidates for `rtol`, in units of the dtype's precision."""
@@ -95,7 +95,15 @@ class Observations:
         margin = min(max((atol + rtol * size) / usual if usual else 0, _LEAST_MARGIN), _MOST_MARGIN)
         # Differences that are rare, such as a value that rounds the other way, may not have shown yet.
         unseen = self._eps * size * (1 if self._differences < _ENOUGH_DIFFERENCES else 1 / 16)
-        rtol, atol = rounded_up(margin * rtol), rounded_up(max(margin * atol, unseen, self._tiny))
+        rtol, atol = _rounded_up(margin * rtol), _rounded_up(max(margin * atol, unseen, self._tiny))
         extra = "".join(f", {name}={value}" for name, value in sorted(self._options.items()))
         call = f"torch.testing.assert_close(actual, expected, rtol={short(rtol)}, atol={short(atol)}{extra})"
         return Tolerances(rtol, atol, margin if self._eps else None, call, margin == _MOST_MARGIN)
+
+
+def _rounded_up(value: float) -> float:
+    """The next of 1, 2, 3 and 5 times a power of ten."""
+    if value <= 0:
+        return 0.0
+    exponent = math.floor(math.log10(value))
+    return next(each for digit in (1, 2, 3, 5, 10) if (each := float(f"{digit}e{exponent}")) >= value)

@@ -1,4 +1,4 @@
-"""Whether the two references agree on one input."""
+"""Whether the two float64 references agree on one input, and the notes that go with that verdict."""
 
 from __future__ import annotations
 
@@ -10,13 +10,12 @@ import torch
 from torch import Tensor
 
 from fxlint.equivalence import patterns
-from fxlint.equivalence.data import Difference, Kind
-from fxlint.equivalence.distance import alike, gaps, largest, scales, special_mismatches
-from fxlint.equivalence.figures import short
+from fxlint.equivalence.data import Difference, Kind, short
 from fxlint.equivalence.noise import Noise, typical
-from fxlint.equivalence.outputs import paired
+from fxlint.equivalence.outputs import alike, gaps, largest, paired, scales, special_mismatches
 from fxlint.equivalence.running import Case, Nudge, Run, Side
-from fxlint.equivalence.shadows import is_float
+from fxlint.equivalence.shadow_memory import is_float
+from fxlint.finding import Unchecked
 from fxlint.spelling import counted, quoted
 
 THRESHOLD = 2.0**-22
@@ -29,6 +28,7 @@ _REROUND = 2.0**-50
 _NEGLIGIBLE = 2.0**-40
 _NOISE_RUNS = 3
 _NOISE_FACTOR = 4
+_TOO_COARSE = 0.05
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Verdict:
     runs: tuple[Run, Run]
     differences: list[Difference] = field(default_factory=list)
     at_ties: list[Difference] = field(default_factory=list)
-    """Those that vanish when the inputs move by a hair."""
+    """The differences that vanish when the inputs move by a hair."""
     gap: float = 0.0
     threshold: float = 0.0
     """Both are relative, and are those of the output that comes nearest to its threshold."""
@@ -231,3 +231,45 @@ def _described(label: str, item: _Item, beyond: Tensor, names: tuple[str, str], 
     size = largest(apart)
     message = f"{label} differs by {'up to ' * (first.numel() > 1)}{short(size)} in float64"
     return Difference(item.kind, message, case.when, size, details)
+
+
+def allowances(verdict: Verdict) -> Iterator[str]:
+    """Why the threshold is above its usual value, if it is."""
+    if not verdict.needed_allowance:
+        return
+    first, second = (run.trace for run in verdict.runs)
+    dtypes = [(first.tables | second.tables)[each] for each in first.tables.keys() ^ second.tables.keys()]
+    kinds = " and ".join(sorted({str(each).removeprefix("torch.") for each in dtypes}))
+    cause = "ill-conditioning"
+    if first.unshadowed or second.unshadowed:
+        cause = "the parts that could not be lifted"
+    elif dtypes:
+        cause = f"constants that were computed beforehand in {kinds}"
+    yield f"the threshold is raised to allow for {cause}"
+    if verdict.threshold > _TOO_COARSE:
+        yield "rounding decides most of an output, so a bug in it would not show"
+
+
+def remarks(verdict: Verdict, names: tuple[str, str]) -> Iterator[str]:
+    first, second = verdict.runs
+    if first.trace.draws and not verdict.draws_differ:
+        yield "both drew the same random numbers; a test must set the same seed before each call"
+    for name, run, other in ((names[0], first, second), (names[1], second, first)):
+        if own := [path for path in run.written if path not in other.written]:
+            yield f"only `{name}` writes to {quoted(own)}"
+    pairs = paired(first.outputs, second.outputs) or ()
+    if any(one != other for one, other in pairs):
+        yield "the outputs come in different containers, and were paired in order"
+    if other_dtypes := [
+        (a, b) for one, other in pairs if (a := first.dtypes[one]) != (b := second.dtypes[other])
+    ]:
+        dtypes = [str(each).removeprefix("torch.") for each in other_dtypes[0]]
+        yield f"`{names[0]}` returns {dtypes[0]} where `{names[1]}` returns {dtypes[1]}"
+
+
+def gaps_in(verdict: Verdict, names: tuple[str, str]) -> Iterator[Unchecked]:
+    for name, run in zip(names, verdict.runs, strict=True):
+        yield from run.trace.unshadowed
+        if error := run.backward_error:
+            cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
+            yield Unchecked("op", f"the gradients, as the backward pass of `{name}` raised {cause}")

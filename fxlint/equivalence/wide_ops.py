@@ -1,4 +1,4 @@
-"""One op, in float64."""
+"""Running one op in float64."""
 
 from __future__ import annotations
 
@@ -10,9 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fxlint.equivalence.shadows import widest
-from fxlint.torch_compat.dispatch import Op, decomposition_of, describe
-from fxlint.torch_compat.kernels import argument_names
+from fxlint.equivalence.shadow_memory import widest
+from fxlint.torch_compat.dispatch import Op, argument_names, decomposition_of, describe
 
 
 class NoWideKernel(Exception):

@@ -9,9 +9,7 @@ from rich.text import Text
 from fxlint.report.entries import Entry, entries_of
 from fxlint.report.result import Report
 from fxlint.report.source import package_path, position, printable
-from fxlint.report.text import render_summary
-
-_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
+from fxlint.report.text import STYLES, render_summary
 
 
 def render_concise(reports: Sequence[Report]) -> Text:
@@ -26,5 +24,5 @@ def _line(entry: Entry) -> Text:
     fault = entry.finding.location if entry.finding else None
     if fault and fault != entry.location:
         message += f" (in {package_path(fault.file)}:{fault.line})"
-    label = (f"{entry.severity}[{entry.name}]", _STYLES[entry.severity])
+    label = (f"{entry.severity}[{entry.name}]", STYLES[entry.severity])
     return Text.assemble((where, "bold"), ": ", label, " ", printable(message))

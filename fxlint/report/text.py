@@ -16,7 +16,7 @@ from fxlint.report.source import display_path, place, position, printable
 from fxlint.source.syntax import own_location
 from fxlint.spelling import counted
 
-_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
+STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
 _UNCHECKED = "bold magenta"
 _MAX_CALLERS = 3
 
@@ -49,7 +49,7 @@ def render_reports(reports: Sequence[ReportData], *, with_errors: bool = True) -
 
 
 def render_finding(finding: Finding) -> Text:
-    style = _STYLES[finding.severity]
+    style = STYLES[finding.severity]
     causes = [step for step in finding.steps if step.role == "cause"]
     effects = [step for step in finding.steps if step.role == "effect"]
     fault = [Label(finding.location, style=style)] if finding.location else []
@@ -88,7 +88,7 @@ def render_finding(finding: Finding) -> Text:
 
 def render_error(message: str, location: Location | None = None) -> Text:
     """Why a target or the call could not be handled. Lines after the first are set below the source."""
-    style = _STYLES["error"]
+    style = STYLES["error"]
     headline, *rest = message.splitlines() or [""]
     lines = hanging(Text.assemble(("error", style), (": ", "bold")), headline, "bold")
     if location is not None:
@@ -119,7 +119,7 @@ def _identity(finding: Finding) -> Hashable:
 
 
 def _repeat(finding: Finding, first_target: str) -> Text:
-    head = Text.assemble((f"{finding.severity}[{finding.rule}]", _STYLES[finding.severity]))
+    head = Text.assemble((f"{finding.severity}[{finding.rule}]", STYLES[finding.severity]))
     where = f" at {position(finding.location)}" if finding.location else ""
     return head + Text(f"{where}, as shown for {printable(first_target)}")
 
@@ -154,7 +154,7 @@ def render_summary(reports: Sequence[ReportData]) -> Text:
     lines = render_assumptions(shared)
     for report in reports:
         name = f"{printable(report.target)}: " if report.target else ""
-        verdict = tally([report]) if report.error is None else Text("not checked", _STYLES["error"])
+        verdict = tally([report]) if report.error is None else Text("not checked", STYLES["error"])
         if report.skipped:
             verdict = Text("not checked, as it needs arguments", _UNCHECKED)
         lines.append(Text.assemble((name, "bold"), verdict))
@@ -164,7 +164,7 @@ def render_summary(reports: Sequence[ReportData]) -> Text:
         failed = len(reports) - len(checked)
         total = Text.assemble((f"{counted(len(reports), 'target')}: ", "bold"))
         if failed:
-            total.append(f"{failed} not checked", _STYLES["error"]).append("; in the rest, ")
+            total.append(f"{failed} not checked", STYLES["error"]).append("; in the rest, ")
         lines += [Text(), total + tally(checked)]
     return _stacked(lines)
 
@@ -183,9 +183,7 @@ def tally(reports: Sequence[ReportData]) -> Text:
     gaps = sum(len(report.unchecked) for report in reports)
     safe = sum(report.proven_safe for report in reports)
 
-    parts = [
-        Text(counted(counts[kind], kind), _STYLES[kind]) for kind in ("error", "warning") if counts[kind]
-    ]
+    parts = [Text(counted(counts[kind], kind), STYLES[kind]) for kind in ("error", "warning") if counts[kind]]
     if not parts:
         none = "no new warnings" if baselined else "no warnings"
         parts.append(Text(f"{none} in what was checked") if gaps else Text(none, "bold green"))

@@ -9,7 +9,7 @@ from typing import Any
 import sympy
 import torch
 
-from fxlint.capture.core.program import Declaration, Program
+from fxlint.capture.core.program import Declaration, Program, at_sizes
 from fxlint.rules import all_rules
 from fxlint.sandbox.structure import positional_names, tensors_in
 from fxlint.settings import configured_entry
@@ -35,13 +35,14 @@ class DeclaredInputs:
         """Each name with its ends. An end such as `N-1` takes N from the shapes of this call."""
         specs = [spec for spec in self._specs.values() if spec.name in tensors]
         sizes = {
-            size: length
+            size.name: length
             for spec in specs
             for size, length in zip(spec.shape, tensors[spec.name].shape, strict=False)
             if isinstance(size, sympy.Symbol)
         }
         for spec in specs:
-            low, high = (_number(end, sizes) for end in (spec.low, spec.high))
+            ends = (at_sizes(end, sizes) for end in (spec.low, spec.high))
+            low, high = (None if isinstance(end, sympy.Expr) else end for end in ends)
             if low is not None or high is not None:
                 yield spec.name, low, high
 
@@ -52,10 +53,3 @@ class DeclaredInputs:
         ranges = self.ranges(self.tensors(args, kwargs))
         program = Program(self._function, tuple(args), kwargs)
         return replace(program, declared={name: Declaration(None, low, high) for name, low, high in ranges})
-
-
-def _number(end: Any, sizes: Mapping[sympy.Symbol, int]) -> Any:
-    if not isinstance(end, sympy.Expr):
-        return end
-    value = end.xreplace({symbol: sympy.Integer(size) for symbol, size in sizes.items()})
-    return None if value.free_symbols else int(value) if value.is_Integer else float(value)

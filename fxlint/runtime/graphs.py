@@ -10,11 +10,11 @@ from torch import fx
 
 from fxlint.capture.dynamo.graphs import CompiledGraph
 from fxlint.runtime import notices
+from fxlint.runtime.guarded_call import CheckFlags
 from fxlint.runtime.knowledge import Knowledge
 from fxlint.runtime.monitor import running
 from fxlint.runtime.readings import Reading
 from fxlint.runtime.rewrite import Check, Rewrite
-from fxlint.runtime.step import Marks
 from fxlint.torch_compat import dynamo
 from fxlint.torch_compat.dispatch import next_sequence_number, without_modes
 from fxlint.torch_compat.training import compiled_node
@@ -78,12 +78,12 @@ def _as_part_of_step(
         probe = None if blank_probe is None else blank_probe.detach().requires_grad_()
         first_number = next_sequence_number()
         results = compiled(*args) if probe is None else compiled(*args, probe)
-        results, marks = (results[:-1], results[-1]) if forward else (results, None)
+        results, flags = (results[:-1], results[-1]) if forward else (results, None)
         if (now := running()) is None or dynamo.is_tracing():
             return results
         caller = now.monitor.note_graph(now, places)
-        if marks is not None:
-            now.step.forward.marks.append(Marks(forward, Reading(marks), caller))
+        if flags is not None:
+            now.step.forward.flags.append(CheckFlags(forward, Reading(flags), caller))
         node = compiled_node([*results, *(args[each] for each in graph.passing)], first_number)
         if node is not None:
             now.step.follow_graph(node, backward, probe, caller)

@@ -1,4 +1,4 @@
-"""What the analyses of a guarded function have found, for placing checks and for explaining faults."""
+"""The guard's record of its analyses, for placing checks and for explaining faults."""
 
 from __future__ import annotations
 

@@ -1,9 +1,8 @@
-"""The guard of one compiled function: it follows each step, reads the marks, and acts on a fault."""
+"""The guard of one compiled function: it follows each step, reads the flags, and acts on a fault."""
 
 from __future__ import annotations
 
 import sys
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
@@ -21,15 +20,15 @@ from fxlint.capture.dynamo.sites import as_written
 from fxlint.config import Options
 from fxlint.errors import NumericalError
 from fxlint.finding import Unchecked
-from fxlint.runtime import batches, marks, notices, ranks
+from fxlint.runtime import batches, check_flags, notices, ranks
 from fxlint.runtime.declared import DeclaredInputs
+from fxlint.runtime.guarded_call import CheckFlags, GuardedCall, Sources
 from fxlint.runtime.knowledge import Knowledge
 from fxlint.runtime.plan import Kind, Place, Watch, declared_in_code, declared_input
 from fxlint.runtime.readings import Reading, Survey, read
 from fxlint.runtime.responses import News, Responder
 from fxlint.runtime.rewrite import Check
 from fxlint.runtime.settings import GuardOptions
-from fxlint.runtime.step import Marks, Sources, Step
 from fxlint.runtime.verdict import Judge
 from fxlint.sandbox.structure import modules_of, owned_tensors, tensors_in
 from fxlint.source.frames import entries_of, file_of
@@ -37,6 +36,7 @@ from fxlint.source.sites import Site
 from fxlint.torch_compat import training
 from fxlint.torch_compat.dispatch import without_modes
 from fxlint.torch_compat.dynamo import is_tracing, passed_over, untraced
+from fxlint.torch_compat.patches import PerThread
 from fxlint.torch_compat.training import LossScaling
 
 Function = Callable[..., Any]
@@ -46,23 +46,21 @@ _NOWHERE = Site()
 
 class Running(NamedTuple):
     monitor: Monitor
-    step: Step
+    step: GuardedCall
     sites: SiteFinder
 
 
-class _Current(threading.local):
-    running: Running | None = None
-
-
-_current = _Current()
+_current: PerThread[Running | None] = PerThread(None)
 
 
 def running() -> Running | None:
     """The guarded call that this thread is in."""
-    return _current.running
+    return _current.value
 
 
 class Monitor:
+    """The guard's state for one compiled function, across its calls."""
+
     def __init__(self, function: Function | None, options: Options, guard: GuardOptions) -> None:
         self._function, self._guard = function, guard
         self._declared = DeclaredInputs(function)
@@ -73,8 +71,8 @@ class Monitor:
         self._graphs: dict[int, set[Place]] = {}
         self._calls = 0
         self._turns = {"forward": 0, "backward": 0}
-        self._unread: dict[Step, None] = {}
-        self._held: list[tuple[News, weakref.ref[Step] | None]] = []
+        self._unread: dict[GuardedCall, None] = {}
+        self._held: list[tuple[News, weakref.ref[GuardedCall] | None]] = []
         """Faults that wait for the other ranks, each with its step until the backward pass has come."""
         self.responder = Responder(guard, function if isinstance(function, nn.Module) else None)
         LossScaling.notice()
@@ -83,7 +81,7 @@ class Monitor:
         start, finish = untraced(self._start), untraced(self._finish)
 
         def guarded(*args: Any, **kwargs: Any) -> Any:
-            outer = _current.running
+            outer = _current.value
             step, listening = start(args, kwargs, sys._getframe())
             try:
                 result = compiled(*args, **kwargs)
@@ -95,7 +93,9 @@ class Monitor:
 
         return passed_over(guarded)
 
-    def _start(self, args: Sequence[Any], kwargs: Mapping[str, Any], frame: Any) -> tuple[Step, ExitStack]:
+    def _start(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], frame: Any
+    ) -> tuple[GuardedCall, ExitStack]:
         if training.backward_pass_id() is None:  # Otherwise checkpointing is repeating a call.
             LossScaling.scaler = None
             self._act_on_abandoned()
@@ -103,7 +103,7 @@ class Monitor:
         if self._calls <= 1 or not self._modules:
             self._look_at_modules()
         inputs = self._declared.tensors(args, kwargs)
-        step = Step(self._calls, inputs, self._join_backward_pass)
+        step = GuardedCall(self._calls, inputs, self._join_backward_pass)
         root = self._modules.get("")
         step.ddp = root if isinstance(root, DistributedDataParallel) else training.running_ddp()
         with without_modes():
@@ -116,7 +116,7 @@ class Monitor:
                 step.sources = self._survey_sources(step)
         if torch.is_grad_enabled():
             step.follow_gradients(inputs | self._parameters_outside_graphs())
-        _current.running = now = Running(self, step, SiteFinder(self._paths, frame))
+        _current.value = now = Running(self, step, SiteFinder(self._paths, frame))
         listening = ExitStack()
         listening.enter_context(telling(lambda *declared: _check_assumption(now, *declared)))
         return step, listening
@@ -149,14 +149,14 @@ class Monitor:
 
     def _finish(
         self,
-        step: Step,
+        step: GuardedCall,
         listening: ExitStack,
         outer: Running | None,
         result: Any,
         error: BaseException | None,
     ) -> None:
         listening.close()
-        _current.running = outer
+        _current.value = outer
         with without_modes():
             if error is None:
                 self._after_forward(step, result)
@@ -165,7 +165,7 @@ class Monitor:
             ):
                 self._after_exception(step, error)
 
-    def _after_forward(self, step: Step, result: Any) -> None:
+    def _after_forward(self, step: GuardedCall, result: Any) -> None:
         given = {id(each) for each in step.inputs().values()}
         outputs = {name: each for name, each in tensors_in(result) if id(each) not in given}
         step.forward.results.append(Survey(outputs))
@@ -194,7 +194,7 @@ class Monitor:
                 self._held.append((each, weakref.ref(step)))
         return None
 
-    def _after_exception(self, step: Step, error: Exception) -> None:
+    def _after_exception(self, step: GuardedCall, error: Exception) -> None:
         """The call may have raised because of a fault, in code between the graphs."""
         lines = [(file_of(each.tb_frame), each.tb_lineno) for each in entries_of(error.__traceback__)]
         try:
@@ -211,10 +211,10 @@ class Monitor:
             self._held = [each for each in self._held if each not in abandoned]
             self.responder.act([news for news, _ in abandoned])
 
-    def _join_backward_pass(self, step: Step) -> None:
+    def _join_backward_pass(self, step: GuardedCall) -> None:
         _BackwardPass.current().steps.setdefault(self, {})[step] = None
 
-    def after_backward(self, steps: Iterable[Step]) -> tuple[list[News], list[ranks.Group]]:
+    def after_backward(self, steps: Iterable[GuardedCall]) -> tuple[list[News], list[ranks.Group]]:
         """The faults to act on now, and the ranks to share them with."""
         ddp = None
         for step in steps:
@@ -250,7 +250,7 @@ class Monitor:
                 return [self.responder.news(step, fault)]
         return []
 
-    def _judge(self, step: Step) -> Judge:
+    def _judge(self, step: GuardedCall) -> Judge:
         def sources() -> Sources:
             found = step.sources or self._survey_sources(step)
             read(found.readings())
@@ -258,13 +258,13 @@ class Monitor:
 
         return Judge(step, self.knowledge, sources, partial(self._name_of, step))
 
-    def _survey_sources(self, step: Step) -> Sources:
+    def _survey_sources(self, step: GuardedCall) -> Sources:
         owned = owned_tensors(self._function)
         parameters = {name: each for name, each in owned.items() if isinstance(each, nn.Parameter)}
         buffers = {name: each for name, each in owned.items() if name not in parameters}
         return Sources(Survey(step.inputs()), Survey(parameters, signed=False), Survey(buffers))
 
-    def _name_of(self, step: Step, key: object) -> str | None:
+    def _name_of(self, step: GuardedCall, key: object) -> str | None:
         if isinstance(key, str):
             return key
         known = owned_tensors(self._function) | step.inputs()
@@ -278,7 +278,7 @@ class _BackwardPass:
     _running: ClassVar[weakref.WeakValueDictionary[int | None, _BackwardPass]] = weakref.WeakValueDictionary()
 
     def __init__(self) -> None:
-        self.steps: dict[Monitor, dict[Step, None]] = {}
+        self.steps: dict[Monitor, dict[GuardedCall, None]] = {}
 
     @classmethod
     def current(cls) -> _BackwardPass:
@@ -308,6 +308,10 @@ def _check_assumption(now: Running, tensor: torch.Tensor, low: float | None, hig
             _check_range(now.step, tensor, low, high, declared_in_code(low, high, site), site)
 
 
-def _check_range(step: Step, tensor: torch.Tensor, low: Any, high: Any, watch: Watch, site: Site) -> None:
+def _check_range(
+    step: GuardedCall, tensor: torch.Tensor, low: Any, high: Any, watch: Watch, site: Site
+) -> None:
     check = Check(Origin(site, "assume", None), Kind.RANGE, watch)
-    step.forward.marks.append(Marks([check], Reading(marks.outside(tensor, low, high).reshape(1)), Site()))
+    step.forward.flags.append(
+        CheckFlags([check], Reading(check_flags.outside(tensor, low, high).reshape(1)), Site())
+    )

@@ -1,4 +1,4 @@
-"""What compiled code tells its user, each thing once in a process."""
+"""The warnings and log lines of compiled code, each given once in a process."""
 
 from __future__ import annotations
 

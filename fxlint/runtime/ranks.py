@@ -33,7 +33,7 @@ def groups_of_ddp(ddp: Any) -> list[Group]:
 
 
 def groups_of_shards(parameters: Iterable[torch.Tensor]) -> list[Group]:
-    """One for each axis of the widest mesh. News crosses the mesh by going along each in turn."""
+    """A process group for each axis of the widest mesh. News crosses the mesh along each in turn."""
     meshes = [mesh for each in parameters if (mesh := mesh_of(each)) is not None]
     if not meshes:
         return []

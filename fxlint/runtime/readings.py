@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from fxlint.runtime.marks import is_float
+from fxlint.runtime.check_flags import is_float
 from fxlint.torch_compat.dynamo import has_plain_values
 from fxlint.torch_compat.training import greatest_magnitudes, local_part
 

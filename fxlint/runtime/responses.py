@@ -13,8 +13,8 @@ from fxlint.errors import NumericalError
 from fxlint.finding import Finding, HazardWarning
 from fxlint.report.text import format_finding
 from fxlint.runtime import batches, ranks
+from fxlint.runtime.guarded_call import GuardedCall
 from fxlint.runtime.settings import GuardOptions
-from fxlint.runtime.step import Step
 from fxlint.runtime.verdict import Certainty, Fault
 
 
@@ -34,7 +34,7 @@ class Responder:
         self._guard, self._model = guard, model
         self._told: set[object] = set()
 
-    def news(self, step: Step, fault: Fault) -> News:
+    def news(self, step: GuardedCall, fault: Fault) -> News:
         rank, finding, saved = ranks.own_rank(), fault.finding, None
         if self._guard.save_to is not None and step.batch is not None and self._is_first("saved", finding):
             model = self._model if self._guard.every == 1 else None

@@ -1,6 +1,6 @@
 """Inserting checks into one of dynamo's graphs.
 
-The forward marks leave the graph as one more result. The backward marks leave the backward graph as
+The forward flags leave the graph as one more result. The backward flags leave the backward graph as
 the gradient of one more argument, the probe. Nothing is written in place and nothing waits for the host.
 """
 
@@ -17,7 +17,7 @@ from torch import fx
 
 from fxlint.capture.dynamo.graphs import CHECKPOINT, Origin, name_of, note_of
 from fxlint.domain.hazards import Hazard
-from fxlint.runtime import calls, marks
+from fxlint.runtime import calls, check_flags
 from fxlint.runtime.calls import example
 from fxlint.runtime.plan import Kind, Place, Watch, declared_in_code
 from fxlint.torch_compat import dynamo
@@ -48,7 +48,7 @@ class Rewrite:
         self._watches = watches
         self._graphs: dict[fx.GraphModule, fx.Graph] = {}
         self.forward: list[Check] = []
-        """In the order of their marks."""
+        """In the order of their flags."""
         self.backward: list[Check] = []
         """Each has two slots in the probe: for the gradient that arrives, and for the one that leaves."""
         tensors = [each for node in module.graph.nodes for each in _tensors(node)]
@@ -80,11 +80,11 @@ class Rewrite:
                 self._enter(graph, node, getattr(module, body.target), note_of(body).attribute)
             elif isinstance(site.origin, Origin) and all(map(dynamo.is_plain_example, _tensors_around(node))):
                 self._check(graph, node, site.origin)
-        if graph.marks:
+        if graph.flags:
             output = graph.graph.output_node()
             results: Any = output.args[0]
-            output.args = ((*results, graph.before(output, marks.gathered, graph.marks, self.device)),)
-        if graph.marks or graph.probe:
+            output.args = ((*results, graph.before(output, check_flags.gathered, graph.flags, self.device)),)
+        if graph.flags or graph.probe:
             self._graphs[module] = graph.graph
         return graph
 
@@ -93,19 +93,19 @@ class Rewrite:
         inner = self._rewrite(body, noted)
         if inner.probe:
             call.args = (*call.args, graph.the_probe())
-        if inner.marks:
-            graph.marks.append(graph.after(call, operator.getitem, call, position))
+        if inner.flags:
+            graph.flags.append(graph.after(call, operator.getitem, call, position))
 
     def _check(self, graph: _Graph, node: fx.Node, origin: Origin) -> None:
         watches = {kind: watch for kind in Kind if (watch := self._watches.get((origin, kind)))}
         if node.target is torch.ops.fxlint.assume:
             low, high = (None if isinstance(end, fx.Node) else end for end in node.args[1:])
             watches[Kind.RANGE] = declared_in_code(low, high, origin.site)
-        # Those that mend an argument come first, and so do their marks.
+        # Those that mend an argument come first, and so do their flags.
         for kind in sorted(watches, key=lambda each: each is Kind.NON_FINITE):
             check = Check(origin, kind, watches[kind])
-            for mark in _FORWARD[kind](graph, node, check.watch):
-                graph.marks.append(mark)
+            for flag in _FORWARD[kind](graph, node, check.watch):
+                graph.flags.append(flag)
                 self.forward.append(check)
             wants_taps = kind is Kind.NON_FINITE and check.watch.in_backward and self._is_differentiable
             if wants_taps and _tap(graph, node, 2 * len(self.backward)):
@@ -115,7 +115,7 @@ class Rewrite:
 class _Graph:
     def __init__(self, graph: fx.Graph) -> None:
         self.graph = graph
-        self.marks: list[fx.Node] = []
+        self.flags: list[fx.Node] = []
         self.probe: fx.Node | None = None
         self._slots: fx.Node | None = None
 
@@ -156,16 +156,16 @@ def _result(node: fx.Node) -> fx.Node:
 
 def _non_finite(graph: _Graph, node: fx.Node, watch: Watch) -> Iterator[fx.Node]:
     result = _result(node)
-    if not any(map(marks.is_float, _tensors(result))):
+    if not any(map(check_flags.is_float, _tensors(result))):
         return
     # These two look at far fewer elements than the result has.
     if watch.hazard is Hazard.ZERO_DIVISOR and _is_broadcast(divisor := calls.divisor(node), result):
-        yield graph.before(node, marks.zero_in, divisor)
+        yield graph.before(node, check_flags.zero_in, divisor)
         return
     if (softmax := calls.softmax_arguments(node)) is not None:
-        yield graph.before(node, marks.made_by_softmax, *softmax)
+        yield graph.before(node, check_flags.made_by_softmax, *softmax)
         return
-    operands = [each for each in calls.operands(node) if any(map(marks.is_float, _tensors(each)))]
+    operands = [each for each in calls.operands(node) if any(map(check_flags.is_float, _tensors(each)))]
     numbers = [arg for arg in (*node.args, *node.kwargs.values()) if type(arg) is float and arg - arg != 0]
     if (
         watch.is_pointwise
@@ -173,14 +173,18 @@ def _non_finite(graph: _Graph, node: fx.Node, watch: Watch) -> Iterator[fx.Node]
         and not numbers
         and all(_broadcasts(each, result) for each in operands)
     ):
-        yield graph.after(node, marks.made_by_element, result, graph.before(node, marks.classes_of, operands))
+        yield graph.after(
+            node, check_flags.made_by_element, result, graph.before(node, check_flags.classes_of, operands)
+        )
     else:
-        yield graph.after(node, marks.made, result, graph.before(node, marks.worst_of, [*operands, *numbers]))
+        yield graph.after(
+            node, check_flags.made, result, graph.before(node, check_flags.worst_of, [*operands, *numbers])
+        )
 
 
 def _is_broadcast(operand: Any, result: fx.Node) -> bool:
     small, large = example(operand), example(result)
-    is_tensor = marks.is_float(small) or marks.is_integer(small)
+    is_tensor = check_flags.is_float(small) or check_flags.is_integer(small)
     return is_tensor and isinstance(large, torch.Tensor) and str(small.numel()) != str(large.numel())
 
 
@@ -195,20 +199,20 @@ def _broadcasts(operand: fx.Node, result: fx.Node) -> bool:
 
 def _cast(graph: _Graph, node: fx.Node, watch: Watch) -> Iterator[fx.Node]:
     operand, result = calls.cast_operand(node), example(_result(node))
-    if isinstance(example(operand), torch.Tensor) and marks.is_integer(result):
-        yield graph.before(node, marks.uncastable, operand, result.dtype)
+    if isinstance(example(operand), torch.Tensor) and check_flags.is_integer(result):
+        yield graph.before(node, check_flags.uncastable, operand, result.dtype)
 
 
 def _wrap(graph: _Graph, node: fx.Node, watch: Watch) -> Iterator[fx.Node]:
     if (arithmetic := calls.arithmetic(node)) is None:
         yield from _cast(graph, node, watch) if watch.is_cast else ()
-    elif marks.is_integer(example(node)):
+    elif check_flags.is_integer(example(node)):
         unwrapped = graph.before(node, calls.in_float64, *arithmetic, node.args, node.kwargs)
-        yield graph.after(node, marks.wrapped, node, unwrapped)
+        yield graph.after(node, check_flags.wrapped, node, unwrapped)
 
 
 def _mended(graph: _Graph, node: fx.Node, argument: fx.Node, mend: Callable[..., Any], *args: Any) -> fx.Node:
-    """Give a call an argument on which it cannot fail, and return the mark."""
+    """Give a call an argument on which it cannot fail, and return the flag."""
     pair = graph.before(node, mend, argument, *args)
     mended = graph.before(node, operator.getitem, pair, 0)
     dynamo.share_example(argument, mended)
@@ -217,18 +221,20 @@ def _mended(graph: _Graph, node: fx.Node, argument: fx.Node, mend: Callable[...,
 
 
 def _divisor(graph: _Graph, node: fx.Node, watch: Watch) -> Iterator[fx.Node]:
-    if marks.is_integer(example(divisor := calls.divisor(node))) and marks.is_integer(example(node)):
-        yield _mended(graph, node, divisor, marks.without_zeros)
+    if check_flags.is_integer(example(divisor := calls.divisor(node))) and check_flags.is_integer(
+        example(node)
+    ):
+        yield _mended(graph, node, divisor, check_flags.without_zeros)
 
 
 def _index(graph: _Graph, node: fx.Node, watch: Watch) -> Iterator[fx.Node]:
     for each in reversed(calls.indices(node)):
         length = graph.before(node, calls.length_of, each.table, each.axis)
-        yield _mended(graph, node, each.index, marks.within, length, each.from_end, each.ignored)
+        yield _mended(graph, node, each.index, check_flags.within, length, each.from_end, each.ignored)
 
 
 def _range(graph: _Graph, node: fx.Node, watch: Watch) -> Iterator[fx.Node]:
-    yield graph.before(node, marks.outside, *node.args)
+    yield graph.before(node, check_flags.outside, *node.args)
 
 
 _FORWARD: dict[Kind, Callable[[_Graph, fx.Node, Watch], Iterator[fx.Node]]] = {
@@ -245,19 +251,21 @@ def _tap(graph: _Graph, node: fx.Node, slot: int) -> bool:
     """Watch the gradient on both sides of a call, if it has one."""
 
     def carries(each: fx.Node) -> bool:
-        return any(marks.is_float(tensor) and tensor.requires_grad for tensor in _tensors(each))
+        return any(check_flags.is_float(tensor) and tensor.requires_grad for tensor in _tensors(each))
 
     operands, written = list(filter(carries, calls.operands(node))), calls.destination(node)
     if not (operands and carries(node)) or (written is not None and written is not node.args[0]):
         return False
     arriving, leaving = graph.slot(node, slot), graph.slot(node, slot + 1)
     for operand in operands:
-        tapped = graph.before(node, marks.tapped, operand, leaving)
+        tapped = graph.before(node, check_flags.tapped, operand, leaving)
         dynamo.share_example(operand, tapped)
         node.replace_input_with(operand, tapped)
     # The forward checks keep the untapped result. They may already stand between it and its users.
-    users = [user for user in node.users if user.target not in (marks.made, marks.made_by_element)]
-    result = graph.after(node, marks.tapped, node, arriving)
+    users = [
+        user for user in node.users if user.target not in (check_flags.made, check_flags.made_by_element)
+    ]
+    result = graph.after(node, check_flags.tapped, node, arriving)
     if written in operands:  # The call has written to the tapped copy.
         result = graph.after(result, calls.write_back, written, result)
     dynamo.share_example(node, result)

@@ -20,7 +20,7 @@ from fxlint.report.text import format_finding
 from fxlint.runtime.ranks import is_distributed, own_rank
 from fxlint.source.sites import Site
 from fxlint.spelling import counted
-from fxlint.torch_compat.dynamo import BystanderMode, is_tracing
+from fxlint.torch_compat.dynamo import PassiveDynamoMode, is_tracing
 from fxlint.torch_compat.training import backward_pass_id, has_values, mesh_of
 
 _aten = torch.ops.aten
@@ -63,7 +63,7 @@ class _Transfer:
     is_non_blocking: bool = False
 
 
-class _Verifier(BystanderMode):
+class _Verifier(PassiveDynamoMode):
     def __init__(self, sample: float) -> None:
         super().__init__()
         self._sample = sample

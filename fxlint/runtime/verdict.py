@@ -1,4 +1,4 @@
-"""From the marks of a pass to the first place that went wrong, if anything did."""
+"""From the flags of a pass to the first place that went wrong, if anything did."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from fxlint.finding import Finding, Phase
 from fxlint.report.source import position
+from fxlint.runtime.guarded_call import CheckFlags, GuardedCall, Pass, Sources
 from fxlint.runtime.knowledge import Knowledge
 from fxlint.runtime.plan import Kind, Watch
 from fxlint.runtime.readings import Survey
 from fxlint.runtime.rewrite import Check
-from fxlint.runtime.step import Marks, Pass, Sources, Step
 from fxlint.source.sites import Site
 
 _INTEGER_FAULTS = {
@@ -48,19 +48,21 @@ class _Failure(NamedTuple):
 
     check: Check
     watch: Watch
-    mark: float
+    flag: float
     caller: Site
 
     @property
     def made(self) -> str:
         """A check of a divisor alone cannot tell which."""
-        return "NaN" if math.isnan(self.mark) else "inf" if math.isinf(self.mark) else "NaN or inf"
+        return "NaN" if math.isnan(self.flag) else "inf" if math.isinf(self.flag) else "NaN or inf"
 
 
 class Judge:
+    """Picks the first fault from the check flags of one guarded call."""
+
     def __init__(
         self,
-        step: Step,
+        step: GuardedCall,
         knowledge: Knowledge,
         sources: Callable[[], Sources],
         name_of: Callable[[object], str | None],
@@ -111,7 +113,7 @@ class Judge:
         bad = next(_found(backward.results), None)
         if bad is None:
             return None
-        failures = [each for marks in backward.marks for each in self._failed_backward(marks)]
+        failures = [each for flags in backward.flags for each in self._failed_backward(flags)]
         if _may_be_loss_scaling(backward):
             failures = [each for each in failures if not _may_be_overflow(each)]
             if not failures:
@@ -190,19 +192,19 @@ class Judge:
 
     def _failed_forward(self) -> list[_Failure]:
         return [
-            _Failure(check, self._knowledge.about(check), mark, marks.caller)
-            for marks in self._step.forward.marks
-            for check, mark in zip(marks.checks, marks.reading.values, strict=True)
-            if mark
+            _Failure(check, self._knowledge.about(check), flag, flags.caller)
+            for flags in self._step.forward.flags
+            for check, flag in zip(flags.checks, flags.reading.values, strict=True)
+            if flag
         ]
 
-    def _failed_backward(self, marks: Marks) -> Iterator[_Failure]:
-        values = marks.reading.values
+    def _failed_backward(self, flags: CheckFlags) -> Iterator[_Failure]:
+        values = flags.reading.values
         for check, arriving, leaving in reversed(
-            list(zip(marks.checks, values[::2], values[1::2], strict=True))
+            list(zip(flags.checks, values[::2], values[1::2], strict=True))
         ):
             if leaving and not arriving:
-                yield _Failure(check, self._knowledge.about(check), leaving, marks.caller)
+                yield _Failure(check, self._knowledge.about(check), leaving, flags.caller)
 
 
 def _found(surveys: Iterable[Survey]) -> Iterator[tuple[object, set[str]]]:

@@ -1,4 +1,4 @@
-"""What a target is imported, built and checked in, so that it needs neither a GPU nor its memory."""
+"""The context in which a target is imported, built and checked without a GPU or much memory."""
 
 from __future__ import annotations
 

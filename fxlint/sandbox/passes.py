@@ -9,8 +9,9 @@ from typing import Any
 import torch
 
 from fxlint.config import Options
-from fxlint.sandbox.gpu.autocast import autocast_as_on_gpu
+from fxlint.sandbox.gpu.stand_in import autocast_as_on_gpu
 from fxlint.sandbox.structure import tensors_in
+from fxlint.torch_compat.patches import replaced
 
 
 def autocasting(options: Options, args: Any, kwargs: Any) -> AbstractContextManager[Any]:
@@ -31,12 +32,6 @@ def gradients_of(
         if "checkpoint" not in str(error):
             raise
     # Reentrant checkpointing works only with `backward`, which leaves its results in `.grad`.
-    saved = [leaf.grad for leaf in leaves]
-    try:
-        for leaf in leaves:
-            leaf.grad = None
+    with replaced(*((leaf, "grad", None) for leaf in leaves)):
         torch.autograd.backward(outputs, seeds, retain_graph=True)
         return [leaf.grad for leaf in leaves]
-    finally:
-        for leaf, gradient in zip(leaves, saved, strict=True):
-            leaf.grad = gradient

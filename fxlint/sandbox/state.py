@@ -9,10 +9,10 @@ import io
 import random
 import sys
 from collections import UserDict, UserList, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
-from types import CodeType, FunctionType, ModuleType, SimpleNamespace
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from fxlint.sandbox.structure import modules_of
+from fxlint.sandbox.structure import modules_of, names_used_by
 from fxlint.source.sites import is_internal
 from fxlint.source.syntax import is_dependency
 
@@ -230,7 +230,7 @@ class State:
             if id(cell) not in self._seen:
                 self._seen[id(cell)] = cell
                 self._add_slot(cell, "cell_contents", name, depth, True)
-        for name in _names_in(code):
+        for name in names_used_by(code):
             if name in namespace and (key := hash((id(namespace), name))) not in self._seen:
                 self._seen[key] = namespace
                 self._add_global(namespace, name, depth)
@@ -362,10 +362,3 @@ def _is_own(kind: type) -> bool:
 def _slots_of(kind: type) -> list[Any]:
     members = (each for base in kind.__mro__ if "__slots__" in vars(base) for each in vars(base).values())
     return list(filter(inspect.ismemberdescriptor, members))
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Iterator, Mapping
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import torch
@@ -32,6 +32,12 @@ def tensors_in(value: Any, path: str = "", depth: int = _MAX_DEPTH) -> Iterator[
         attributes = {**getattr(value, "__dict__", {}), **{name: getattr(value, name) for name in slots}}
         for name, item in attributes.items():
             yield from tensors_in(item, f"{path}.{name}", depth - 1)
+
+
+def module_behind(function: Any) -> nn.Module | None:
+    """The module that a callable is, or is a method of."""
+    owner = getattr(function, "__self__", function)
+    return owner if isinstance(owner, nn.Module) else None
 
 
 def modules_of(function: Any) -> dict[str, nn.Module]:
@@ -93,3 +99,11 @@ def positional_names(function: Any, count: int) -> list[str]:
         each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
     ]
     return [names[i] if i < len(names) else f"args[{i}]" for i in range(count)]
+
+
+def names_used_by(code: Any) -> Iterator[str]:
+    """The globals and attributes that a code object names, with those of the code nested in it."""
+    if isinstance(code, CodeType):
+        yield from code.co_names
+        for constant in code.co_consts:
+            yield from names_used_by(constant)

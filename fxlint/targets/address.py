@@ -1,7 +1,8 @@
-"""Where a TARGET is: `file.py:Name`, `package.module:name` or `program.pt2`."""
+"""Where a TARGET is: `file.py:Name`, `package.module:name` or `program.pt2`, and its place in a project."""
 
 from __future__ import annotations
 
+import ast
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from fxlint.spelling import nearest
 
 SUFFIXES = (".py", ".pt2")
 
+_PROJECT_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", ".git", "src")
 _FORMS = "a target is file.py:Name, package.module:name or an exported .pt2 file"
 
 
@@ -65,3 +67,32 @@ def _nearest_file(written: str, file: Path) -> str:
     by_stem = {Path(name).stem: name for name in sorted(names)}
     stem = nearest(file.stem, by_stem)
     return f"; did you mean `{os.path.join(os.path.dirname(written), by_stem[stem])}`?" if stem else ""
+
+
+def package_root(file: Path) -> Path:
+    """The directory that holds the file's outermost package, or the file itself if it is in none."""
+    directory = file.parent
+    while directory.name.isidentifier() and (directory / "__init__.py").is_file():
+        directory = directory.parent
+    return directory
+
+
+def project_directories(file: Path) -> list[Path]:
+    """The directories from the file's own up to its project's, and the project's `src`."""
+    parents = list(file.parents)
+    for depth, directory in enumerate(parents):
+        # A home or root directory with such a file holds much else that is not the project's.
+        if directory == Path.home() or directory == directory.parent:
+            break
+        if any((directory / marker).exists() for marker in _PROJECT_MARKERS):
+            return [*parents[: depth + 1], directory / "src"]
+    return parents[:1]
+
+
+def relative_reach(file: Path) -> int:
+    """The most dots in any relative import of a file."""
+    try:
+        tree = ast.parse(file.read_bytes())
+    except (OSError, SyntaxError, ValueError):
+        return 0  # The import will say what is wrong.
+    return max((node.level for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)), default=0)

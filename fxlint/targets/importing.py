@@ -13,17 +13,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any
 
 import torch
 
 from fxlint.errors import TargetError
+from fxlint.sandbox.structure import names_used_by
 from fxlint.spelling import nearest, quoted, suggest
-from fxlint.targets.address import Address
+from fxlint.targets.address import Address, package_root, project_directories, relative_reach
 from fxlint.targets.failure import running_user_code
 from fxlint.targets.isolation import MADE_UP_PREFIX, import_scope, reseed
-from fxlint.targets.layout import package_root, project_directories, relative_reach
 
 _HELPERS = ("get_inputs", "get_init_inputs")
 _USUAL_IMPORTS = ("torch", "nn", "F", "np", "math")
@@ -199,19 +199,12 @@ def _main_target(module: ModuleType, names: list[str]) -> str:
     parts = {
         part
         for name, cls in classes.items()
-        for part in _names_in(getattr(cls.__init__, "__code__", None))
+        for part in names_used_by(getattr(cls.__init__, "__code__", None))
         if part != name
     }
     wholes = [name for name in classes if name not in parts]
     models = [name for name, value in values.items() if not inspect.isfunction(value)]
     return (wholes or models or names or ["Model"])[-1]
-
-
-def _names_in(code: object) -> Iterator[str]:
-    if isinstance(code, CodeType):
-        yield from code.co_names
-        for constant in code.co_consts:  # Comprehensions have code of their own.
-            yield from _names_in(constant)
 
 
 def _likely_targets(module: ModuleType) -> list[str]:

@@ -20,7 +20,7 @@ from fxlint.targets.inference.search import infer
 from fxlint.targets.nesting import value_at, with_values
 from fxlint.targets.paths import containers_of, root_of
 from fxlint.targets.request import InputRequest
-from fxlint.targets.signatures import Call, Parameters
+from fxlint.targets.signatures import Call, Parameters, as_call
 from fxlint.targets.specs import SizeSpec, Spec, TensorSpec, ValueSpec, sizes_in, spec_text
 from fxlint.torch_compat.dispatch import storage_id
 
@@ -134,3 +134,27 @@ def _with_size_names(spec: Spec, sizes: Mapping[str, int]) -> Spec:
     if spec.dtype == "int64" and isinstance(high, int):
         high = names[high + 1] - 1 if spec.low == 0 and high + 1 in names else names.get(high, high)
     return replace(spec, shape=tuple(names.get(axis, axis) for axis in spec.shape), high=high)
+
+
+def example_call(args: Any, kwargs: Any, usage: str) -> Call:
+    """The `args` and `kwargs` of the Python API. `usage` shows a right call."""
+    call = Call() if args is None else as_call(args)
+    if call is None:
+        raise UsageError(f"`args` must be a tuple, a list, a dict or a tensor, not {type(args).__name__}")
+    if kwargs is not None and not isinstance(kwargs, Mapping):
+        raise UsageError(
+            f"`kwargs` must be a dict, not {type(kwargs).__name__}; "
+            f"positional arguments go in one tuple, as in {usage}"
+        )
+    return Call(call.args, {**call.kwargs, **(kwargs or {})})
+
+
+def unpack_model(model: Any, expected: str) -> tuple[Callable[..., Any], Call]:
+    """What to call for a model given to the Python API, and its own example. `expected` starts the error."""
+    if isinstance(model, torch.export.ExportedProgram):
+        return unpack_exported(model)
+    if isinstance(model, type):
+        raise UsageError(f"`{model.__name__}` is a class; pass an instance of it")
+    if not callable(model):
+        raise UsageError(f"{expected} {type(model).__name__}")
+    return model, Call()

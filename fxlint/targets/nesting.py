@@ -10,10 +10,10 @@ from typing import Any
 
 from fxlint.errors import TargetError
 from fxlint.targets.failure import running_user_code
-from fxlint.targets.paths import Step, root_of, split_path
+from fxlint.targets.paths import Accessor, root_of, split_path
 from fxlint.targets.signatures import Call, Parameters
 
-_Changes = list[tuple[list[Step], Any]]
+_Changes = list[tuple[list[Accessor], Any]]
 
 
 def value_at(parameters: Parameters, call: Call, name: str) -> Any:
@@ -48,13 +48,13 @@ def _arguments(parameters: Parameters, call: Call) -> dict[str, Any]:
     return rest | parameters.by_name(call)
 
 
-def _steps(name: str) -> list[Step]:
+def _steps(name: str) -> list[Accessor]:
     path = split_path(name)
     assert path is not None
     return path[1]
 
 
-def _part(whole: Any, step: Step) -> Any:
+def _part(whole: Any, step: Accessor) -> Any:
     if isinstance(whole, Mapping):
         return whole.get(step.key)
     if isinstance(step.key, int):

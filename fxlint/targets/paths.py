@@ -12,7 +12,7 @@ _STEP = re.compile(
 
 
 @dataclass(frozen=True)
-class Step:
+class Accessor:
     key: str | int
     is_attribute: bool = False
 
@@ -20,7 +20,7 @@ class Step:
         return f".{self.key}" if self.is_attribute else f"[{self.key!r}]"
 
 
-def split_path(name: str) -> tuple[str, list[Step]] | None:
+def split_path(name: str) -> tuple[str, list[Accessor]] | None:
     """The parameter and the steps into it. None if the text is no such name."""
     root = _ROOT.match(name)
     if root is None:
@@ -28,7 +28,7 @@ def split_path(name: str) -> tuple[str, list[Step]] | None:
     steps, position = [], root.end()
     while step := _STEP.match(name, position):
         key = step["field"] or step["key"] or int(step["index"])
-        steps.append(Step(key, is_attribute=bool(step["field"])))
+        steps.append(Accessor(key, is_attribute=bool(step["field"])))
         position = step.end()
     return (root[0], steps) if position == len(name) else None
 

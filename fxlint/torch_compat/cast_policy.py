@@ -12,8 +12,7 @@ import torch
 
 from fxlint.torch_compat.dispatch import describe, map_leaves, plain_torch
 from fxlint.torch_compat.half_kernels import half_dtypes_in, half_pools, half_spectra, rounded, widened
-from fxlint.torch_compat.interception import Intercepted, Kernel, intercepting, registered_for
-from fxlint.torch_compat.kernels import without_onednn
+from fxlint.torch_compat.kernels import Intercepted, Kernel, intercepting, registered_for, without_onednn
 from fxlint.torch_compat.patches import PerThread, Shared
 
 # The lists of `ATen/autocast_mode.h`, less the ops that the CPU's policy treats alike.

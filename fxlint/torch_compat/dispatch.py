@@ -33,6 +33,12 @@ class DispatchMode(TorchDispatchMode):
         return False
 
 
+class PassiveMode(DispatchMode):
+    """A mode for watching a live program. It also takes higher-order ops, which raise under any other."""
+
+    supports_higher_order_operators = True
+
+
 @dataclass(frozen=True)
 class OpInfo:
     """What capture needs to know about an op."""
@@ -253,3 +259,17 @@ def gradient_hooks_of(tensor: torch.Tensor) -> list[Callable[..., Any]]:
 
 def has_hook_after_accumulation(tensor: torch.Tensor) -> bool:
     return bool(tensor._post_accumulate_grad_hooks)
+
+
+def is_plain_op(op: Any) -> bool:
+    return isinstance(op, torch._ops.OpOverload)
+
+
+def sequence_number_of(node: Any) -> int | None:
+    """When an autograd node was made. None for no node, and for the one that stands for a leaf."""
+    return None if node is None or type(node).__name__ == "AccumulateGrad" else int(node._sequence_nr())
+
+
+def without_function_modes() -> AbstractContextManager[Any]:
+    """Run torch calls that no `__torch_function__` sees."""
+    return torch._C.DisableTorchFunction()

@@ -270,8 +270,8 @@ def is_seeding_backward(frame: FrameType | None) -> bool:
     return any(each.f_code.co_name == "_make_grads" for each in within_torch(frame))
 
 
-class BystanderMode(TorchDispatchMode):
-    """A dispatch mode under which dynamo compiles exactly as it does without one."""
+class PassiveDynamoMode(TorchDispatchMode):
+    """A passive mode under which dynamo compiles exactly as it does without one."""
 
     supports_higher_order_operators = True
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from fxlint.torch_compat.dispatch import map_leaves
-from fxlint.torch_compat.interception import Intercepted, intercepting
+from fxlint.torch_compat.kernels import Intercepted, intercepting
 from fxlint.torch_compat.patches import Shared
 
 _WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.complex32: torch.complex64}

@@ -1,10 +1,13 @@
-"""Where torch hands tensors to TorchScript or dynamo, or takes them from other libraries."""
+"""Where torch meets TorchScript, dynamo, DLPack or a default device without calling an op."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import torch
+from torch.utils._device import DeviceContext
 
 DLPACK_IMPORT = (torch._C, "_from_dlpack")
 SCRIPT_TYPES = (torch._C.ScriptFunction, torch._C.ScriptMethod)
@@ -30,3 +33,14 @@ def fills_from_list(script: Any) -> bool:
     """Whether it calls `torch.tensor`, which writes to an `empty` tensor with no op."""
     graph = script.inlined_graph
     return any(graph.findAllNodes(kind) for kind in ("aten::tensor", "aten::as_tensor"))
+
+
+def default_device_through(redirect: Callable[[Any], Any]) -> tuple[Any, str, Any]:
+    """The change that redirects `torch.set_default_device` and `with torch.device(...)`."""
+    original = DeviceContext.__init__
+
+    @wraps(original)
+    def initialise(self: DeviceContext, device: Any) -> None:
+        original(self, redirect(device))
+
+    return DeviceContext, "__init__", initialise

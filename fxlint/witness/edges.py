@@ -1,4 +1,4 @@
-"""Inputs at which code tends to break, for whoever wants to try them without a finding in mind."""
+"""Edge inputs, at which code tends to break. `compare` tries them without a finding in mind."""
 
 from __future__ import annotations
 

@@ -23,6 +23,7 @@ from fxlint.torch_compat.dispatch import (
     next_sequence_number,
     running_autograd_node,
     storage_id,
+    tensors_among,
 )
 from fxlint.witness.suspects import Line, Place, Sign, Suspect
 from fxlint.witness.trial import count_non_finite, dense
@@ -54,6 +55,8 @@ class PlaceFinder(DispatchMode):
 
 
 class Observer(PlaceFinder):
+    """A dispatch mode that notes each op at which a value goes wrong, and can mend its result."""
+
     def __init__(self, suspect: Suspect, mends: Callable[[Incident], bool] = lambda _: False) -> None:
         super().__init__()
         self._suspect, self._mends = suspect, mends
@@ -214,12 +217,8 @@ def _other_neighbour(rounded: torch.Tensor, exact: torch.Tensor) -> torch.Tensor
 
 
 def _tensors(args: Sequence[Any], kwargs: Any) -> list[torch.Tensor]:
-    values = (
-        each
-        for arg in (*args, *(value for name, value in kwargs.items() if name != "out"))
-        for each in listed(arg)
-    )
-    return [each for each in values if isinstance(each, torch.Tensor) and each.layout is torch.strided]
+    tensors = tensors_among(*args, *(value for name, value in kwargs.items() if name != "out"))
+    return [each for each in tensors if each.layout is torch.strided]
 
 
 class LayerOutputs(DispatchMode):

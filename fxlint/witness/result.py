@@ -1,4 +1,4 @@
-"""An input on which a finding happens, and the sentence that tells of it."""
+"""A witness: an input on which a finding happens, and the sentence that reports it."""
 
 from __future__ import annotations
 

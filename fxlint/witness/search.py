@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from fxlint.analysis.engine.paths import Exploration
 from fxlint.capture.core.compiling import without_compiling
-from fxlint.capture.core.program import Program
+from fxlint.capture.core.program import Program, at_sizes
 from fxlint.config import Options
 from fxlint.finding import SEVERITY_RANK, Finding
 from fxlint.rules._findings import flagged_in
@@ -186,9 +186,7 @@ class _Search:
         declared = program.declared.get(variable.name)
         if declared is None or variable.is_weight:
             return variable
-        ends: list[Any] = [
-            sizes.at_sizes(end, program.example_sizes) for end in (declared.low, declared.high)
-        ]
+        ends: list[Any] = [at_sizes(end, program.example_sizes) for end in (declared.low, declared.high)]
         low = variable.low if ends[0] is None else max(variable.low, ends[0])
         return replace(
             variable, low=low, high=variable.high if ends[1] is None else min(variable.high, ends[1])

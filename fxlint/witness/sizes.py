@@ -7,10 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import sympy
 import torch
 
-from fxlint.capture.core.program import Program
+from fxlint.capture.core.program import Program, at_sizes
 from fxlint.config import Options
 from fxlint.witness.trial import with_inputs
 
@@ -34,13 +33,6 @@ def at_other_sizes(program: Program, options: Options) -> Iterator[tuple[str, Pr
         for size in dict.fromkeys((low, max(low, high))):
             if size != program.example_sizes.get(name, size):
                 yield f"{name} is {size:,}", _resized(program, {**program.example_sizes, name: size})
-
-
-def at_sizes(expression: Any, sizes: Mapping[str, int]) -> Any:
-    if not isinstance(expression, sympy.Expr):
-        return expression
-    value = expression.subs({symbol: sizes[symbol.name] for symbol in expression.free_symbols})
-    return int(value) if value.is_Integer else float(value)
 
 
 def _elements(program: Program, sizes: Mapping[str, int]) -> int:

@@ -48,7 +48,7 @@ class Variable:
 
 
 def variables_of(suspect: Suspect, tensors: Mapping[str, torch.Tensor]) -> list[Variable]:
-    """Those that a finding depends on. `tensors` has the inputs and the trained weights, by name."""
+    """The variables that a finding depends on. `tensors` has the inputs and trained weights, by name."""
     reaches_far = suspect.sign in (Sign.WRAPS, Sign.ROUNDS)
     analysis = suspect.analysis
     # The way to an op can depend on other inputs than its arguments do.

@@ -75,7 +75,7 @@ class Suspect:
 
 
 def suspect_of(flagged: Flagged, analysis: Analysis) -> Suspect | None:
-    """None if no run could show the finding."""
+    """The suspect for a finding, or None if no run could show it."""
     finding, diagnosis, alarm = flagged
     values = tuple(places_of(flagged))
     if alarm is not None:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import copy
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
-from fxlint.capture.core.assumption import telling
+from fxlint.capture.core.assumption import enforcing
 from fxlint.capture.core.graph import Recording, info_of
 from fxlint.capture.core.observations import widened
 from fxlint.capture.core.program import Program
@@ -77,6 +77,8 @@ def with_inputs(program: Program, inputs: Tensors) -> Program:
 
 
 class Runner:
+    """Runs a program in the sandbox with some of its inputs and weights replaced."""
+
     def __init__(self, program: Program, options: Options, recordings: Sequence[Recording]) -> None:
         """`recordings` say which tensors the program writes to."""
         self.program, self._options = program, options
@@ -120,7 +122,7 @@ class Runner:
         with (
             self._sandboxed(),
             self.holding(changed if by is None else {}),
-            telling(_enforce),
+            enforcing(BrokenAssumption),
             watcher or nullcontext(),
         ):
             try:
@@ -136,21 +138,16 @@ class Runner:
                 outcome.error = error
         return outcome
 
-    @contextmanager
-    def holding(self, changed: Tensors) -> Iterator[None]:
+    def holding(self, changed: Tensors) -> AbstractContextManager[None]:
         """Give the model those of these tensors that are its own, for a while."""
-        with ExitStack() as undo:
-            for name in changed.keys() & self.owned.keys() - self.inputs.keys():
-                undo.callback(setattr, self.owned[name], "data", self.owned[name].data)
-                self.owned[name].data = changed[name].detach().clone()
-            yield
+        names = changed.keys() & self.owned.keys() - self.inputs.keys()
+        return replaced(*((self.owned[name], "data", changed[name].detach().clone()) for name in names))
 
     @contextmanager
     def lent(self) -> Iterator[None]:
-        """For code that may change the model's weights and their gradients."""
-        with self._sandboxed(), self.holding(self.weights), ExitStack() as undo:
-            for weight in self.weights.values():
-                undo.enter_context(replaced((weight, "grad", None)))
+        """A block in which other code may change the model's weights and their gradients."""
+        no_gradients = ((weight, "grad", None) for weight in self.weights.values())
+        with self._sandboxed(), self.holding(self.weights), replaced(*no_gradients):
             yield
 
     @contextmanager
@@ -165,13 +162,3 @@ class Runner:
             if tensor.layout is torch.strided and not torch.equal(tensor, contents):
                 tensor.data.copy_(contents)
                 restore_version(tensor, version)
-
-
-def _enforce(tensor: torch.Tensor, low: float | None, high: float | None) -> None:
-    values = widened(tensor.detach())
-    if not (
-        values.isfinite().all()
-        and (low is None or (values >= low).all())
-        and (high is None or (values <= high).all())
-    ):
-        raise BrokenAssumption

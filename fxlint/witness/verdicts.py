@@ -1,4 +1,4 @@
-"""What a search means for a finding. One that it has found no input for stays as it was."""
+"""Revising findings after the search: one with a failing input becomes a confirmed error."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import fxlint
-from fxlint.runtime import knowledge, marks, readings
+from fxlint.runtime import check_flags, knowledge, readings
 from tests.files import ROOT
 from tests.runtime.guarding import BAD, DIVISION, GOOD, Pooled, SlotMean, error_of, guarded, rows, step, told
 
@@ -43,7 +43,7 @@ def test_only_flagged_nodes_get_checks(backend, monkeypatch):
     def compiler(module, inputs):
         checks.append(
             sum(
-                node.target in (marks.made, marks.made_by_element, marks.zero_in)
+                node.target in (check_flags.made, check_flags.made_by_element, check_flags.zero_in)
                 for node in module.graph.nodes
             )
         )
@@ -327,7 +327,7 @@ def test_a_step_keeps_no_batch_alive():
         gc.enable()
 
 
-@pytest.mark.parametrize("broken", [(knowledge, "analyse"), (marks, "zero_in")])
+@pytest.mark.parametrize("broken", [(knowledge, "analyse"), (check_flags, "zero_in")])
 def test_if_checks_cannot_be_made_it_warns_and_compiles_as_usual(monkeypatch, broken):
     def fail(*args):
         raise ValueError("out of order")

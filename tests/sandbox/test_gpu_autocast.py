@@ -17,7 +17,7 @@ from fxlint.sandbox.environment import environment
 from fxlint.sandbox.gpu.stand_in import cpu_as_gpu
 from fxlint.torch_compat.autocast import cuda_autocast_on_cpu
 from fxlint.torch_compat.dispatch import DispatchMode, describe
-from fxlint.torch_compat.interception import op_named, registered_for
+from fxlint.torch_compat.kernels import op_named, registered_for
 from tests.checking import line_of, warnings_in
 
 pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf")

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from fxlint.analysis.result import Analysis
-from fxlint.capture.core.graph import Recording, Step, info_of
+from fxlint.capture.core.graph import Iteration as Step
+from fxlint.capture.core.graph import Recording, info_of
 from fxlint.finding import Unchecked
 from fxlint.source.sites import raised_at
 from fxlint.spelling import quoted

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
 import torch
 
+from fxlint.capture.core.observations import widened
 from fxlint.capture.core.recorder import active_recorder
+from fxlint.torch_compat.dispatch import plain_torch
 
 # A composite op: dynamo keeps it in its graph for the backend to see, and compilers see only an alias.
 _LIBRARY = torch.library.Library("fxlint", "FRAGMENT")
@@ -28,6 +30,21 @@ def telling(listener: Listener) -> Iterator[None]:
         yield
     finally:
         _listeners.reset(token)
+
+
+def enforcing(error: type[BaseException]) -> AbstractContextManager[None]:
+    """Make `assume` raise `error` for a tensor that breaks it."""
+
+    def enforce(tensor: torch.Tensor, low: float | None, high: float | None) -> None:
+        with plain_torch():
+            values = widened(tensor.detach())
+            is_outside = (low is not None and (values < low).any()) or (
+                high is not None and (values > high).any()
+            )
+            if is_outside or not values.isfinite().all():
+                raise error
+
+    return telling(enforce)
 
 
 def _assume(x: torch.Tensor, low: float | None, high: float | None) -> torch.Tensor:

@@ -20,6 +20,8 @@ UNKNOWN = "a value made outside any graph"
 
 
 class Conditions:
+    """Records reads of values in a run that cannot be given symbols: a live one, or dynamo's."""
+
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._read: set[tuple[type, Any]] = set()

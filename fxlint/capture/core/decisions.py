@@ -30,6 +30,8 @@ TRUTH_TESTS = {"__bool__", "is_nonzero"}
 
 
 class Decisions:
+    """Records each read of a value by Python, and forces the outcomes of the first branches."""
+
     def __init__(
         self,
         recording: Recording,
@@ -88,7 +90,7 @@ class Decisions:
         return self._builder.call("fxlint::unknown", nodes, (BOOL, ()))
 
     def source_of_literal(self, value: torch.Tensor) -> Source:
-        """For a tensor that the program has just built from Python data."""
+        """The source for a tensor that the program has just built from Python data."""
         location = self._sites.here().location if self.has_exported else None
         if not self.has_exported or spells_out_tensor(location):
             return Source("literal", "a literal", value)

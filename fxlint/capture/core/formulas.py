@@ -31,6 +31,8 @@ class _NoFormula(Exception):
 
 
 class Formulas:
+    """Symbolic numbers, by the expression in the source that gave them."""
+
     def __init__(self, *, in_scripts: bool) -> None:
         """`in_scripts` follows code outside any function too."""
         self._in_scripts = in_scripts

@@ -37,7 +37,14 @@ class Source:
     allocated_at: Site | None = None
     """Set if the tensor's memory was never initialised."""
     gradient_is_assumed: bool = False
-    """It carries gradient though the program does not say so."""
+    """Whether it carries gradient though the program does not say so."""
+
+
+def state_kind(tensor: torch.Tensor) -> SourceKind:
+    """The kind of source for a tensor that the model holds."""
+    if tensor.requires_grad:
+        return "parameter"
+    return "frozen" if isinstance(tensor, torch.nn.Parameter) else "buffer"
 
 
 @dataclass
@@ -65,11 +72,11 @@ class NodeInfo:
     gradient_inputs: tuple[fx.Node, ...] = ()
     """The arguments that carried gradient when the op ran."""
     leaves_autograd: bool = False
-    """It copies a value out through Python, as `.item()` does, and so has no slope."""
+    """Whether the node copies a value out through Python, as `.item()` does, and so has no slope."""
     varies: bool = True
     """False if it depends on nothing but literals."""
     is_made_up: bool = False
-    """Its value on the example is not the real one, since it is or comes from a weightless tensor."""
+    """Whether its value on the example is not real, since it is or comes from a weightless tensor."""
     raised: bool = False
     abandoned: bool = False
     """Part of a decomposition that failed half way."""
@@ -111,7 +118,7 @@ class BackwardError:
     """The op whose derivative was being computed."""
     site: Site
     may_be_ours: bool
-    """It arose inside fxlint, so it need not happen in a plain run."""
+    """Whether the error arose inside fxlint, and so need not happen in a plain run."""
     overwritten_by: Mapping[fx.Node, fx.Node]
     """The in-place op that replaced each value, where one did."""
 
@@ -126,20 +133,20 @@ class SideResult:
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
-    """One call in a series, told by the state that it finds."""
+class Iteration:
+    """One of a series of calls of a stateful program, identified by the state that it starts from."""
 
-    history: tuple[tuple[Step, tuple[bool, ...]], ...] = ()
+    history: tuple[tuple[Iteration, tuple[bool, ...]], ...] = ()
     """The earlier calls, each with the outcomes of its branches."""
     differences: frozenset[tuple[str, Hashable]] = frozenset()
     """By path, how the state differs from the first call's, apart from the values in its tensors."""
 
-    def after(self, recording: Recording, differences: frozenset[tuple[str, Hashable]]) -> Step:
+    def after(self, recording: Recording, differences: frozenset[tuple[str, Hashable]]) -> Iteration:
         outcomes = tuple(branch.outcome for branch in recording.branches)
-        return Step((*self.history, (self, outcomes)), differences)
+        return Iteration((*self.history, (self, outcomes)), differences)
 
 
-FIRST_STEP = Step()
+FIRST_STEP = Iteration()
 
 
 @dataclass
@@ -152,14 +159,14 @@ class Recording:
     gradients: dict[fx.Node, fx.Node | None] = field(default_factory=dict)
     """The gradient of each source that requires one."""
     optional_gradients: dict[fx.Node, fx.Node | None] = field(default_factory=dict)
-    """Those of the other float inputs, which need one where the program is a layer of a larger model."""
+    """The gradients of the other float inputs, needed where the program is a layer of a larger model."""
     updates: dict[fx.Node, fx.Node] = field(default_factory=dict)
     """The value that each buffer or parameter written by the program has afterwards."""
     assigned: dict[str, fx.Node] = field(default_factory=dict)
     """By path, the tensors and numbers that the program has put into its state."""
     side_results: list[SideResult] = field(default_factory=list)
-    step: Step = FIRST_STEP
-    next_step: Step | None = None
+    step: Iteration = FIRST_STEP
+    next_step: Iteration | None = None
     branches: list[Branch] = field(default_factory=list)
     forced: int = 0
     """How many of the first branches had their outcome dictated."""
@@ -168,7 +175,7 @@ class Recording:
     assumptions: list[str] = field(default_factory=list)
     """What stood in for a GPU, or for tensors that are too large."""
     is_cut_off: bool = False
-    """It ran past a budget, so it has no outputs and no backward pass."""
+    """Whether the recording ran past a budget, and so has no outputs and no backward pass."""
     error: BaseException | None = None
     """What the program raised, if it did not finish."""
     backward_error: BackwardError | None = None

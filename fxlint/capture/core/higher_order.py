@@ -24,7 +24,7 @@ Function = Callable[..., Any]
 
 @contextmanager
 def inlining_higher_order_ops() -> Iterator[None]:
-    """This holds for the whole process. Without dynamo to prepare their functions, these ops would raise."""
+    """Inline higher-order ops in the whole process. Without dynamo to prepare them, they would raise."""
     with higher_order.calls_going_to(_call), higher_order.flex_attention_on_any_device():
         yield
 
@@ -43,7 +43,7 @@ def _call(op: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _takes(function: Function, args: Any, kwargs: dict[str, Any]) -> bool:
-    """These ops are private, so another release of torch may pass them something else."""
+    """Whether the arguments fit. The ops are private, so another release of torch may pass others."""
     try:
         inspect.signature(function).bind(*args, **kwargs)
     except TypeError:

@@ -1,4 +1,4 @@
-"""The values that a recording's nodes really had."""
+"""The real values of a recording's nodes, kept for explaining a failure on the example."""
 
 from __future__ import annotations
 

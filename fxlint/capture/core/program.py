@@ -77,3 +77,13 @@ class Program:
 def is_weightless(program: Program) -> bool:
     """Whether any weight, buffer or input lacks its real values, so that the program cannot really run."""
     return any(map(is_made_up, program.tensors))
+
+
+def at_sizes(expression: Any, sizes: Mapping[str, int]) -> Any:
+    """An expression such as `N-1` with these sizes put in: a plain number, unless other sizes remain."""
+    if not isinstance(expression, sympy.Expr):
+        return expression
+    value = expression.xreplace(
+        {each: sympy.Integer(sizes[each.name]) for each in expression.free_symbols if each.name in sizes}
+    )
+    return value if value.free_symbols else int(value) if value.is_Integer else float(value)

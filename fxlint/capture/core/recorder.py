@@ -13,10 +13,16 @@ from fxlint.capture.core.budget import MAX_NODES, OutOfBudget
 from fxlint.capture.core.decisions import Decisions
 from fxlint.capture.core.graph import GraphBuilder, Recording, Source, info_of, type_of
 from fxlint.capture.core.memory import Memory
-from fxlint.capture.core.opaque import description_of, is_opaque_call, parts_of, tensors_used_by
 from fxlint.capture.core.precision import matmul_precision
 from fxlint.capture.core.reruns import WholeAttention
-from fxlint.capture.core.results import Results, listed
+from fxlint.capture.core.results import (
+    Results,
+    description_of,
+    is_opaque_call,
+    listed,
+    parts_of,
+    tensors_used_by,
+)
 from fxlint.capture.core.sites import SiteFinder, is_called_back_by_autograd
 from fxlint.capture.core.symbols import SYMBOLIC_NUMBERS, Symbols
 from fxlint.finding import Unchecked
@@ -31,13 +37,14 @@ from fxlint.torch_compat.dispatch import (
     OpInfo,
     decomposition_of,
     describe,
+    is_plain_op,
     next_sequence_number,
     plain_torch,
     running_autograd_node,
+    tensors_among,
     without_modes,
     written_by,
 )
-from fxlint.torch_compat.live import is_plain_op
 from fxlint.torch_compat.wrappers import is_opaque, unwrapped
 
 HasModel = Callable[[str, str], bool]
@@ -66,6 +73,8 @@ def active_recorder() -> Recorder | None:
 
 
 class Recorder(DispatchMode):
+    """Records the ops of one call of a program into a `Recording`, running each on the example's values."""
+
     is_live = False
     """Whether the program lives on, and so needs real gradients from what is recorded whole."""
     memory_type: type[Memory] = Memory
@@ -124,6 +133,11 @@ class Recorder(DispatchMode):
         node = self.builder.source(source, self.symbols.type_of(tensor))
         self.memory.bind(tensor, node)
         return node
+
+    def add_seed(self, seed: torch.Tensor) -> torch.Tensor:
+        """Make a tensor stand for any finite gradient that starts the backward pass."""
+        self.add_source(seed, Source("seed", "the incoming gradient"))
+        return seed
 
     def leave_unchecked(self, kind: Literal["op", "scalar"], detail: str) -> None:
         """List something at the running line."""
@@ -340,8 +354,7 @@ class Recorder(DispatchMode):
         return result
 
     def _is_made_up(self, result: Any) -> bool:
-        tensors = (each for each in listed(result) if isinstance(each, torch.Tensor))
-        return any(is_made_up(self.symbols.plain(each)) for each in tensors)
+        return any(is_made_up(self.symbols.plain(each)) for each in tensors_among(result))
 
     def _is_known(self, info: OpInfo) -> bool:
         return (
@@ -412,7 +425,7 @@ class Recorder(DispatchMode):
         return None
 
     def _with_gradient(self, args: Sequence[Any]) -> tuple[fx.Node, ...]:
-        tensors = [each for arg in args for each in listed(arg) if isinstance(each, torch.Tensor)]
+        tensors = tensors_among(*args)
         # Autograd does not see the steps inside a decomposition or a custom function.
         if self._decomposing or self.builder.context["site"].in_custom_function:
             return tuple(

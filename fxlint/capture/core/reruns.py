@@ -1,4 +1,4 @@
-"""The gradients of an op that is recorded whole, of which autograd has kept no graph."""
+"""The backward pass of an op recorded as one node, which runs it again since autograd kept no graph."""
 
 from __future__ import annotations
 

@@ -1,8 +1,9 @@
-"""The nodes for what an op returned or wrote, and which tensors they now stand for."""
+"""The nodes for what an op returned or wrote, including ops that no model describes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -10,15 +11,18 @@ from torch import fx
 
 from fxlint.capture.core.graph import GraphBuilder, info_of, type_of
 from fxlint.capture.core.memory import Memory
-from fxlint.capture.core.opaque import parts_of
 from fxlint.capture.core.symbols import Symbols
 from fxlint.domain.dtypes import dtype_named
 from fxlint.finding import Unchecked
-from fxlint.sandbox.structure import tensors_in
-from fxlint.torch_compat.dispatch import OpInfo
+from fxlint.sandbox.structure import owned_tensors, tensors_in
+from fxlint.sandbox.weightless.calls import operands_of
+from fxlint.torch_compat.dispatch import OpInfo, is_plain_op
+from fxlint.torch_compat.wrappers import is_opaque
 
 
 class Results:
+    """Makes the nodes for an op's results, and binds the tensors to them in `Memory`."""
+
     def __init__(
         self,
         builder: GraphBuilder,
@@ -187,3 +191,36 @@ def _lies_within(view: torch.Tensor, base: torch.Tensor) -> bool:
 
 def listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def is_opaque_call(info: OpInfo, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    return info.name.startswith(("_nested", "to_mkldnn")) or any(map(is_opaque, operands_of(args, kwargs)))
+
+
+def description_of(op: Any, operands: list[torch.Tensor], outcome: Any) -> str:
+    """What to list as unchecked. All the ops on one kind of tensor make one entry for each line."""
+    name = op.__name__.partition(".")[0]
+    if not is_plain_op(op):
+        return f"the higher-order op {name}"
+    tensor = next(filter(is_opaque, (*operands, *(each for _, each in tensors_in(outcome)))), None)
+    if tensor is None:
+        return str(op).rpartition(".")[0]
+    kind = "nested tensor" if tensor.is_nested else "oneDNN tensor" if tensor.is_mkldnn else None
+    return f"operations on a {kind or type(tensor).__name__}"
+
+
+def tensors_used_by(args: Sequence[Any], kwargs: dict[str, Any]) -> list[torch.Tensor]:
+    """The tensors among an op's arguments, and those that a function among them holds."""
+    held: list[Any] = [args, kwargs]
+    for function in filter(callable, (*args, *kwargs.values())):
+        held.append(owned_tensors(function))
+        for cell in getattr(function, "__closure__", None) or ():
+            with suppress(ValueError):  # The variable is not assigned yet.
+                held.append(cell.cell_contents)
+    return [each for _, tensor in tensors_in(held) for each in (tensor, *parts_of(tensor))]
+
+
+def parts_of(tensor: torch.Tensor) -> list[torch.Tensor]:
+    """The tensors in which a subclass keeps its values."""
+    held = vars(tensor).values() if is_opaque(tensor) else ()
+    return [each for part in held if isinstance(part, torch.Tensor) for each in (part, *parts_of(part))]

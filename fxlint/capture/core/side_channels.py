@@ -1,4 +1,4 @@
-"""Ways in which values travel with neither an op nor a function mode to show it."""
+"""Patches that notice values leaving torch unseen: by NumPy, DLPack, `apply_` or another thread."""
 
 from __future__ import annotations
 

@@ -15,10 +15,79 @@ import torch
 from torch import fx
 
 from fxlint.capture.core.graph import GraphBuilder, Source, Type, info_of, type_of
-from fxlint.capture.core.numbers import Numbers
-from fxlint.domain.dtypes import BOOL, FLOAT64, INT64, PYTHON_INT, dtype_named
+from fxlint.domain.dtypes import BOOL, FLOAT64, INT64, PYTHON_INT, DType, dtype_named
 from fxlint.domain.sizes import MAX_SIZE, size_symbol
 from fxlint.torch_compat.dispatch import Op, describe, map_leaves, storage_id
+
+# Sympy's classes and torch's additions to them, by name.
+_COMPARISONS = {
+    "Equality": "eq", "Unequality": "ne", "StrictLessThan": "lt", "LessThan": "le",
+    "StrictGreaterThan": "gt", "GreaterThan": "ge",
+    "And": "logical_and", "Or": "logical_or", "Not": "logical_not",
+}  # fmt: skip
+_SAME_TYPE = {
+    "Add": "add", "Mul": "mul", "Max": "maximum", "Min": "minimum", "Abs": "abs", "Pow": "pow",
+    "PowByNatural": "pow", "FloorDiv": "floor_divide", "CleanDiv": "floor_divide", "Mod": "remainder",
+    "PythonMod": "remainder",
+}  # fmt: skip
+_TO_FLOAT = {"ToFloat": "fxlint::cast", "IntTrueDiv": "div", "FloatTrueDiv": "div", "FloatPow": "pow"}
+_TO_INT = {"TruncToInt": "trunc", "FloorToInt": "floor", "CeilToInt": "ceil", "RoundToInt": "round"}
+_MATH_PREFIX = "OpaqueUnaryFn_"
+
+
+class _Numbers:
+    """Turns sympy expressions into nodes, so that numbers are analysed exactly as tensors are."""
+
+    def __init__(self, builder: GraphBuilder) -> None:
+        self._builder = builder
+        self._nodes: dict[sympy.Basic, fx.Node] = {}
+
+    def define(self, symbol: sympy.Symbol, node: fx.Node) -> None:
+        info_of(node).symbol = symbol
+        self._nodes[symbol] = node
+
+    def argument(self, expr: Any) -> Any:
+        """A node for the expression, or a plain number if it is constant."""
+        if isinstance(expr, int | float):
+            return expr
+        if not expr.free_symbols:
+            return bool(expr) if expr.is_Boolean else int(expr) if expr.is_Integer else float(expr)
+        if expr not in self._nodes:
+            self._nodes[expr] = self._lower(expr)
+        return self._nodes[expr]
+
+    def _lower(self, expr: sympy.Basic) -> fx.Node:
+        function = type(expr).__name__
+        if function == "Piecewise":
+            return self._unknown(expr)
+        args = [self.argument(part) for part in expr.args]
+        if function in _COMPARISONS:
+            return self._fold(_COMPARISONS[function], args, BOOL)
+        if function in _SAME_TYPE:
+            return self._fold(
+                _SAME_TYPE[function], args, FLOAT64 if any(map(_is_float, args)) else PYTHON_INT
+            )
+        if function in _TO_FLOAT or function.startswith(_MATH_PREFIX):
+            return self._fold(_TO_FLOAT.get(function, function.removeprefix(_MATH_PREFIX)), args, FLOAT64)
+        if function in _TO_INT:
+            return self._fold("fxlint::cast", [self._fold(_TO_INT[function], args, FLOAT64)], PYTHON_INT)
+        return self._unknown(expr)
+
+    def _unknown(self, expr: sympy.Basic) -> fx.Node:
+        dtype = PYTHON_INT if expr.is_integer else FLOAT64 if isinstance(expr, sympy.Expr) else BOOL
+        symbols = sorted(expr.free_symbols, key=str)
+        return self._builder.call("fxlint::unknown", [self._nodes[symbol] for symbol in symbols], (dtype, ()))
+
+    def _fold(self, name: str, args: list[Any], dtype: DType) -> fx.Node:
+        node = self._builder.call(name, args[:2], (dtype, ()))
+        for arg in args[2:]:
+            node = self._builder.call(name, (node, arg), (dtype, ()))
+        return node
+
+
+def _is_float(arg: Any) -> bool:
+    return type_of(arg)[0].is_float if isinstance(arg, fx.Node) else isinstance(arg, float)
+
 
 SYMBOLIC_NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _SAME_SHAPE = {"detach", "alias", "clone", "_to_copy", "zeros_like", "ones_like", "empty_like", "full_like"}
@@ -35,7 +104,7 @@ class Symbols:
         decide: Callable[[sympy.Basic, Any], Any],
         cleanup: ExitStack,
     ) -> None:
-        self.numbers = Numbers(builder)
+        self.numbers = _Numbers(builder)
         self.in_use = False
         self._builder, self._node_of, self._decide, self._cleanup = builder, node_of, decide, cleanup
         self._counts: dict[fx.Node, Any] = {}

@@ -15,7 +15,7 @@ from fxlint.torch_compat.dispatch import version_of
 
 
 class Seen:
-    """A tensor as it was at one moment. This does not keep it alive."""
+    """A weak reference to a tensor, with its type and version at one moment."""
 
     __slots__ = ("device", "dtype", "is_nested", "reference", "requires_grad", "shape", "strides", "version")
 
@@ -46,7 +46,7 @@ class GraphCall:
     caller: Site | None = None
     results: Sequence[Any] = ()
     versions_after: Sequence[int] = ()
-    """Those of `graph.passing`, which the graph may have written to."""
+    """The versions of `graph.passing`, which the graph may have written to."""
     condition: torch.Tensor | None = None
     """The result that `graph.test` names."""
     is_compiled: bool = True
@@ -93,17 +93,19 @@ class Backward(NamedTuple):
     root: Seen
 
 
-Step = GraphCall | OpCall | Assumption | Export | Backward
+JournalEntry = GraphCall | OpCall | Assumption | Export | Backward
 
 
 @dataclass
 class Journal:
+    """The graph calls and ops of one run of a compiled function, in order."""
+
     function: Callable[..., Any] | None
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
     is_complete: bool = False
     """Whether it has the ops between the graphs too."""
-    steps: list[Step] = field(default_factory=list)
+    steps: list[JournalEntry] = field(default_factory=list)
     result: Any = None
     has_new_graph: bool = False
     met: dict[int, Seen] = field(default_factory=dict)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +22,7 @@ from fxlint.sandbox.structure import tensors_in
 from fxlint.source.sites import Site
 from fxlint.torch_compat.dispatch import leaves_with_paths, map_leaves
 from fxlint.torch_compat.dynamo import is_higher_order
+from fxlint.torch_compat.patches import replaced
 
 _ASSERTIONS = {"_assert_async", "_assert_scalar", "_assert", "_check"}
 _ARITHMETIC = {"add", "sub", "rsub", "mul", "div", "truediv", "floordiv", "floor_divide", "mod", "remainder"}
@@ -146,17 +147,12 @@ class Replay:
         if "empty" in info_of(recorder.node_of(tensor)).name:
             recorder.memory.write(tensor, recorder.node_of(self._stand_ins.unknown(Seen(tensor))))
 
-    @contextmanager
-    def _at(self, site: Site) -> Iterator[None]:
+    def _at(self, site: Site) -> AbstractContextManager[None]:
         sites = self._recorder.sites
         outer = sites.fixed
         if not site.frames and outer is not None:
             site = replace(outer, module=site.module or outer.module, origin=site.origin)
-        sites.fixed = site
-        try:
-            yield
-        finally:
-            sites.fixed = outer
+        return replaced((sites, "fixed", site))
 
 
 def _within(site: Site, caller: Site) -> Site:

@@ -10,19 +10,27 @@ from typing import Any
 import torch
 
 from fxlint.capture.core.assumption import assume
-from fxlint.capture.core.budget import MAX_NODES, OutOfBudget
+from fxlint.capture.core.budget import OutOfBudget
 from fxlint.capture.core.conditions import UNKNOWN, Conditions
 from fxlint.capture.core.graph import Escape, Recording, Source
 from fxlint.capture.core.program import Program
 from fxlint.capture.core.python_calls import PythonCalls
 from fxlint.capture.core.recorder import HasModel, Recorder
 from fxlint.capture.core.whole_ops import keeping_ops_whole
-from fxlint.capture.dynamo.journal import Assumption, Backward, Export, GraphCall, Journal, OpCall, Seen, Step
+from fxlint.capture.dynamo.journal import (
+    Assumption,
+    Backward,
+    Export,
+    GraphCall,
+    Journal,
+    JournalEntry,
+    OpCall,
+    Seen,
+)
 from fxlint.capture.dynamo.replay import Number, Replay, ReplayedSites
 from fxlint.capture.dynamo.sites import as_written
 from fxlint.capture.dynamo.stand_ins import StandIns
 from fxlint.domain.dtypes import BOOL
-from fxlint.finding import Unchecked
 from fxlint.sandbox.isolation import sandboxed
 from fxlint.sandbox.lock import on_fresh_thread
 from fxlint.sandbox.structure import tensors_in
@@ -76,15 +84,13 @@ class _Rerun:
                 for step in self._journal.steps:
                     self._take(step)
                 self._finish()
-        except OutOfBudget:
-            recording.unchecked.append(
-                Unchecked("branch", f"everything after the first {MAX_NODES:,} operations")
-            )
+        except OutOfBudget as stop:
+            recording.unchecked.append(stop.gap)
         gradients = [node for node in recording.gradients.values() if node]
         recording.graph.output((recording.outputs, gradients, list(recording.updates.values())))
         return recording
 
-    def _take(self, step: Step) -> None:
+    def _take(self, step: JournalEntry) -> None:
         if isinstance(step, Backward):
             self._differentiate([self._stand_ins.of(step.root)])
             self._is_past_backward = True
@@ -227,9 +233,7 @@ class _Rerun:
             return
         try:
             with recorder.decisions.inside_torch():
-                seeds = [torch.ones_like(output) for output in differentiable]
-                for seed in seeds:
-                    recorder.add_source(seed, Source("seed", "the incoming gradient"))
+                seeds = [recorder.add_seed(torch.ones_like(output)) for output in differentiable]
                 gradients = torch.autograd.grad(
                     differentiable, list(leaves.values()), seeds, retain_graph=True, allow_unused=True
                 )

@@ -1,9 +1,8 @@
-"""Telling where the runs of a compiled function start and end, and which of them are worth a look."""
+"""Finding where each run of a compiled function starts and ends, and choosing the runs to analyse."""
 
 from __future__ import annotations
 
 import sys
-import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from fxlint.capture.dynamo.graphs import CompiledGraph
 from fxlint.capture.dynamo.journal import GraphCall, Journal
 from fxlint.capture.dynamo.watcher import Watcher
 from fxlint.torch_compat.dynamo import is_tracing, passed_over, untraced
+from fxlint.torch_compat.patches import PerThread
 
 Function = Callable[..., Any]
 OnRun = Callable[[Journal, BaseException | None], None]
@@ -19,11 +19,7 @@ OnRun = Callable[[Journal, BaseException | None], None]
 _TRIES_TO_WATCH_A_GRAPH = 2
 
 
-class _Current(threading.local):
-    run: Journal | Watcher | None = None
-
-
-_current = _Current()
+_current: PerThread[Journal | Watcher | None] = PerThread(None)
 
 
 def journalled(compiled: Function, original: Function, on_run: OnRun) -> Function:
@@ -32,7 +28,7 @@ def journalled(compiled: Function, original: Function, on_run: OnRun) -> Functio
     start, finish = untraced(runs.start), untraced(runs.finish)
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        if _current.run is not None:  # It is part of another compiled function's run.
+        if _current.value is not None:  # It is part of another compiled function's run.
             return compiled(*args, **kwargs)
         journal = start(args, kwargs, sys._getframe())
         try:
@@ -50,7 +46,7 @@ def entry_point(graph: CompiledGraph, compiled: Function, on_run: OnRun) -> Func
     """What dynamo is to call for a graph. `on_run` gets it only if no `journalled` function is running."""
 
     def call(*args: Any) -> Any:
-        run = _current.run
+        run = _current.value
         if (run is None and graph.has_run) or is_tracing():
             return compiled(*args)
         if run is None:
@@ -65,13 +61,13 @@ def entry_point(graph: CompiledGraph, compiled: Function, on_run: OnRun) -> Func
 
 def note_uncompiled(graph: CompiledGraph, args: Sequence[Any]) -> None:
     """Add a graph that the compiler has failed on to the run, so that it is still analysed."""
-    if (run := _current.run) is not None:
+    if (run := _current.value) is not None:
         run.note_call(graph, args).is_compiled = False
 
 
 def run_up_to(graph: CompiledGraph, args: Sequence[Any]) -> Journal:
     """The current run as it will be once it has called a graph that is being compiled."""
-    run = _current.run or _alone(graph, args)
+    run = _current.value or _alone(graph, args)
     return run.followed_by(graph, args)
 
 
@@ -93,13 +89,13 @@ class _Runs:
             self._to_watch -= 1
             watcher = Watcher(journal, frame)
             watcher.start()
-            _current.run = watcher
+            _current.value = watcher
         else:
-            _current.run = journal
+            _current.value = journal
         return journal
 
     def finish(self, journal: Journal, error: BaseException | None) -> None:
-        run, _current.run = _current.run, None
+        run, _current.value = _current.value, None
         if isinstance(run, Watcher):
             run.stop()
         elif journal.has_new_graph:

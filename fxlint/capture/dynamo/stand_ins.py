@@ -9,7 +9,7 @@ import torch
 from torch import fx, nn
 
 from fxlint.capture.core.conditions import UNKNOWN
-from fxlint.capture.core.graph import Source
+from fxlint.capture.core.graph import Source, state_kind
 from fxlint.capture.core.program import Program
 from fxlint.capture.core.recorder import Recorder
 from fxlint.capture.dynamo.graphs import Blank
@@ -59,7 +59,7 @@ class StandIns:
         return self._known[sighting.key][1] if sighting.key in self._known else None
 
     def alive(self) -> list[torch.Tensor]:
-        """Those that the run has made, and that something still holds."""
+        """The stand-ins of the tensors that the run has made and that are still alive."""
         return [
             stand_in
             for sighting, stand_in in self._known.values()
@@ -117,14 +117,7 @@ class StandIns:
         name = self._paths.get(id(tensor)) or (name or "a tensor").removeprefix("self.")
         allocated_at = self._program.unwritten.get(storage_id(tensor))
         return Source(
-            "parameter"
-            if tensor.requires_grad
-            else "frozen"
-            if isinstance(tensor, nn.Parameter)
-            else "buffer",
-            name,
-            example,
-            allocated_at=None if allocated_at is None else Site(allocated_at),
+            state_kind(tensor), name, example, None, None if allocated_at is None else Site(allocated_at)
         )
 
     def _entered(self, like: Seen | Blank, source: Source) -> torch.Tensor:
@@ -145,7 +138,7 @@ class StandIns:
             return stand_in.clone()
 
     def _made_leaf(self, stand_in: torch.Tensor) -> torch.Tensor:
-        """It came to carry gradient where no op shows it, as by `requires_grad_()`."""
+        """A stand-in for a tensor that came to carry gradient with no op, as by `requires_grad_()`."""
         origin = self._entered(Seen(stand_in.new_empty(()).requires_grad_()), Source("unknown", UNKNOWN))
         with torch.enable_grad():
             joined: torch.Tensor = _Joined.apply(stand_in, origin)  # type: ignore[no-untyped-call,unused-ignore]

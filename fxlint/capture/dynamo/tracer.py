@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-import sympy
 import torch
 from torch import fx
 
-from fxlint.capture.core.graph import FIRST_STEP, Recording, Step
-from fxlint.capture.core.program import Declaration, Program
+from fxlint.capture.core.graph import FIRST_STEP, Iteration, Recording
+from fxlint.capture.core.program import Declaration, Program, at_sizes
 from fxlint.capture.dynamo.graphs import CompiledGraph
 from fxlint.capture.dynamo.journal import Journal
 from fxlint.capture.dynamo.rerun import record_run
@@ -25,7 +25,7 @@ from fxlint.sandbox.passes import autocasting
 from fxlint.sandbox.undo import Undo, UndoingWrites
 from fxlint.source.sites import raised_at
 from fxlint.torch_compat.dispatch import map_leaves
-from fxlint.torch_compat.dynamo import BystanderMode, compiling_apart, is_tracing
+from fxlint.torch_compat.dynamo import PassiveDynamoMode, compiling_apart, is_tracing
 
 
 class DynamoTracer(Tracer):
@@ -41,7 +41,7 @@ class DynamoTracer(Tracer):
         return recording
 
     def record(
-        self, forced: Sequence[bool] = (), program: Program | None = None, step: Step = FIRST_STEP
+        self, forced: Sequence[bool] = (), program: Program | None = None, step: Iteration = FIRST_STEP
     ) -> Recording:
         program = _at_example_sizes(program or self.program)
         # As when recording: with nothing marked as trainable, every float input is taken to be.
@@ -88,7 +88,7 @@ class DynamoTracer(Tracer):
             )
 
 
-class _Writes(BystanderMode):
+class _Writes(PassiveDynamoMode):
     """`UndoingWrites`, in a mode that dynamo compiles under."""
 
     def __init__(self, undo: Undo) -> None:
@@ -104,12 +104,7 @@ class _Writes(BystanderMode):
 def _at_example_sizes(program: Program) -> Program:
     """Declared ranges such as `0..N-1`, with each size as in the example."""
 
-    def fixed(end: Any) -> Any:
-        if not isinstance(end, sympy.Expr):
-            return end
-        number = end.subs({symbol: program.example_sizes[symbol.name] for symbol in end.free_symbols})
-        return int(number) if number.is_Integer else float(number)
-
+    fixed = partial(at_sizes, sizes=program.example_sizes)
     declared = {
         name: Declaration(None, fixed(each.low), fixed(each.high)) for name, each in program.declared.items()
     }

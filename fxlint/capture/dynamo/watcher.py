@@ -31,7 +31,7 @@ from fxlint.torch_compat.dispatch import (
     without_modes,
 )
 from fxlint.torch_compat.dynamo import (
-    BystanderMode,
+    PassiveDynamoMode,
     has_plain_values,
     is_seeding_backward,
     is_tracing,
@@ -47,8 +47,8 @@ _TRUTH_TESTS = ("JUMP", "TO_BOOL", "UNARY_NOT")
 _watcher: PerThread[Watcher | None] = PerThread(None)
 
 
-class Watcher(BystanderMode):
-    """Completes a journal. It slows each op down, so it is for the runs that will be analysed."""
+class Watcher(PassiveDynamoMode):
+    """A passive mode that adds the ops between graphs to a journal. It is slow, so few runs get one."""
 
     def __init__(self, journal: Journal, outermost: Any) -> None:
         """Sites go no further out than the frame `outermost`."""

@@ -11,7 +11,7 @@ import torch
 from torch import fx
 
 from fxlint.capture.core.graph import Source
-from fxlint.capture.core.program import Declaration, Program
+from fxlint.capture.core.program import Declaration, Program, at_sizes
 from fxlint.capture.core.recorder import Recorder
 from fxlint.sandbox.structure import tensors_in
 from fxlint.sandbox.weightless.tensors import has_no_values, sample_of
@@ -95,11 +95,8 @@ class Arguments:
         return Declaration(None, self._resolved(declared.low), self._resolved(declared.high))
 
     def _resolved(self, expr: Any) -> Any:
-        if not isinstance(expr, sympy.Expr):
-            return expr
-        fixed = (each for each in expr.free_symbols if each.name not in self.named_sizes)
-        expr = expr.subs({each: self.program.example_sizes[each.name] for each in fixed})
-        return expr if expr.free_symbols else int(expr) if expr.is_Integer else float(expr)
+        sizes = self.program.example_sizes
+        return at_sizes(expr, {name: sizes[name] for name in sizes.keys() - self.named_sizes})
 
     def _symbolic(self, expr: Any, example: int) -> Any:
         expr = self._resolved(expr)

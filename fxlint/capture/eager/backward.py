@@ -10,13 +10,12 @@ from typing import Any
 import torch
 from torch import fx
 
-from fxlint.capture.core.graph import BackwardError, Recording, Source, info_of
+from fxlint.capture.core.graph import BackwardError, Recording, info_of
 from fxlint.capture.core.recorder import Recorder
 from fxlint.finding import Unchecked
 from fxlint.sandbox.passes import gradients_of
 from fxlint.source.sites import Site, is_raised_by_fxlint, raised_at
-from fxlint.torch_compat.dispatch import has_hook_after_accumulation
-from fxlint.torch_compat.live import sequence_number_of
+from fxlint.torch_compat.dispatch import has_hook_after_accumulation, sequence_number_of
 
 
 def record_backward(
@@ -26,9 +25,7 @@ def record_backward(
     if any(map(has_hook_after_accumulation, leaves.values())):  # It may well step an optimizer.
         recorder.recording.unchecked.append(Unchecked("op", "the hooks that run once `.grad` is accumulated"))
     with recorder.running(), recorder.decisions.inside_torch():
-        seeds = [torch.ones_like(output) for output in outputs]
-        for seed in seeds:
-            recorder.add_source(seed, Source("seed", "the incoming gradient"))
+        seeds = [recorder.add_seed(torch.ones_like(output)) for output in outputs]
         return dict(zip(leaves, gradients_of(outputs, list(leaves.values()), seeds), strict=True))
 
 

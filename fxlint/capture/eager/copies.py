@@ -14,7 +14,7 @@ from torch import nn
 from fxlint.capture.core.program import Program
 from fxlint.errors import TargetError
 from fxlint.sandbox.isolation import sandboxed
-from fxlint.sandbox.structure import owned_tensors
+from fxlint.sandbox.structure import module_behind, owned_tensors
 from fxlint.source.sites import failure_on_example
 from fxlint.torch_compat.dispatch import map_leaves, storage_id
 
@@ -34,7 +34,7 @@ def in_dtype(program: Program, name: str) -> Program:
 
 def materialised(program: Program) -> Program:
     """The model with its lazy layers built, which takes one call."""
-    module = _module_of(program)
+    module = module_behind(program.function)
     if module is None or not any(map(nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
         return program
     copied = _on_a_copy(program, lambda _: None)
@@ -50,11 +50,6 @@ def materialised(program: Program) -> Program:
     return copied
 
 
-def _module_of(program: Program) -> nn.Module | None:
-    owner = getattr(program.function, "__self__", program.function)
-    return owner if isinstance(owner, nn.Module) else None
-
-
 def _can_deep_copy(tensor: torch.Tensor) -> bool:
     """False for a computed attribute, such as the weight under `weight_norm`, and for unusual buffers."""
     is_plain = type(tensor) is torch.Tensor and tensor.layout is torch.strided and not tensor.is_nested
@@ -62,7 +57,7 @@ def _can_deep_copy(tensor: torch.Tensor) -> bool:
 
 
 def _on_a_copy(program: Program, change: Callable[[nn.Module], object]) -> Program:
-    module = _module_of(program)
+    module = module_behind(program.function)
     if module is None:
         return program
     originals = owned_tensors(module)

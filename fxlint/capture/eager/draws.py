@@ -100,8 +100,7 @@ def _followed(function: Callable[..., Any], name: str, span_of: Callable[..., Sp
             return result
         if (span := _span(span_of, result, args, kwargs)) is not None and recorder.decisions.symbolic:
             return _symbolic(recorder, name, result, span)
-        detail = f"what `{name}` draws is fixed to one outcome"
-        recorder.recording.unchecked.append(Unchecked.at(recorder.sites.here().location, "scalar", detail))
+        recorder.leave_unchecked("scalar", f"what `{name}` draws is fixed to one outcome")
         recorder.decisions.has_exported = True
         return result
 
@@ -137,9 +136,8 @@ def _entropy(function: Callable[..., Any], is_fresh: Callable[..., bool]) -> Any
         )[0]
         is_programs = package not in (*sys.stdlib_module_names, "torch", "sympy")
         if recorder is not None and recorder in _last_states and is_programs and is_fresh(*args, **kwargs):
-            detail = "what a generator without a seed draws is fixed to one outcome"
-            recorder.recording.unchecked.append(
-                Unchecked.at(recorder.sites.here().location, "scalar", detail)
+            recorder.leave_unchecked(
+                "scalar", "what a generator without a seed draws is fixed to one outcome"
             )
             recorder.decisions.has_exported = True
         return function(*args, **kwargs)

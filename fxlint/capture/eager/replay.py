@@ -10,6 +10,7 @@ from torch import fx
 from fxlint.capture.core.sites import SiteFinder
 from fxlint.finding import Location
 from fxlint.source.sites import Site, is_internal
+from fxlint.torch_compat.patches import replaced
 
 _FRAME = re.compile(r'^\s*File "(.+)", line (\d+), in (.+)$', re.MULTILINE)
 _ROOT = re.compile(r"^L\['\w+'\]\.?")
@@ -22,11 +23,8 @@ class Replay(fx.Interpreter):
         self._sites = sites
 
     def run_node(self, n: fx.Node) -> Any:
-        outer, self._sites.fixed = self._sites.fixed, site_of(n) or self._sites.fixed
-        try:
+        with replaced((self._sites, "fixed", site_of(n) or self._sites.fixed)):
             return super().run_node(n)
-        finally:
-            self._sites.fixed = outer
 
     def get_attr(self, target: Any, args: Any, kwargs: Any) -> Any:
         value = super().get_attr(target, args, kwargs)

@@ -42,7 +42,7 @@ def written_inputs(
 def own_gradients(
     recorder: Recorder, leaves: Mapping[fx.Node, torch.Tensor]
 ) -> Iterator[tuple[SideResult, torch.Tensor]]:
-    """Those that a program leaves in `.grad` by calling `backward` itself."""
+    """The gradients that a program leaves in `.grad` by calling `backward` itself."""
     for leaf, tensor in leaves.items():
         source, gradient = info_of(leaf).source, tensor.grad if tensor.is_leaf else None
         node = None if gradient is None else recorder.memory.read(gradient)

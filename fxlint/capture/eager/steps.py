@@ -1,4 +1,4 @@
-"""From one call of a program to the next: what it leaves in its state, and what the next one finds there."""
+"""State across iterations: what one call of a program writes, and what the next one starts from."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import fx
 
-from fxlint.capture.core.graph import Source, Step, info_of, type_of
+from fxlint.capture.core.graph import Iteration, Source, info_of, type_of
 from fxlint.capture.core.recorder import Recorder
 from fxlint.domain.dtypes import FLOAT64, INT64, PYTHON_INT
 from fxlint.finding import Unchecked
@@ -64,7 +64,9 @@ class _WatchedIterator:
 class Transition:
     """Follows the state through one recorded call."""
 
-    def __init__(self, function: Any, step: Step, initial: State, before: State, recorder: Recorder) -> None:
+    def __init__(
+        self, function: Any, step: Iteration, initial: State, before: State, recorder: Recorder
+    ) -> None:
         self._function, self._step, self._recorder = function, step, recorder
         self._initial, self._before = initial, before
         self._differences = dict(step.differences)

@@ -9,11 +9,18 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import fx, nn
+from torch import fx
 
 from fxlint.capture.core.budget import OutOfBudget
 from fxlint.capture.core.compiling import without_compiling
-from fxlint.capture.core.graph import FIRST_STEP, Recording, Source, SourceKind, Step, info_of
+from fxlint.capture.core.graph import (
+    FIRST_STEP,
+    Iteration,
+    Recording,
+    Source,
+    info_of,
+    state_kind,
+)
 from fxlint.capture.core.observations import Observations, has_non_finite
 from fxlint.capture.core.observers import keeping_observers_whole
 from fxlint.capture.core.program import Program
@@ -160,7 +167,7 @@ class Tracer:
         return recording.error is not None or (has_looked and spent.allowance.would_fit(most))
 
     def record(
-        self, forced: Sequence[bool] = (), program: Program | None = None, step: Step = FIRST_STEP
+        self, forced: Sequence[bool] = (), program: Program | None = None, step: Iteration = FIRST_STEP
     ) -> Recording:
         """The path on which the first branches have these outcomes. What the program raises is kept."""
         return self._record(self._method, self._limits, program or self.program, forced, step)
@@ -171,7 +178,7 @@ class Tracer:
         limits: costs.Limits,
         program: Program,
         forced: Sequence[bool],
-        step: Step,
+        step: Iteration,
         observations: Observations | None = None,
     ) -> Recording:
         self._sparing = sparing = Sparing(limits)
@@ -340,13 +347,12 @@ def _names_of(state: State) -> dict[int, tuple[str, torch.Tensor]]:
 
 def _identify(program: Program, names: dict[int, tuple[str, torch.Tensor]], tensor: torch.Tensor) -> Source:
     name, owner = names.get(id(tensor)) or names.get(storage_id(tensor)) or ("a tensor", tensor)
-    kind: SourceKind = (
-        "parameter" if owner.requires_grad else "frozen" if isinstance(owner, nn.Parameter) else "buffer"
-    )
     allocated_at = program.unwritten.get(storage_id(tensor))
     with without_modes():
         example = tensor.detach()
-    return Source(kind, name, example, None, None if allocated_at is None else Site(allocated_at))
+    return Source(
+        state_kind(owner), name, example, None, None if allocated_at is None else Site(allocated_at)
+    )
 
 
 def _is_given(node: fx.Node) -> bool:

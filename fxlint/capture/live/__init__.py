@@ -1,1 +1,1 @@
-"""Recording the steps of a program that runs for real, and that must not notice."""
+"""Passive capture: recording the steps of a program that runs for real, without changing its results."""

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from fxlint.capture.core.graph import Source, SourceKind
+from fxlint.capture.core.graph import Source, SourceKind, state_kind
 from fxlint.capture.live.memory import WeakTable
 from fxlint.finding import Location
 from fxlint.sandbox.structure import owned_tensors, positional_names, tensors_in
@@ -28,6 +28,8 @@ _LONGEST_SEARCHED = 64
 
 
 class Origins:
+    """Names and classifies the tensors that enter a live step: inputs, parameters and buffers."""
+
     def __init__(self, outermost: FrameType | None, unwritten: Unwritten | None) -> None:
         self.module_paths: dict[int, str] = {}
         self.is_in_module = False
@@ -62,8 +64,7 @@ class Origins:
             name, owner = self._member(tensor) or (None, tensor)
             kind: SourceKind = "input"
             if name is not None or isinstance(tensor, nn.Parameter):
-                is_parameter = isinstance(owner, nn.Parameter)
-                kind = "parameter" if owner.requires_grad else "frozen" if is_parameter else "buffer"
+                kind = state_kind(owner)
             elif running_autograd_node() is not None:
                 return Source("unknown", "a tensor saved outside the step")
             elif (name := self._arguments.get(tensor)) is None and (name := self._constant(tensor)):

@@ -1,4 +1,4 @@
-"""Numbers and sizes that a live program reads. It gets plain ones, and its source shows what follows."""
+"""Numbers and sizes that a live program reads from tensors. Its source shows how it uses them."""
 
 from __future__ import annotations
 

@@ -14,9 +14,8 @@ from torch.autograd.graph import get_gradient_edge
 
 from fxlint.capture.core.decisions import TRUTH_TESTS
 from fxlint.capture.core.graph import Source, info_of
-from fxlint.capture.core.opaque import is_opaque_call
 from fxlint.capture.core.recorder import HasModel, Recorder, active_recorder, is_query
-from fxlint.capture.core.results import listed
+from fxlint.capture.core.results import is_opaque_call, listed
 from fxlint.capture.core.sites import SiteFinder
 from fxlint.capture.live.memory import WeakMemory
 from fxlint.capture.live.reads import Reads
@@ -27,20 +26,23 @@ from fxlint.torch_compat.dispatch import (
     OpInfo,
     describe,
     is_only_composite,
+    is_plain_op,
     next_sequence_number,
     plain_torch,
     run_composite,
     running_autograd_node,
+    sequence_number_of,
     tensors_among,
     written_by,
 )
-from fxlint.torch_compat.live import is_plain_op, sequence_number_of
 
 _ARITHMETIC = {"add", "sub", "rsub", "mul", "div", "floor_divide", "remainder"}
 _NOT_RUN, _RAISED = object(), object()
 
 
 class LiveRecorder(Recorder):
+    """A `Recorder` that leaves the program's values, gradients and errors exactly as they would be."""
+
     is_live = True
     memory_type, symbols_type = WeakMemory, SizesAside
     memory: WeakMemory

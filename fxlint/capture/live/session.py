@@ -23,13 +23,20 @@ from fxlint.capture.core.sites import SiteFinder
 from fxlint.capture.core.whole_ops import keeping_ops_whole
 from fxlint.capture.live.origins import Unwritten
 from fxlint.capture.live.stack import Caller, caller_of
-from fxlint.capture.live.step import MOST_NODES, Recorded, Step
+from fxlint.capture.live.step import MOST_NODES, LiveStep, Recorded
 from fxlint.finding import Location, Unchecked
 from fxlint.sandbox.structure import tensors_in
 from fxlint.source.sites import Site
 from fxlint.source.syntax import is_dependency
-from fxlint.torch_compat.dispatch import describe, in_custom_forward, plain_torch, tensors_among
-from fxlint.torch_compat.live import Onlooker, is_plain_op, without_function_modes
+from fxlint.torch_compat.dispatch import (
+    PassiveMode,
+    describe,
+    in_custom_forward,
+    is_plain_op,
+    plain_torch,
+    tensors_among,
+    without_function_modes,
+)
 from fxlint.torch_compat.patches import PerThread, Shared, replaced
 
 MOST_STEPS = 8
@@ -48,11 +55,11 @@ def current_session() -> Session | None:
 
 
 class _Token:
-    """It lives as long as the autograd node that holds it."""
+    """A marker stored on an autograd node. A weak reference to it tells whether that graph is still alive."""
 
 
 class Session:
-    """A step starts with a module's call or a use of something trained, and ends where a call comes again."""
+    """Splits a live run into steps. Each starts at a module call or a weight's use, and ends at a repeat."""
 
     def __init__(self, has_model: HasModel, outermost: FrameType | None) -> None:
         """Sites go no further out than the frame `outermost`."""
@@ -65,7 +72,7 @@ class Session:
         self.backward_passes = 0
         self.unwritten: Unwritten | None = None
         self._has_model, self._outermost, self._sites = has_model, outermost, SiteFinder({}, outermost)
-        self._step: Step | None = None
+        self._step: LiveStep | None = None
         self._is_plain = self._is_in_module = self._has_used_modules = self._is_new = False
         self._places: dict[Hashable, list[int]] = {}
         """Where the open step has started a computation, with the number of graphs that it had by then."""
@@ -107,7 +114,7 @@ class Session:
                 self.inference.append(recorded)
 
     def after_gradient(self, is_final: bool) -> None:
-        """For subclasses. A gradient for a penalty, or by the inputs only as in an attack, is not final."""
+        """A hook, called after each backward pass. One for a penalty, or for inputs only, is not final."""
 
     def idle_op(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return func(*args, **kwargs)
@@ -225,7 +232,7 @@ class Session:
 
     def _open(self) -> None:
         with without_function_modes():
-            self._step = Step(self._has_model, self._outermost, self.unwritten)
+            self._step = LiveStep(self._has_model, self._outermost, self.unwritten)
         self._is_plain, self._places, self._graphs = False, {}, []
         self._passes_at = {}
 
@@ -250,7 +257,7 @@ def _trained_operands(func: Any, args: Sequence[Any]) -> list[torch.Tensor]:
     return [] if trained and is_plain_op(func) and describe(func).name in _NO_COMPUTATION else trained
 
 
-class _Ops(Onlooker):
+class _Ops(PassiveMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         session = current_session()
         with without_function_modes():

@@ -28,7 +28,7 @@ _BUILDING = {"__init__", "_apply", "apply", "load_state_dict"}
 
 
 def caller_of(innermost: FrameType | None, *, looks_far: bool) -> Caller:
-    """Unless it `looks_far`, only the torch code that has called the op counts."""
+    """On whose behalf a frame runs. Without `looks_far`, only the torch code that called the op counts."""
     is_direct = True
     for frame in outwards(innermost):
         module, code = module_of(frame), frame.f_code

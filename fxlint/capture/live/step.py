@@ -19,22 +19,21 @@ from fxlint.capture.core.recorder import HasModel
 from fxlint.capture.core.sites import SiteFinder
 from fxlint.capture.live.calls import LiveCalls
 from fxlint.capture.live.origins import Origins, Unwritten, example_of
-from fxlint.capture.live.pruning import prune
 from fxlint.capture.live.recorder import LiveRecorder
 from fxlint.capture.live.stack import Caller, caller_of
-from fxlint.capture.live.timeline import Timeline
+from fxlint.capture.live.timeline import Timeline, prune
 from fxlint.finding import Location, Unchecked
 from fxlint.sandbox.gpu import usage
 from fxlint.sandbox.structure import tensors_in
 from fxlint.source.syntax import assigned_name, expression_at, short_text
 from fxlint.torch_compat.dispatch import (
     describe,
+    is_plain_op,
     plain_torch,
     running_autograd_node,
     storage_id,
     tensors_among,
 )
-from fxlint.torch_compat.live import is_plain_op
 
 MOST_NODES = MAX_NODES * 3 // 4
 """Well under the recorder's own limit, past which it would raise into the program."""
@@ -52,7 +51,9 @@ class Recorded:
     """Where each of its backward passes was started."""
 
 
-class Step:
+class LiveStep:
+    """Records one step of a live program, leaving out the ops of loaders, optimizers and loss scalers."""
+
     def __init__(self, has_model: HasModel, outermost: FrameType | None, unwritten: Unwritten | None) -> None:
         self._cleanup = ExitStack()
         self.origins = Origins(outermost, unwritten)
@@ -127,7 +128,7 @@ class Step:
     def in_backward(
         self, roots: Sequence[torch.Tensor], at: Location | None, *, is_pass: bool
     ) -> Iterator[None]:
-        """Unless it `is_pass`, the gradient is one more value of the forward pass, as for a penalty."""
+        """Around a backward call. Unless it `is_pass`, its gradient is a forward value, as in a penalty."""
         self.is_between_passes = False
         with ExitStack() as during:
             # The recorder is known to this thread only.
@@ -179,9 +180,7 @@ class Step:
     def _backward_op(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         recorder = self.recorder
         if func is _aten.ones_like.default and running_autograd_node() is None:
-            seed = recorder.pass_over(func, args, kwargs)
-            recorder.add_source(seed, Source("seed", "the incoming gradient"))
-            return seed
+            return recorder.add_seed(recorder.pass_over(func, args, kwargs))
         is_scaling = func is _aten.mul.Tensor and isinstance(args[1], torch.Tensor) and self._scales
         if is_scaling and storage_id(args[1]) in self._scales:
             return self._same_as(args[0], recorder.pass_over(func, args, kwargs))

@@ -15,8 +15,7 @@ from fxlint.capture.core.sites import SiteFinder
 from fxlint.capture.eager.construction import Allocations
 from fxlint.capture.live.session import Session
 from fxlint.capture.live.stack import Caller, caller_of
-from fxlint.torch_compat.dispatch import describe, written_by
-from fxlint.torch_compat.live import is_plain_op
+from fxlint.torch_compat.dispatch import describe, is_plain_op, written_by
 
 
 class StoppingSession(Session):

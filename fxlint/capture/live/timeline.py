@@ -1,6 +1,6 @@
-"""When things happened in a step, which tells its training from its logging.
+"""Telling a live step's training from its logging and loading, and pruning those from the recording.
 
-A position is the number of nodes that had been recorded by then.
+A position is the number of nodes that had been recorded when something happened.
 """
 
 from __future__ import annotations
@@ -8,13 +8,14 @@ from __future__ import annotations
 import ast
 import sys
 from bisect import bisect_right
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 
+import sympy
 from torch import fx
 
 from fxlint.capture.core.graph import Branch, Recording, info_of
-from fxlint.capture.live.pruning import needed_by
 from fxlint.finding import Unchecked
 from fxlint.source.syntax import assigned_name, function_around, is_dependency, nodes_on_line, tree_of
 from fxlint.source.uses import decided_by, spells_number
@@ -116,7 +117,7 @@ class Timeline:
     def _forward_span(self, each: Pass, positions: dict[fx.Node, int]) -> tuple[int, int]:
         used = (
             positions[node]
-            for node in needed_by(self._recording.graph, each.roots)
+            for node in _needed_by(self._recording.graph, each.roots)
             if not info_of(node).source
         )
         first = min((position for position in used if position >= each.start), default=each.start)
@@ -148,7 +149,7 @@ def _unscaled(loss: fx.Node, *, any_constant: bool = False) -> fx.Node:
 
 
 def _may_change_the_loss(branch: Branch, losses: set[fx.Node]) -> bool:
-    """As `if mask.any(): loss = loss + more` may, and `if loss.isnan(): continue` cannot."""
+    """True for a branch such as `if mask.any(): loss = loss + more`, not `if loss.isnan(): continue`."""
     location = branch.site.location
     if branch.is_check or location is None or is_dependency(location.file):
         return False
@@ -164,3 +165,39 @@ def _may_change_the_loss(branch: Branch, losses: set[fx.Node]) -> bool:
     if not statements:
         return True
     return any(isinstance(node, _MAKING_A_VALUE) for node in ast.walk((tests or statements)[-1]))
+
+
+def _needed_by(graph: fx.Graph, results: Iterable[fx.Node]) -> set[fx.Node]:
+    defining = {info_of(node).symbol: node for node in graph.nodes if info_of(node).symbol is not None}
+    needed, pending = set(), list(results)
+    while pending:
+        if (node := pending.pop()) in needed:
+            continue
+        needed.add(node)
+        info = info_of(node)
+        pending += [*node.all_input_nodes, *info.gradient_inputs, *filter(None, [info.forward])]
+        if defining:
+            sizes = (
+                size for type_ in info.types if type_ for size in type_[1] if isinstance(size, sympy.Expr)
+            )
+            pending += [defining[symbol] for size in sizes for symbol in size.free_symbols]
+    return needed
+
+
+def prune(recording: Recording) -> None:
+    """Keep what leads to the outputs, the updates and the branches, and the gradients of what is left."""
+    graph = recording.graph
+    tests = [*(each.node for each in recording.branches), *(each.node for each in recording.escapes)]
+    needed = _needed_by(graph, [*recording.outputs, *recording.updates, *recording.updates.values(), *tests])
+    recording.gradients = {node: each for node, each in recording.gradients.items() if node in needed}
+    gradients = [node for node in recording.gradients.values() if node]
+    conditions = [
+        node
+        for node in graph.nodes
+        if info_of(node).name == "fxlint::assume" and node.all_input_nodes[0] in needed
+    ]
+    needed |= _needed_by(graph, [*gradients, *conditions])
+    for node in reversed(list(graph.nodes)):
+        if node not in needed:
+            graph.erase_node(node)
+    graph.output((recording.outputs, gradients, list(recording.updates.values())))

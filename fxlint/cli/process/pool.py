@@ -151,9 +151,9 @@ class _Queue:
         self.running: dict[Worker, int] = {}
         self.outcomes: dict[int, Any] = {}
         self.crowded: set[int] = set()
-        """Those that have run beside another."""
+        """The tasks that have run beside another."""
         self.alone: set[int] = set()
-        """Those that must not."""
+        """The tasks that must run with no other."""
 
     def start(self, index: int, worker: Worker) -> None:
         self.waiting.remove(index)

@@ -14,7 +14,7 @@ import torch
 from fxlint.sandbox.gpu import usage
 from fxlint.sandbox.gpu.devices import ASSUMPTION, is_demanded, is_redirecting, on_cpu
 from fxlint.source.sites import is_internal
-from fxlint.torch_compat.devices import default_device_through
+from fxlint.torch_compat.interop import default_device_through
 from fxlint.torch_compat.patches import Shared, replaced
 
 _TENSOR_TYPES = ("Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
@@ -46,7 +46,7 @@ _ANSWERS = {
 
 
 class _Function:
-    """It equals the original, since dynamo keeps tables of these and may be imported while it stands in."""
+    """A stand-in function. It equals the original, since dynamo may put it in its tables meanwhile."""
 
     def __init__(self, original: Callable[..., Any], instead: Callable[..., Any]) -> None:
         update_wrapper(self, original)
@@ -63,7 +63,7 @@ class _Function:
 
 
 def _class(original: type, instead: Callable[..., Any]) -> type:
-    """The same for a class, which annotations and `isinstance` must still be able to use."""
+    """A stand-in class, which annotations and `isinstance` can still use."""
     make = _Function(original, instead)
 
     class StandIn(type):

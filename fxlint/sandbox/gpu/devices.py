@@ -96,6 +96,6 @@ def is_demanded(frame: FrameType | None, outcome: bool = True) -> bool:
 
 
 def _is_checked_for_cuda(frame: FrameType | None) -> bool:
-    """As in `assert x.device.type == "cuda"`, or `if x.device.type != "cuda": raise`."""
+    """Whether the line insists on CUDA, as `assert x.device.type == "cuda"` does."""
     line = line_of(frame).replace("'", '"') if frame else ""
     return ('== "cuda"' in line and is_demanded(frame)) or ('!= "cuda"' in line and is_demanded(frame, False))

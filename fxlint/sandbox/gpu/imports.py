@@ -11,13 +11,15 @@ import builtins
 import inspect
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache, wraps
 from types import FunctionType, ModuleType
 from typing import Any
 
+import torch
+
 from fxlint.sandbox.gpu import flash_attn, flash_attn_3, padding, rotary, usage, xformers
-from fxlint.sandbox.gpu.installed import diverted
+from fxlint.torch_compat.dispatch import plain_torch
 from fxlint.torch_compat.patches import Shared, replaced
 
 _CONTENTS = {
@@ -79,7 +81,7 @@ def _importing_stand_ins() -> Iterator[None]:
         for function, instead in _loaded_kernels():
             if function not in done:
                 done.add(function)
-                undo.enter_context(diverted(function, instead))
+                undo.enter_context(_diverted(function, instead))
 
     @wraps(original)
     def import_(
@@ -104,3 +106,27 @@ def _importing_stand_ins() -> Iterator[None]:
 
 
 importing_stand_ins = Shared(_importing_stand_ins)
+
+
+def _diverted(function: FunctionType, instead: Callable[..., Any]) -> AbstractContextManager[None]:
+    """Send an installed kernel's calls to its stand-in, by whatever name the program holds it.
+
+    The function must have no closure, as a function at the top of a module has none.
+    """
+    original = FunctionType(function.__code__, function.__globals__, None, function.__defaults__)
+    original.__kwdefaults__ = function.__kwdefaults__
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with plain_torch():
+            is_on_gpu = any(isinstance(x, torch.Tensor) and x.is_cuda for x in (*args, *kwargs.values()))
+        return (original if is_on_gpu or usage.used() is None else instead)(*args, **kwargs)
+
+    return replaced(
+        (function, "__dict__", vars(function) | {"__signature__": inspect.signature(function)}),
+        (function, "__kwdefaults__", {"_fxlint_call": call}),
+        (function, "__code__", _forward.__code__),
+    )
+
+
+def _forward(*args: Any, _fxlint_call: Callable[..., Any], **kwargs: Any) -> Any:
+    return _fxlint_call(*args, **kwargs)

@@ -1,17 +1,19 @@
-"""Everything that stands in for a GPU, as one context."""
+"""Everything that stands in for a GPU as one context, and CUDA's autocast for CPU tensors."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 import torch
 
 from fxlint.sandbox.gpu import usage
-from fxlint.sandbox.gpu.autocast import following_cuda_autocast
 from fxlint.sandbox.gpu.cuda_module import harmless_answers
 from fxlint.sandbox.gpu.devices import is_redirecting, redirecting
 from fxlint.sandbox.gpu.imports import importing_stand_ins
+from fxlint.sandbox.listener import listener
+from fxlint.torch_compat.autocast import cuda_autocast_on_cpu
+from fxlint.torch_compat.cast_policy import Refusal
 
 
 @contextmanager
@@ -34,3 +36,20 @@ def cpu_as_gpu(*, may_start_gpu: bool = False) -> Iterator[None]:
 
 def _has_gpu() -> bool:
     return torch.cuda.is_available() and torch.cuda.device_count() > 0
+
+
+def _record(refusal: Refusal) -> None:
+    if listener.value:
+        listener.value.record_refusal(refusal)
+
+
+def following_cuda_autocast() -> AbstractContextManager[None]:
+    """The program's own `autocast("cuda", ...)` blocks apply to CPU tensors."""
+    return cuda_autocast_on_cpu(usage.note, _record)
+
+
+@contextmanager
+def autocast_as_on_gpu(dtype: torch.dtype) -> Iterator[None]:
+    """An `autocast("cuda", dtype)` block that applies to CPU tensors."""
+    with following_cuda_autocast(), torch.autocast("cuda", dtype):
+        yield

@@ -10,7 +10,7 @@ _assumptions: PerThread[dict[str, None] | None] = PerThread(None)
 
 
 def used() -> dict[str, None] | None:
-    """Each one as an assumption of the report. None if this thread takes no stand-ins."""
+    """The stand-ins used so far, as assumptions for the report. None if this thread takes none."""
     return _assumptions.value
 
 

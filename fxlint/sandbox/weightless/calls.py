@@ -1,4 +1,4 @@
-"""What kind of call an op's arguments make it."""
+"""Classifying an op's call for weightless mode, and predicting the layouts of its results."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import torch
 
 from fxlint.sandbox.weightless.selections import masks_in, selection_layouts
 from fxlint.sandbox.weightless.tensors import has_no_values, share_of
-from fxlint.torch_compat.dispatch import Op, OpInfo, describe
+from fxlint.torch_compat.dispatch import Op, OpInfo, describe, tensors_among
 from fxlint.torch_compat.layouts import Layouts, result_layouts
 
 _UNUSUAL = ("_foreach", "_fused", "quantize", "_to_sparse", "_sparse", "_nested")
@@ -18,13 +18,7 @@ _MOST_TO_CONFIRM = 1 << 20
 
 
 def operands_of(args: Sequence[Any], kwargs: dict[str, Any]) -> list[torch.Tensor]:
-    found = []
-    for arg in (*args, *kwargs.values()):
-        if isinstance(arg, torch.Tensor):
-            found.append(arg)
-        elif isinstance(arg, list | tuple):
-            found += [each for each in arg if isinstance(each, torch.Tensor)]
-    return found
+    return tensors_among(*args, *kwargs.values())
 
 
 def is_ordinary(info: OpInfo, tensors: Sequence[torch.Tensor], kwargs: dict[str, Any]) -> bool:
@@ -43,7 +37,7 @@ def _is_plain(tensor: torch.Tensor) -> bool:
 
 
 def layouts_if_known(func: Op, args: Any, kwargs: dict[str, Any]) -> Layouts | None:
-    """None if torch cannot tell them without running the op."""
+    """The layouts of an op's results, or None if torch cannot tell them without running it."""
     info = describe(func)
     try:
         if info.has_dynamic_shape or masks_in(func, args):

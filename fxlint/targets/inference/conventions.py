@@ -10,7 +10,7 @@ import torch
 
 from fxlint.targets.inference.guess import B, C, Guess, S, T
 from fxlint.targets.inference.roles import Role, as_integer, role_of, word_of
-from fxlint.targets.paths import Step
+from fxlint.targets.paths import Accessor
 from fxlint.targets.signatures import Call, Parameters, as_call
 from fxlint.targets.specs import Spec, TensorSpec, ValueSpec
 
@@ -87,7 +87,7 @@ def _described(name: str, value: Any) -> Iterator[Spec]:
             yield spec
     elif isinstance(value, Mapping | list | tuple):
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _described(f"{name}{Step(key)}", item)
+            yield from _described(f"{name}{Accessor(key)}", item)
     elif value is None or isinstance(value, int | float | str):
         yield ValueSpec(name, value)
 

@@ -16,6 +16,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from fxlint.capture.core.compiling import without_compiling
 from fxlint.sandbox.isolation import sandboxed
+from fxlint.sandbox.structure import module_behind
 from fxlint.sandbox.undo import Undo, UndoingWrites
 from fxlint.sandbox.weightless import costs
 from fxlint.sandbox.weightless.mode import Sparing
@@ -44,7 +45,7 @@ class Origin:
 
 
 @dataclass
-class Step:
+class TorchCall:
     """One call of a torch function."""
 
     name: str
@@ -63,9 +64,9 @@ class Step:
 @dataclass
 class Outcome:
     error: Exception | None = None
-    failed: Step | None = None
+    failed: TorchCall | None = None
     """The call that raised, unless Python code did."""
-    last: Step | None = None
+    last: TorchCall | None = None
     """The latest call that an input reached."""
     calls: int = 0
     places: set[tuple[Any, ...]] = field(default_factory=set)
@@ -140,7 +141,7 @@ class _Following(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         outcome, step = (
             self._outcome,
-            Step(getattr(func, "__name__", "").partition(".")[0], args, kwargs or {}),
+            TorchCall(getattr(func, "__name__", "").partition(".")[0], args, kwargs or {}),
         )
         outcome.calls += 1
         if outcome.calls > _MAX_CALLS:
@@ -165,7 +166,7 @@ class _Following(TorchFunctionMode):
                 outcome.origins[tensor] = origin if weight is None else Origin(origin.inputs)
         return result
 
-    def _note_use(self, step: Step, origin: Origin, result: torch.Tensor) -> None:
+    def _note_use(self, step: TorchCall, origin: Origin, result: torch.Tensor) -> None:
         outcome = self._outcome
         outcome.used |= dict.fromkeys(sorted(origin.unmixed))
         self._note_ceiling(step, result)
@@ -194,7 +195,7 @@ class _Following(TorchFunctionMode):
             ):
                 outcome.tolerated.append(demand)
 
-    def _note_ceiling(self, step: Step, result: torch.Tensor) -> None:
+    def _note_ceiling(self, step: TorchCall, result: torch.Tensor) -> None:
         """An index that is clamped to a constant tells how long its table is meant to be."""
         ceilings = self._ceilings
         if step.name in ("clamp", "clip"):
@@ -211,8 +212,7 @@ class _Following(TorchFunctionMode):
 
 def _with_lazy_layers_apart(function: Callable[..., Any]) -> Callable[..., Any]:
     """A lazy layer keeps the sizes of its first input, so each run needs its own."""
-    owner = getattr(function, "__self__", function)
-    if not isinstance(owner, nn.Module):
+    if (owner := module_behind(function)) is None:
         return function
     tensors = [*owner.parameters(), *owner.buffers()]
     if not any(map(nn.parameter.is_lazy, tensors)):

@@ -15,7 +15,7 @@ from fxlint.targets.inference.guess import B, Guess
 from fxlint.targets.inference.probe import Outcome
 from fxlint.targets.inference.resizing import Move
 from fxlint.targets.inference.subject import Subject
-from fxlint.targets.paths import Step, canonical, root_of
+from fxlint.targets.paths import Accessor, canonical, root_of
 from fxlint.targets.specs import Spec, TensorSpec
 
 _WANTS_A_LIST = r"(tuple|list|sequence) of Tensors|must be (a )?(tuple|list)|(expected|be) a (list|tuple)"
@@ -30,29 +30,29 @@ def restructured(
 ) -> Iterator[Move]:
     """`values` has every input and every container that the failed run was given, by name."""
 
-    def part(name: str, step: Step) -> list[Spec]:
+    def part(name: str, step: Accessor) -> list[Spec]:
         return subject.forms(f"{name}{step}")[:1] if canonical(f"{name}{step}") else []
 
     error, failed = complaint.error, outcome.failed
     for name, value in values.items():
         if failed and failed.name == "__getitem__" and failed.args[0] is value:
             if isinstance(key := failed.args[1], str) and name in guess.specs:
-                yield 0, guess.split(name, part(name, Step(key)))
+                yield 0, guess.split(name, part(name, Accessor(key)))
         elif isinstance(error, AttributeError) and error.obj is value and error.name:
             if f".{error.name}(" in complaint.source:
                 continue  # No spec describes a method.
-            specs = part(name, Step(error.name, is_attribute=True))
+            specs = part(name, Accessor(error.name, is_attribute=True))
             if isinstance(value, SimpleNamespace):
                 yield 0, guess.with_specs(*specs)
             elif name in guess.specs and not hasattr(dict, error.name):
                 yield 0, guess.split(name, specs)
         elif isinstance(error, KeyError) and isinstance(value, dict) and error.args:
             if isinstance(key := error.args[0], str) and key not in value:
-                yield 0, guess.with_specs(*part(name, Step(key)))
+                yield 0, guess.with_specs(*part(name, Accessor(key)))
         elif isinstance(value, list | tuple) and (
             complaint.says(r"(list|tuple) index out of range|not enough values|missing \d+ required")
         ):
-            yield 1, guess.with_specs(*part(name, Step(len(value))))
+            yield 1, guess.with_specs(*part(name, Accessor(len(value))))
 
     for spec in guess.tensors():
         if spec.name == root_of(spec.name) and spec.name not in guess.annotated:

@@ -13,7 +13,7 @@ import torch
 from fxlint.targets.inference.complaints import Complaint
 from fxlint.targets.inference.demands import Demand
 from fxlint.targets.inference.guess import FEATURES, SIGNALS, B, Guess, Shape, T, stem
-from fxlint.targets.inference.probe import Outcome, Step
+from fxlint.targets.inference.probe import Outcome, TorchCall
 from fxlint.targets.inference.resizing import Move, rescaled, set_axes, toward
 from fxlint.targets.inference.roles import MAY_BE_FLOAT, Role, as_bool, as_float, as_integer, role_of
 from fxlint.targets.inference.subject import Subject
@@ -210,8 +210,8 @@ class Reviser:
             if got % wanted and (complaint.says("divisible|multiple|divide") or "%" in complaint.source):
                 yield from _dearer(cost - 0.2, toward(guess, blamed, got, got + -got % wanted))
 
-    def _fitting_together(self, step: Step) -> Iterator[Move]:
-        """For a view that does not fit its tensor, and for operands that do not broadcast or join."""
+    def _fitting_together(self, step: TorchCall) -> Iterator[Move]:
+        """Revisions for a view that does not fit its tensor, or operands that do not broadcast or join."""
         guess, operands = self._guess, [each for each in step.operands if not each.is_nested]
         if step.name in ("view", "reshape", "unflatten") and operands:
             sizes = step.args[-1] if isinstance(step.args[-1], tuple | list) else step.args[1:]

@@ -1,4 +1,4 @@
-"""The model whose inputs are sought, and the first guess at them."""
+"""The model whose inputs are being inferred, and the first guess at them."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from fxlint.targets.inference import conventions, type_hints
 from fxlint.targets.inference.guess import FEATURES, B, D, E, Guess, N, S, T
 from fxlint.targets.inference.roles import Role, forms_of, is_graph, role_of, word_of
 from fxlint.targets.inference.usage import read_usage
-from fxlint.targets.paths import Step, root_of
+from fxlint.targets.paths import Accessor, root_of
 from fxlint.targets.signatures import Call, Parameters
 from fxlint.targets.specs import Spec, TensorSpec, ValueSpec, sizes_in
 
@@ -65,11 +65,11 @@ class Subject:
             return []
         hints = self.parameters.alternatives(name)
         is_tensor = any(hint is torch.Tensor or hasattr(hint, "dim_str") for hint in hints)
-        parts: dict[Step, tuple[Any, ...]] = {}
+        parts: dict[Accessor, tuple[Any, ...]] = {}
         if not is_tensor:
             parts = dict.fromkeys(self._usage.parts.get(name, ()), ())
             if hints and (items := type_hints.items_of(hints[0])):
-                steps = parts or map(Step, range(len(items)))
+                steps = parts or map(Accessor, range(len(items)))
                 parts = {step: (item,) for step, item in zip(steps, itertools.cycle(items), strict=False)}
         if not parts:
             return self.forms(name)[:1]

@@ -12,7 +12,7 @@ import torch
 from fxlint.sandbox.structure import entry_of
 from fxlint.source.syntax import definition_of
 from fxlint.targets.inference.guess import FEATURES, SIGNALS, B, C, S, Shape
-from fxlint.targets.paths import Step
+from fxlint.targets.paths import Accessor
 
 _NOT_FIELDS = {*dir(torch.Tensor), *dir(dict), *dir(list)}
 
@@ -21,7 +21,7 @@ _NOT_FIELDS = {*dir(torch.Tensor), *dir(dict), *dir(list)}
 class Usage:
     shapes: dict[str, Shape] = field(default_factory=dict)
     """From lines such as `B, T, C = x.shape`."""
-    parts: dict[str, dict[Step, str]] = field(default_factory=dict)
+    parts: dict[str, dict[Accessor, str]] = field(default_factory=dict)
     """The keys, positions and attributes that are read from a parameter, each with the word for it."""
     objects: set[str] = field(default_factory=set)
     """The parameters that are called, or have a method called that no tensor or container has."""
@@ -73,15 +73,15 @@ def _called(node: ast.AST) -> str | None:
     return None
 
 
-def _parts_read(node: ast.AST) -> Iterator[tuple[str, Step, str]]:
+def _parts_read(node: ast.AST) -> Iterator[tuple[str, Accessor, str]]:
     match node:
         case ast.Subscript(value=ast.Name(id=name), slice=ast.Constant(value=str(key)), ctx=ast.Load()):
-            yield name, Step(key), key
+            yield name, Accessor(key), key
         case ast.Attribute(value=ast.Name(id=name), attr=key, ctx=ast.Load()) if key not in _NOT_FIELDS:
-            yield name, Step(key, is_attribute=True), key
+            yield name, Accessor(key, is_attribute=True), key
         case ast.Assign(targets=[ast.Tuple(elts=items) | ast.List(elts=items)], value=ast.Name(id=name)):
             for position, item in enumerate(items):
-                yield name, Step(position), item.id if isinstance(item, ast.Name) else name
+                yield name, Accessor(position), item.id if isinstance(item, ast.Name) else name
 
 
 def _shape(axes: list[ast.expr]) -> Shape | None:

@@ -13,8 +13,7 @@ from typing import Any
 from fxlint.capture.core.program import Construction
 from fxlint.config import Options
 from fxlint.report.source import display_path, position, printable
-from fxlint.targets.address import Address
-from fxlint.targets.layout import package_root
+from fxlint.targets.address import Address, package_root
 from fxlint.witness.replay.script import Detail, Script
 from fxlint.witness.result import Witness
 from fxlint.witness.search import really_running

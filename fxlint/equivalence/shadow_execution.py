@@ -1,17 +1,19 @@
-"""The dispatch mode that turns a run into its float64 reference."""
+"""Shadow execution: each op also runs in float64, which makes a run its own reference."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from fxlint.capture.core.sites import SiteFinder
 from fxlint.equivalence.noise import Fingerprint, Noise, fingerprint, is_whole, was_rounded_to_single
-from fxlint.equivalence.shadows import Shadows, has_twin, is_float, widened, widest
+from fxlint.equivalence.shadow_memory import ShadowMemory, has_shadow, is_float, widened, widest
 from fxlint.equivalence.wide_ops import NoWideKernel, run_wide, wide_dropout
 from fxlint.finding import Location, Unchecked
 from fxlint.torch_compat.dispatch import (
@@ -19,11 +21,14 @@ from fxlint.torch_compat.dispatch import (
     Op,
     describe,
     is_only_composite,
+    plain_torch,
     run_composite,
     storage_id,
+    tensors_among,
+    without_function_modes,
     written_by,
 )
-from fxlint.torch_compat.kernels import run_kernel, without_function_modes
+from fxlint.torch_compat.kernels import run_kernel, without_onednn
 
 Line = Location | str
 """A source line, or the name of an op that no line outside torch calls."""
@@ -31,13 +36,16 @@ Line = Location | str
 _WITHOUT_VALUES = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 _NOT_COMPUTING = {"set", "resize", "resize_as", "lift_fresh", "_efficientzerotensor"}
 _ONLY_DRAWS = {"bernoulli", "multinomial", "poisson", "binomial"}
+_FROM_PYTHON = {"tensor": 0, "as_tensor": 0, "asarray": 0, "new_tensor": 1}
+"""The functions that build a tensor from Python data, with the position of that data."""
+_TO_NUMPY = {"numpy", "__array__", "__dlpack__"}
 
 
 @dataclass
 class Trace:
     """What a reference run met on its way."""
 
-    unlifted: dict[Unchecked, None] = field(default_factory=dict)
+    unshadowed: dict[Unchecked, None] = field(default_factory=dict)
     tables: dict[Fingerprint, torch.dtype] = field(default_factory=dict)
     """The rounded constants that it read."""
     draws: list[tuple[Fingerprint, Location | None]] = field(default_factory=list)
@@ -47,8 +55,8 @@ class Trace:
     """A measure of its cost that is the same on every machine."""
 
 
-class Lifting(DispatchMode):
-    """Runs each op twice: as written for its dtypes and strides, and on the twins for its values.
+class ShadowExecution(DispatchMode):
+    """Runs each op twice: as written for its dtypes and strides, and on the shadows for its values.
 
     The lines in `rounding` (all, if it is None) keep the error that their real kernels make.
     """
@@ -63,7 +71,7 @@ class Lifting(DispatchMode):
         rounding: Collection[Line] | None = (),
     ) -> None:
         super().__init__()
-        self.trace, self.shadows = Trace(), Shadows(self._table, self._written_unseen)
+        self.trace, self.memory = Trace(), ShadowMemory(self._table, self._written_unseen)
         self._sites, self._noise, self._rounding = sites, noise, rounding
         self._before_outside_write, self._before_draw = before_outside_write, before_draw
         self._made: set[int] = set()
@@ -73,25 +81,25 @@ class Lifting(DispatchMode):
             return self._run(func, args, kwargs or {})
 
     def values_of(self, tensor: Tensor) -> Tensor:
-        return self.shadows.read(tensor) if has_twin(tensor) else widened(tensor)
+        return self.memory.read(tensor) if has_shadow(tensor) else widened(tensor)
 
     def hold_table(self, tensor: Tensor, original: Tensor) -> None:
         """Read a constant as it was before it was cast to a narrower dtype."""
         wide = self._table(widened(original).flatten(), original)
-        self.shadows.write(tensor, wide.view(tensor.shape), keep=True)
+        self.memory.write(tensor, wide.view(tensor.shape), keep=True)
 
-    def note_unlifted(self, detail: str) -> None:
-        self.trace.unlifted[Unchecked.at(self._sites.here().location, "op", detail)] = None
+    def note_unshadowed(self, detail: str) -> None:
+        self.trace.unshadowed[Unchecked.at(self._sites.here().location, "op", detail)] = None
 
     def _run(self, op: Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        info, given = describe(op), _tensors([args, list(kwargs.values())])
+        info, given = describe(op), tensors_among([args, list(kwargs.values())])
         if is_only_composite(op):  # These arrive whole where autograd is off, as in inference mode.
             with self:
                 return run_composite(op, *args, **kwargs)
         if info.is_view or info.changes_metadata or info.name in _NOT_COMPUTING:
             result = op(*args, **kwargs)
             if info.overload == "dtype" and is_float(args[0]) and result.dtype != args[0].dtype:
-                self.note_unlifted("the bits of a float are read, so the reference gets it rounded")
+                self.note_unshadowed("the bits of a float are read, so the reference gets it rounded")
             return result
         written = written_by(info, args, kwargs)
         for tensor in written:
@@ -105,7 +113,7 @@ class Lifting(DispatchMode):
         line = self._line_if_rounding(info.name)
         rounded = {id(each): widened(each).clone() for each in given} if line else {}
         result, has_drawn = self._run_real(op, given, args, kwargs)
-        made = [each for each in _tensors(result) if not any(each is other for other in written)]
+        made = [each for each in tensors_among(result) if not any(each is other for other in written)]
         self._made.update({*map(storage_id, made)} - {*map(storage_id, given)})
         self.trace.work += 2000 + sum(each.numel() for each in (*given, *made) if not each.is_nested)
         real = [*made, *written]
@@ -116,7 +124,7 @@ class Lifting(DispatchMode):
         elif any(map(is_float, (*given, *made))):
             try:
                 wide_result, wide = self._run_wide(op, args, kwargs, before, written)
-                if self._noise and info.name in ("add", "sub") and has_twin(wide[0]):
+                if self._noise and info.name in ("add", "sub") and has_shadow(wide[0]):
                     wide[0] = self._noise.summed(wide[0])
                 if line:
                     exact = self._run_wide(op, args, kwargs, rounded, written)[1]
@@ -125,7 +133,7 @@ class Lifting(DispatchMode):
                         for each in zip(wide, real, exact, strict=False)
                     ]
             except NoWideKernel:
-                self._keep(real, unlifted=f"`{info.name}` has no float64 form, so its rounding stays")
+                self._keep(real, unshadowed=f"`{info.name}` has no float64 form, so its rounding stays")
                 return result
             return self._store(info.name, result, real, wide, len(made)) if real else wide_result
         return result
@@ -164,22 +172,22 @@ class Lifting(DispatchMode):
         dtype = args[0].dtype if args and isinstance(args[0], Tensor) else None
         result = run_wide(op, lifted(args), {key: lifted(each) for key, each in kwargs.items()}, dtype)
         targets = [values[id(each)] for each in written]
-        made = [each for each in _tensors(result) if not any(each is other for other in targets)]
+        made = [each for each in tensors_among(result) if not any(each is other for other in targets)]
         return result, [*made, *targets]
 
     def _run_inside(
         self, op: Op, device: torch.device, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
-        """A custom op is lifted from within. What its kernel writes by itself shows as an unseen write."""
+        """A custom op is shadowed from within. What its kernel writes by itself shows as an unseen write."""
         with self:
             result = run_kernel(op, device, args, kwargs)
-        for tensor in filter(has_twin, _tensors([result, args])):
-            self.shadows.read(tensor)
+        for tensor in filter(has_shadow, tensors_among([result, args])):
+            self.memory.read(tensor)
         return result
 
     def _store(self, name: str, result: Any, real: list[Tensor], wide: list[Tensor], made: int) -> Any:
         if len(real) != len(wide):
-            self._keep(real, unlifted=f"`{name}` has other results in float64, so its rounding stays")
+            self._keep(real, unshadowed=f"`{name}` has other results in float64, so its rounding stays")
             return result
         swapped = {}
         for position, (tensor, values) in enumerate(zip(real, wide, strict=True)):
@@ -187,33 +195,33 @@ class Lifting(DispatchMode):
             if position < made and not (is_dense and tensor.shape == values.shape):
                 # Its size depends on the values, as that of `unique` does.
                 tensor = swapped[id(real[position])] = values.to(tensor.dtype)
-            if has_twin(tensor):
-                self.shadows.write(tensor, values)
+            if has_shadow(tensor):
+                self.memory.write(tensor, values)
             else:
                 tensor.copy_(values)
                 if is_float(tensor) and tensor.dtype != widest(tensor.dtype):
-                    self.note_unlifted("sparse, nested and subclassed tensors keep their rounding")
+                    self.note_unshadowed("sparse, nested and subclassed tensors keep their rounding")
         if isinstance(result, list | tuple):
             return type(result)([swapped.get(id(each), each) for each in result])
         return swapped.get(id(result), result)
 
-    def _keep(self, real: list[Tensor], unlifted: str | None = None) -> None:
+    def _keep(self, real: list[Tensor], unshadowed: str | None = None) -> None:
         """Take the real results for the reference's."""
-        if unlifted:
-            self.note_unlifted(unlifted)
-        for tensor in filter(has_twin, real):
+        if unshadowed:
+            self.note_unshadowed(unshadowed)
+        for tensor in filter(has_shadow, real):
             wide = widened(tensor)
-            wide = self._noise.computed(wide, tensor.dtype) if unlifted and self._noise else wide
-            self.shadows.write(tensor, wide, keep=True)
+            wide = self._noise.computed(wide, tensor.dtype) if unshadowed and self._noise else wide
+            self.memory.write(tensor, wide, keep=True)
 
     def _keep_draw(
         self, name: str, args: Sequence[Any], before: Mapping[int, Tensor], real: list[Tensor]
     ) -> None:
         if name == "native_dropout":
-            self.shadows.write(real[0], wide_dropout(before[id(args[0])], real[1], args[1]))
+            self.memory.write(real[0], wide_dropout(before[id(args[0])], real[1], args[1]))
             drawn = real[1]
         else:
-            sources = [each for each in _tensors(args) if is_float(each) and each is not real[0]]
+            sources = [each for each in tensors_among(args) if is_float(each) and each is not real[0]]
             computes = sources and name not in _ONLY_DRAWS and not name.endswith("_like")
             self._keep(real, f"`{name}` is random, so its rounding stays" if computes else None)
             drawn = real[0]
@@ -230,7 +238,7 @@ class Lifting(DispatchMode):
 
     def _with_error(self, line: Line, name: str, wide: Tensor, real: Tensor, exact: Tensor) -> Tensor:
         """Add the op's own error: `real` and `exact` come from the same, rounded, arguments."""
-        if not has_twin(real) or not wide.shape == real.shape == exact.shape:
+        if not has_shadow(real) or not wide.shape == real.shape == exact.shape:
             return wide
         real = widened(real)
         error = torch.where((real == exact) | ~exact.isfinite(), 0, real - exact)
@@ -246,18 +254,12 @@ class Lifting(DispatchMode):
         return self._noise.table(wide, view.dtype, max(row, 1)) if self._noise else wide
 
     def _written_unseen(self, wide: Tensor, dtype: torch.dtype) -> Tensor:
-        self.note_unlifted("a tensor is written by code outside torch, so its rounding stays")
+        self.note_unshadowed("a tensor is written by code outside torch, so its rounding stays")
         return self._noise.computed(wide, dtype) if self._noise else wide
 
 
 def _is_plain(tensor: Tensor) -> bool:
-    return has_twin(tensor) or not is_float(tensor)
-
-
-def _tensors(value: Any) -> list[Tensor]:
-    if isinstance(value, list | tuple):
-        return [tensor for each in value for tensor in _tensors(each)]
-    return [value] if isinstance(value, Tensor) else []
+    return has_shadow(tensor) or not is_float(tensor)
 
 
 def _random_state(device: torch.device) -> Tensor:
@@ -265,3 +267,39 @@ def _random_state(device: torch.device) -> Tensor:
         return torch.get_rng_state()
     state: Tensor = torch.get_device_module(device).get_rng_state(device)
     return state
+
+
+class PythonValues(TorchFunctionMode):
+    """Keeps numbers in float64 between Python and tensors where it can, and says where it cannot."""
+
+    def __init__(self, execution: ShadowExecution) -> None:
+        super().__init__()
+        self._execution = execution
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        # oneDNN's fused LSTM has no float64 backward pass.
+        with without_onednn() if name == "lstm" else nullcontext():
+            result = func(*args, **kwargs)
+        if name == "tolist" and has_shadow(args[0]):
+            with plain_torch():
+                return self._execution.values_of(args[0]).tolist()
+        if name in _TO_NUMPY and is_float(args[0]):
+            self._execution.note_unshadowed(
+                "a tensor leaves torch, so what is computed from it is not lifted"
+            )
+        elif name in _FROM_PYTHON and has_shadow(result):
+            data = args[_FROM_PYTHON[name]] if len(args) > _FROM_PYTHON[name] else kwargs.get("data")
+            if _is_exact(data):
+                with plain_torch():
+                    wide = torch.tensor(data, dtype=widest(result.dtype), device=result.device)
+                    self._execution.memory.write(result, wide, keep=True)
+        return result
+
+
+def _is_exact(data: Any) -> bool:
+    if isinstance(data, list | tuple):
+        return all(map(_is_exact, data))
+    return isinstance(data, int | float | complex) and not was_rounded_to_single(data)

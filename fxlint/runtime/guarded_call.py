@@ -1,4 +1,4 @@
-"""One call of a guarded function: the marks that its passes leave on the device."""
+"""One call of a guarded function: the flags that its passes leave on the device."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ Hook = Callable[..., None]
 
 
 @dataclass
-class Marks:
+class CheckFlags:
     checks: Sequence[Check]
     reading: Reading
     caller: Site
@@ -28,7 +28,7 @@ class Marks:
 
 @dataclass
 class Pass:
-    marks: list[Marks] = field(default_factory=list)
+    flags: list[CheckFlags] = field(default_factory=list)
     results: list[Survey] = field(default_factory=list)
     """The outputs, or the gradients of the inputs and parameters."""
     seeds: list[Survey] = field(default_factory=list)
@@ -37,7 +37,7 @@ class Pass:
     """The `GradScaler` that scaled the loss."""
 
     def readings(self) -> Iterator[Reading]:
-        yield from (each.reading for each in self.marks)
+        yield from (each.reading for each in self.flags)
         yield from (reading for survey in (*self.results, *self.seeds) for reading in survey.readings)
 
 
@@ -51,15 +51,17 @@ class Sources:
         return [*self.inputs.readings, *self.parameters.readings, *self.buffers.readings]
 
 
-class Step:
+class GuardedCall:
+    """The check flags and readings of one call, from its forward pass to the end of its backward pass."""
+
     def __init__(
-        self, number: int, inputs: Mapping[str, torch.Tensor], on_backward: Callable[[Step], None]
+        self, number: int, inputs: Mapping[str, torch.Tensor], on_backward: Callable[[GuardedCall], None]
     ) -> None:
         """`on_backward` is called whenever the backward pass comes to a part of this step."""
         self.number = number
         self.forward, self.backward = Pass(), Pass()
         self.sources: Sources | None = None
-        """Set at once if the marks are read later, when the inputs are gone and the weights have changed."""
+        """Set at once if the flags are read later, when the inputs are gone and the weights have changed."""
         self.batch: dict[str, Any] | None = None
         self.has_graphs = self.has_failed = False
         self.ddp: Any = None
@@ -69,7 +71,7 @@ class Step:
         self._followed: set[int] = set()
 
     def inputs(self) -> dict[str, torch.Tensor]:
-        """Those that still hold what they were given with."""
+        """The input tensors that nothing has written to since the call began."""
         return {name: each for name, (each, version) in self._inputs.items() if version_of(each) == version}
 
     def release(self) -> None:
@@ -84,7 +86,7 @@ class Step:
         """Check the gradients of tensors that outlive the step, and so must not keep it alive."""
         step = weakref.ref(self)
         handles = [
-            tensor.register_hook(_hook(step, Step._note_result, name))  # type: ignore[no-untyped-call,unused-ignore]
+            tensor.register_hook(_hook(step, GuardedCall._note_result, name))  # type: ignore[no-untyped-call,unused-ignore]
             for name, tensor in tensors.items()
             if tensor.requires_grad
         ]
@@ -101,7 +103,7 @@ class Step:
         """Whether a backward pass can follow."""
         differentiable = {name: each for name, each in outputs.items() if each.grad_fn is not None}
         for name, tensor in differentiable.items():
-            tensor.register_hook(_hook(lambda: self, Step._note_seed, name))  # type: ignore[no-untyped-call,unused-ignore]
+            tensor.register_hook(_hook(lambda: self, GuardedCall._note_seed, name))  # type: ignore[no-untyped-call,unused-ignore]
         return bool(differentiable)
 
     def follow_graph(
@@ -110,12 +112,12 @@ class Step:
         """`node` runs the backward graph. Its gradients are this rank's own: DDP has yet to average them."""
         leaves = [getattr(earlier, "variable", None) for earlier, _ in node.next_functions]
 
-        def note(step: Step, _: object, gradients: Sequence[torch.Tensor | None], *more: Any) -> None:
+        def note(step: GuardedCall, _: object, gradients: Sequence[torch.Tensor | None], *more: Any) -> None:
             results: dict[object, torch.Tensor] = {}
             for leaf, gradient in zip(leaves, gradients, strict=True):
                 if gradient is not None and leaf is not None:
                     if leaf is probe:
-                        step.backward.marks.append(Marks(checks, Reading(gradient.detach()), caller))
+                        step.backward.flags.append(CheckFlags(checks, Reading(gradient.detach()), caller))
                     elif id(leaf) not in step._followed:
                         results[id(leaf)] = gradient
             step.backward.results.append(Survey(results, signed=False))
@@ -131,12 +133,12 @@ class Step:
             self.backward.seeds.append(Survey({name: gradient}, signed=False))
 
 
-def _hook(find: Callable[[], Step | None], note: Hook, name: object) -> Hook:
+def _hook(find: Callable[[], GuardedCall | None], note: Hook, name: object) -> Hook:
     return lambda *gradients: _run_hook(find(), note, name, gradients)
 
 
 @untraced
-def _run_hook(step: Step | None, note: Hook, name: object, gradients: Sequence[Any]) -> None:
+def _run_hook(step: GuardedCall | None, note: Hook, name: object, gradients: Sequence[Any]) -> None:
     if step is not None:
         with without_modes():
             step._on_backward(step)

@@ -1,7 +1,7 @@
-"""A float64 twin for the memory of every float tensor.
+"""A float64 shadow for the memory of every float tensor.
 
 The program keeps its own tensors, in their own dtypes, so `finfo(x.dtype)` and every test of a dtype answer
-as in the real run. Twins belong to storages, so views and writes through them need no bookkeeping.
+as in the real run. Shadows belong to storages, so views and writes through them need no bookkeeping.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ def is_float(value: Any) -> bool:
     return isinstance(value, Tensor) and (value.is_floating_point() or value.is_complex())
 
 
-def has_twin(value: Any) -> bool:
+def has_shadow(value: Any) -> bool:
     """Whether this is a float tensor with plain memory."""
     return (
         is_float(value)
@@ -42,14 +42,14 @@ def widened(tensor: Tensor) -> Tensor:
 
 
 @dataclass
-class _Twin:
+class _Shadow:
     dtype: torch.dtype
     wide: Tensor
     seen: Tensor
     """The bits that the memory held when `wide` was last right. No op shows a write by NumPy or C++."""
 
 
-class Shadows:
+class ShadowMemory:
     """`from_outside` widens memory that no op of the run has made, and `unseen` what no op has written."""
 
     def __init__(
@@ -58,18 +58,18 @@ class Shadows:
         unseen: Callable[[Tensor, torch.dtype], Tensor],
     ) -> None:
         self._from_outside, self._unseen = from_outside, unseen
-        self._twins: WeakKeyDictionary[torch.UntypedStorage, _Twin] = WeakKeyDictionary()
+        self._shadows: WeakKeyDictionary[torch.UntypedStorage, _Shadow] = WeakKeyDictionary()
 
     def read(self, tensor: Tensor) -> Tensor:
-        """The float64 values of a tensor, as a view of its twin."""
+        """The float64 values of a tensor, as a view of its shadow."""
         parts = _parts(tensor)
-        twin = self._twin(parts, is_written=False)
-        wide, seen, bits = _like(twin.wide, parts), _like(twin.seen, parts), parts.view(twin.seen.dtype)
+        shadow = self._shadow(parts, is_written=False)
+        wide, seen, bits = _like(shadow.wide, parts), _like(shadow.seen, parts), parts.view(shadow.seen.dtype)
         if not torch.equal(seen, bits):
             whole = _whole(parts)
-            changed = twin.seen != whole.view(twin.seen.dtype)
-            twin.wide[changed] = self._unseen(whole[changed].double(), parts.dtype)
-            twin.seen.copy_(whole.view(twin.seen.dtype))
+            changed = shadow.seen != whole.view(shadow.seen.dtype)
+            shadow.wide[changed] = self._unseen(whole[changed].double(), parts.dtype)
+            shadow.seen.copy_(whole.view(shadow.seen.dtype))
         return _assembled(wide, tensor)
 
     def write(self, tensor: Tensor, wide: Tensor, *, keep: bool = False) -> None:
@@ -80,13 +80,13 @@ class Shadows:
         if not keep:
             tensor.copy_(wide)
         parts = _parts(tensor)
-        twin = self._twin(parts, is_written=True)
-        _like(twin.wide, parts).copy_(_parts_of_values(wide, tensor))
-        _like(twin.seen, parts).copy_(parts.view(twin.seen.dtype))
+        shadow = self._shadow(parts, is_written=True)
+        _like(shadow.wide, parts).copy_(_parts_of_values(wide, tensor))
+        _like(shadow.seen, parts).copy_(parts.view(shadow.seen.dtype))
 
-    def _twin(self, parts: Tensor, *, is_written: bool) -> _Twin:
+    def _shadow(self, parts: Tensor, *, is_written: bool) -> _Shadow:
         storage = parts.untyped_storage()
-        old, whole = self._twins.get(storage), _whole(parts)
+        old, whole = self._shadows.get(storage), _whole(parts)
         if old is not None and old.dtype == parts.dtype and len(old.wide) == len(whole):
             return old
         wide = whole.to(torch.float64, copy=True)
@@ -95,8 +95,10 @@ class Shadows:
             wide[:kept] = old.wide[:kept]
         elif not is_written:
             wide = self._from_outside(wide, parts)
-        twin = self._twins[storage] = _Twin(parts.dtype, wide, whole.view(_BITS[whole.itemsize]).clone())
-        return twin
+        shadow = self._shadows[storage] = _Shadow(
+            parts.dtype, wide, whole.view(_BITS[whole.itemsize]).clone()
+        )
+        return shadow
 
 
 def _parts(tensor: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The checks themselves. Each gives a mark: a float32 number on the device, which is 0 if all is well.
+"""The guard's checks. Each gives a check flag: a float32 number on the device, which is 0 if all is well.
 
 They are traced into the graphs, so they never read a value.
 """
@@ -52,13 +52,13 @@ def _worst(size: Tensor, is_excused: Tensor) -> Tensor:
 def worst_of(values: Any) -> Any:
     """NaN if these tensors and numbers hold one, or else inf if they hold that."""
     leaves = [leaf for _, leaf in leaves_with_paths(values)]
-    marks: list[Any] = [_worst(size, _is_finite(size)) for size in map(_size, filter(is_float, leaves))]
-    marks += [abs(leaf) for leaf in leaves if type(leaf) is float and not math.isfinite(leaf)]
-    return functools.reduce(operator.add, marks) if marks else 0.0
+    flags: list[Any] = [_worst(size, _is_finite(size)) for size in map(_size, filter(is_float, leaves))]
+    flags += [abs(leaf) for leaf in leaves if type(leaf) is float and not math.isfinite(leaf)]
+    return functools.reduce(operator.add, flags) if flags else 0.0
 
 
 def made(results: Any, before: Any) -> Tensor:
-    """The NaN or inf in an op's results, unless its arguments, whose worst is `before`, were as bad."""
+    """The flag for a NaN or inf in an op's results, unless its arguments (`before`) were as bad."""
     after: Tensor = worst_of(results)
     if not isinstance(before, Tensor):
         before = torch.full_like(after, before)
@@ -133,12 +133,12 @@ def wrapped(result: Tensor, unwrapped: Tensor) -> Tensor:
 
 
 def without_zeros(divisor: Tensor) -> tuple[Tensor, Tensor]:
-    """A divisor by which integers can be divided, and its mark."""
+    """A divisor by which integers can be divided, and its flag."""
     return torch.where(divisor == 0, 1, divisor), any_of(divisor == 0)
 
 
 def within(index: Tensor, length: Any, from_end: bool, ignored: int | None) -> tuple[Tensor, Tensor]:
-    """An index that cannot trip a device-side assert, and its mark."""
+    """An index that cannot trip a device-side assert, and its flag."""
     wide = index.to(torch.int64)
     is_valid = (wide >= (-length if from_end else 0)) & (wide < length)
     if ignored is not None:
@@ -146,8 +146,8 @@ def within(index: Tensor, length: Any, from_end: bool, ignored: int | None) -> t
     return torch.where(is_valid, index, 0), any_of(~is_valid)
 
 
-def gathered(marks: Sequence[Tensor], device: torch.device) -> Tensor:
-    return torch.cat([mark.reshape(-1).to(device) for mark in marks])
+def gathered(flags: Sequence[Tensor], device: torch.device) -> Tensor:
+    return torch.cat([flag.reshape(-1).to(device) for flag in flags])
 
 
 class _Tap(torch.autograd.Function):
@@ -162,7 +162,7 @@ class _Tap(torch.autograd.Function):
 
 
 def tapped(values: Any, slot: Tensor) -> Any:
-    """The same values. The worst of their gradients leaves the backward graph as the gradient of `slot`."""
+    """Pass values through. The flag for their gradients comes out as the gradient of `slot`."""
 
     def tap(value: Any) -> Any:
         carries = is_float(value) and value.requires_grad and torch.is_grad_enabled()
