@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import sympy
@@ -20,6 +20,7 @@ from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.value_ranges import ValueRanges
 
 from fxlint.torch_compat.dispatch import Op, map_leaves, without_modes
+from fxlint.torch_compat.patches import Shared, replaced
 from fxlint.torch_compat.wrappers import Transparent
 
 Decide = Callable[[sympy.Basic, Any], Any]
@@ -98,15 +99,9 @@ def _contiguous_strides(sizes: Sequence[Any]) -> list[Any]:
     return strides
 
 
-@contextmanager
-def _without_logging() -> Iterator[None]:
+def _without_logging() -> AbstractContextManager[None]:
     """Torch logs a traceback for each op that has no formula for its shapes, before it raises."""
-    logger = logging.getLogger(FakeTensorMode.__module__)
-    before, logger.disabled = logger.disabled, True
-    try:
-        yield
-    finally:
-        logger.disabled = before
+    return replaced((logging.getLogger(FakeTensorMode.__module__), "disabled", True))
 
 
 class SymbolTable:
@@ -160,45 +155,39 @@ class SymbolTable:
 
 
 _FLOAT_STEPS = ("add", "radd", "sub", "rsub", "mul", "rmul", "eq", "ne", "lt", "le", "gt", "ge")
-_FLOAT_METHODS = {name: getattr(torch.SymFloat, f"__{name}__") for name in _FLOAT_STEPS}
 _float_handlers: list[Callable[[str, Any, Any], Any]] = []
+
+
+def _offered(name: str) -> tuple[type, str, Any]:
+    original = getattr(torch.SymFloat, f"__{name}__")
+
+    def method(self: Any, other: Any) -> Any:
+        is_number = isinstance(other, int | float | torch.SymInt | torch.SymFloat)
+        operands = (other, self) if name.startswith("r") else (self, other)
+        for each in _float_handlers if is_number else ():
+            if (result := each(name.removeprefix("r"), *operands)) is not None:
+                return result
+        return original(self, other)
+
+    return torch.SymFloat, f"__{name}__", method
+
+
+def _formatting() -> AbstractContextManager[None]:
+    classes = [cls for cls in (torch.SymInt, torch.SymFloat) if "__format__" not in vars(cls)]
+    return replaced(*((cls, "__format__", lambda self, spec: format(plain(self), spec)) for cls in classes))
+
+
+_offering = Shared(lambda: replaced(*map(_offered, _FLOAT_STEPS)))
+formatting_as_numbers = Shared(_formatting)
+"""Lets `f"{loss.item():.3f}"` work on a symbolic number."""
 
 
 @contextmanager
 def float_arithmetic_by(handler: Callable[[str, Any, Any], Any]) -> Iterator[None]:
     """Offer each sum, product and comparison of a symbolic float to a handler, which may return None."""
-
-    def offered(name: str, original: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-        def method(self: Any, other: Any) -> Any:
-            is_number = isinstance(other, int | float | torch.SymInt | torch.SymFloat)
-            operands = (other, self) if name.startswith("r") else (self, other)
-            for each in _float_handlers if is_number else ():
-                if (result := each(name.removeprefix("r"), *operands)) is not None:
-                    return result
-            return original(self, other)
-
-        return method
-
-    # Recordings that overlap share the methods, which the last of them to finish puts back.
-    for name in () if _float_handlers else _FLOAT_STEPS:
-        setattr(torch.SymFloat, f"__{name}__", offered(name, _FLOAT_METHODS[name]))
     _float_handlers.append(handler)
     try:
-        yield
+        with _offering():
+            yield
     finally:
         _float_handlers.remove(handler)
-        for name in () if _float_handlers else _FLOAT_STEPS:
-            setattr(torch.SymFloat, f"__{name}__", _FLOAT_METHODS[name])
-
-
-@contextmanager
-def formatting_as_numbers() -> Iterator[None]:
-    """Let `f"{loss.item():.3f}"` work on a symbolic number."""
-    classes = [cls for cls in (torch.SymInt, torch.SymFloat) if "__format__" not in vars(cls)]
-    for cls in classes:
-        cls.__format__ = lambda self, spec: format(plain(self), spec)  # type: ignore[method-assign,assignment,misc,unused-ignore]
-    try:
-        yield
-    finally:
-        for cls in classes:
-            del cls.__format__
