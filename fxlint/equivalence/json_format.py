@@ -1,4 +1,4 @@
-"""A comparison, for programs: add keys freely, and never rename one."""
+"""The JSON format of a comparison. Add keys freely, and never rename one."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import math
 from dataclasses import asdict
 from typing import Any
 
-from fxlint.equivalence.result import Accuracy, Comparison
+from fxlint.equivalence.data import Accuracy
+from fxlint.equivalence.result import Comparison
 from fxlint.report.json_format import SCHEMA
 from fxlint.report.source import display_path, json_text
 

@@ -14,22 +14,21 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from fxlint.capture.core.assumption import telling
+from fxlint.capture.core.assumption import enforcing
 from fxlint.capture.core.compiling import without_compiling
 from fxlint.capture.core.program import Program
+from fxlint.capture.core.sites import SiteFinder
 from fxlint.config import Options
-from fxlint.equivalence.lifting import Lifting, Line, Trace
 from fxlint.equivalence.noise import Noise, is_whole
 from fxlint.equivalence.outputs import dense, leaves_of
-from fxlint.equivalence.python_values import PythonValues
-from fxlint.equivalence.shadows import has_twin, widened
-from fxlint.sandbox.isolation import Undo, same_randomness, training_settings
+from fxlint.equivalence.shadow_execution import Line, PythonValues, ShadowExecution, Trace
+from fxlint.equivalence.shadow_memory import has_shadow, widened
+from fxlint.sandbox.isolation import sandboxed
 from fxlint.sandbox.passes import autocasting, gradients_of
-from fxlint.sandbox.state import same_state
-from fxlint.sandbox.structure import modules_of, owned_tensors, tensors_in
-from fxlint.source.sites import SiteFinder
+from fxlint.sandbox.structure import owned_tensors, tensors_in
+from fxlint.sandbox.undo import Undo
 from fxlint.torch_compat.dispatch import plain_torch, version_of
-from fxlint.witness.trial import inputs_of, with_inputs
+from fxlint.witness.trial import with_inputs
 
 EXAMPLE = "on the example"
 
@@ -45,7 +44,7 @@ class Case:
     """The first program, with that input."""
     when: str = EXAMPLE
     seed: int = 0
-    """For the programs' own random numbers."""
+    """The seed of the programs' own random numbers."""
     weights: Mapping[str, Tensor] = field(default_factory=dict)
     """Other values for some of the shared weights."""
     loose: Collection[str] = ()
@@ -74,7 +73,7 @@ class OutOfRange(Exception):
 def named_inputs(program: Program) -> dict[str, Tensor]:
     """Each input tensor once, under the first path that reaches it."""
     found: dict[int, tuple[str, Tensor]] = {}
-    for path, tensor in inputs_of(program).items():
+    for path, tensor in program.inputs.items():
         found.setdefault(id(tensor), (path, tensor))
     return dict(found.values())
 
@@ -112,7 +111,7 @@ class Side:
         }
 
     def as_written(self, case: Case, *, gradients: bool = False) -> Run:
-        """No mode watches this run. It puts back what the reference runs have seen the program change."""
+        """Run the program under no mode. Writes that the reference runs have seen are undone."""
         with self._isolated(case) as undo:
             for tensor in self._outside.values():
                 undo.before_write(tensor)
@@ -149,22 +148,22 @@ class Side:
 
             own = {id(each) for each in inputs.values()}
             sites = SiteFinder({}, sys._getframe())
-            lifting = Lifting(sites, before_write, before_draw, noise=noise, rounding=rounding)
+            execution = ShadowExecution(sites, before_write, before_draw, noise=noise, rounding=rounding)
             with torch.no_grad():
                 for name, tensor in (*inputs.items(), *self.weights.items()):
-                    if has_twin(tensor):
+                    if has_shadow(tensor):
                         wide = _nudged(name, widened(tensor), nudges, is_loose=name in case.loose)
-                        lifting.shadows.write(tensor, wide, keep=True)
+                        execution.memory.write(tensor, wide, keep=True)
                 for tensor, original in self.originals:
-                    lifting.hold_table(tensor, original)
+                    execution.hold_table(tensor, original)
 
             @contextmanager
             def lifted() -> Iterator[None]:
-                with lifting, PythonValues(lifting):
+                with execution, PythonValues(execution):
                     yield
 
-            run = self._run(case, inputs, gradients, lifted, lifting.values_of)
-        return replace(run, trace=lifting.trace)
+            run = self._run(case, inputs, gradients, lifted, execution.values_of)
+        return replace(run, trace=execution.trace)
 
     def _copies(self, case: Case) -> dict[str, Tensor]:
         with torch.inference_mode(False):
@@ -175,14 +174,11 @@ class Side:
 
     @contextmanager
     def _isolated(self, case: Case) -> Iterator[Undo]:
-        modules = list(modules_of(self.function).values())
-        with same_randomness(), training_settings(), same_state(others=modules), ExitStack() as cleanup:
-            undo = Undo(cleanup)
+        with sandboxed(self.function, eval=self.options.eval) as sandbox:
+            undo = sandbox.undo
             torch.default_generator.manual_seed(case.seed)
             for generator in self._generators.values():
-                cleanup.callback(generator.set_state, generator.get_state())
-            for module in modules if self.options.eval else ():
-                module.eval()
+                sandbox.cleanup.callback(generator.set_state, generator.get_state())
             for name, values in case.weights.items():
                 undo.before_write(self.weights[name])
                 self.weights[name].detach().copy_(values.view(self.weights[name].shape))
@@ -205,7 +201,7 @@ class Side:
         program, versions = with_inputs(case.program, given), list(map(version_of, given.values()))
         args = list(map(_unshared, program.args))
         kwargs = {self.keywords.get(name, name): _unshared(value) for name, value in program.kwargs.items()}
-        assuming = nullcontext() if case.when == EXAMPLE else telling(_enforce)
+        assuming = nullcontext() if case.when == EXAMPLE else enforcing(OutOfRange)
         try:
             with autocasting(self.options, args, kwargs), assuming, watching():
                 result = self.function(*args, **kwargs)
@@ -245,21 +241,12 @@ def _unshared(value: Any) -> Any:
         return value
 
 
-def _enforce(tensor: Tensor, low: float | None, high: float | None) -> None:
-    with plain_torch():
-        is_outside = (low is not None and (tensor < low).any()) or (
-            high is not None and (tensor > high).any()
-        )
-        if is_outside or not tensor.isfinite().all():
-            raise OutOfRange
-
-
 def _gradients(
     outputs: list[Tensor],
     leaves: Mapping[str, Tensor],
     watching: Callable[[], AbstractContextManager[Any]],
 ) -> dict[str, Tensor]:
-    """Those of a random mix of the outputs: a plain sum has none through a softmax or a norm."""
+    """The gradients of a random mix of the outputs: a plain sum has none through a softmax or a norm."""
     mixed = [(each, _incoming(each, position)) for position, each in enumerate(outputs) if each.requires_grad]
     found: Any = [None] * len(leaves)
     if mixed:

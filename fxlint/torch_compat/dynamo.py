@@ -6,7 +6,6 @@ import functools
 import inspect
 import logging
 import sys
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -25,6 +24,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 
+from fxlint.source.frames import outwards, within_torch
 from fxlint.torch_compat.recompiles import isolated_compile
 
 Function = Callable[..., Any]
@@ -155,12 +155,10 @@ def as_example_input(tensor: torch.Tensor) -> torch.Tensor:
 
 def graph_before_splitting() -> tuple[fx.GraphModule, Sequence[Any]] | None:
     """Under DDP, a backend gets a graph in pieces, with fake inputs. This is the whole, with real ones."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None:
+    for frame in outwards(sys._getframe()):
         if frame.f_code is DDPOptimizer.compile_fn.__code__:
             is_split = "split_gm" in frame.f_locals
             return (frame.f_locals["gm"], frame.f_locals["example_inputs"]) if is_split else None
-        frame = frame.f_back
     return None
 
 
@@ -178,12 +176,7 @@ def compiling_apart(backend: Function) -> Iterator[Callable[[Function], Function
     silenced = logging.root.manager.disable
     logging.disable(logging.WARNING)  # Dynamo gives advice on each graph break.
     try:
-        with (
-            warnings.catch_warnings(),
-            torch.compiler.set_stance("default"),
-            isolated_compile(backend) as compile_,
-        ):
-            warnings.simplefilter("ignore")
+        with torch.compiler.set_stance("default"), isolated_compile(backend) as compile_:
             yield functools.partial(compile_, dynamic=False)
     finally:
         logging.disable(silenced)
@@ -274,15 +267,11 @@ def has_plain_values(tensor: torch.Tensor) -> bool:
 
 def is_seeding_backward(frame: FrameType | None) -> bool:
     """Whether `backward` or `autograd.grad` is making the gradient that it starts from."""
-    while frame is not None and frame.f_globals.get("__name__", "").startswith(("torch.", "fxlint.")):
-        if frame.f_code.co_name == "_make_grads":
-            return True
-        frame = frame.f_back
-    return False
+    return any(each.f_code.co_name == "_make_grads" for each in within_torch(frame))
 
 
-class BystanderMode(TorchDispatchMode):
-    """A dispatch mode under which dynamo compiles exactly as it does without one."""
+class PassiveDynamoMode(TorchDispatchMode):
+    """A passive mode under which dynamo compiles exactly as it does without one."""
 
     supports_higher_order_operators = True
 

@@ -13,6 +13,7 @@ import torch
 
 from fxlint.capture.core.results import listed
 from fxlint.domain.hazards import Hazard
+from fxlint.source.frames import module_of, outwards
 from fxlint.source.sites import innermost_user_frame
 from fxlint.torch_compat.dispatch import (
     DispatchMode,
@@ -22,13 +23,13 @@ from fxlint.torch_compat.dispatch import (
     next_sequence_number,
     running_autograd_node,
     storage_id,
+    tensors_among,
 )
 from fxlint.witness.suspects import Line, Place, Sign, Suspect
 from fxlint.witness.trial import count_non_finite, dense
 
 SHIFTS = {"__lshift__", "bitwise_left_shift"}
 _UNREAD_FIRST = {"copy", "fill", "zero", "normal", "uniform", "bernoulli", "exponential"}
-_OWN_PACKAGE = "fxlint"
 
 
 @dataclass(frozen=True)
@@ -48,16 +49,14 @@ class PlaceFinder(DispatchMode):
     def place_of(self, func: Op) -> Place:
         frame = innermost_user_frame()
         # With no frame of the user's inside fxlint's own, this is a frame of whoever called fxlint.
-        outer = frame
-        while outer is not None and not str(outer.f_globals.get("__name__")).startswith(
-            f"{_OWN_PACKAGE}.witness"
-        ):
-            outer = outer.f_back
-        line: Line = (frame.f_code.co_filename, frame.f_lineno) if frame and outer else None
+        is_inside = any(module_of(each).startswith("fxlint.witness") for each in outwards(frame))
+        line: Line = (frame.f_code.co_filename, frame.f_lineno) if frame and is_inside else None
         return Place(line, describe(func).name)
 
 
 class Observer(PlaceFinder):
+    """A dispatch mode that notes each op at which a value goes wrong, and can mend its result."""
+
     def __init__(self, suspect: Suspect, mends: Callable[[Incident], bool] = lambda _: False) -> None:
         super().__init__()
         self._suspect, self._mends = suspect, mends
@@ -218,12 +217,8 @@ def _other_neighbour(rounded: torch.Tensor, exact: torch.Tensor) -> torch.Tensor
 
 
 def _tensors(args: Sequence[Any], kwargs: Any) -> list[torch.Tensor]:
-    values = (
-        each
-        for arg in (*args, *(value for name, value in kwargs.items() if name != "out"))
-        for each in listed(arg)
-    )
-    return [each for each in values if isinstance(each, torch.Tensor) and each.layout is torch.strided]
+    tensors = tensors_among(*args, *(value for name, value in kwargs.items() if name != "out"))
+    return [each for each in tensors if each.layout is torch.strided]
 
 
 class LayerOutputs(DispatchMode):

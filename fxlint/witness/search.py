@@ -5,18 +5,17 @@ from __future__ import annotations
 import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from fxlint.analysis.engine.paths import Exploration
 from fxlint.capture.core.compiling import without_compiling
-from fxlint.capture.core.program import Program
+from fxlint.capture.core.program import Program, at_sizes
 from fxlint.config import Options
 from fxlint.finding import SEVERITY_RANK, Finding
 from fxlint.rules._findings import flagged_in
-from fxlint.sandbox.gpu.stand_in import cpu_as_gpu
-from fxlint.sandbox.isolation import same_randomness, training_settings
+from fxlint.sandbox.isolation import sandboxed
 from fxlint.torch_compat.dispatch import without_modes
 from fxlint.witness import proposals, sizes
 from fxlint.witness.descent import descend, goals_of
@@ -81,15 +80,8 @@ def find_witnesses(
 
 @contextmanager
 def really_running() -> Iterator[None]:
-    with ExitStack() as stack:
-        for context in (
-            without_modes(),
-            cpu_as_gpu(),
-            same_randomness(),
-            training_settings(),
-            without_compiling(),
-        ):
-            stack.enter_context(context)
+    """Around the use of a `Runner`: no op is skipped, compiled or sent to a GPU that is not there."""
+    with without_modes(), sandboxed(as_gpu=True), without_compiling():
         yield
 
 
@@ -194,9 +186,7 @@ class _Search:
         declared = program.declared.get(variable.name)
         if declared is None or variable.is_weight:
             return variable
-        ends: list[Any] = [
-            sizes.at_sizes(end, program.example_sizes) for end in (declared.low, declared.high)
-        ]
+        ends: list[Any] = [at_sizes(end, program.example_sizes) for end in (declared.low, declared.high)]
         low = variable.low if ends[0] is None else max(variable.low, ends[0])
         return replace(
             variable, low=low, high=variable.high if ends[1] is None else min(variable.high, ends[1])

@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import copy
-import random
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
 import torch
 
-from fxlint.capture.core.assumption import telling
+from fxlint.capture.core.assumption import enforcing
 from fxlint.capture.core.graph import Recording, info_of
 from fxlint.capture.core.observations import widened
 from fxlint.capture.core.program import Program
 from fxlint.capture.eager.arguments import may_carry_gradient
 from fxlint.config import Options
+from fxlint.sandbox.isolation import sandboxed
 from fxlint.sandbox.passes import autocasting, gradients_of
-from fxlint.sandbox.state import same_state
-from fxlint.sandbox.structure import modules_of, owned_tensors, positional_names, tensors_in
+from fxlint.sandbox.structure import owned_tensors, tensors_in
 from fxlint.torch_compat.dispatch import restore_version, version_of
+from fxlint.torch_compat.patches import replaced
 
 Tensors = Mapping[str, torch.Tensor]
 
@@ -64,14 +63,9 @@ def count_non_finite(tensor: torch.Tensor | None) -> int:
     return 0 if values.sum().isfinite() else int((~values.isfinite()).sum())
 
 
-def inputs_of(program: Program) -> dict[str, torch.Tensor]:
-    named = [*zip(positional_names(program), program.args, strict=True), *program.kwargs.items()]
-    return {path: tensor for name, value in named for path, tensor in tensors_in(value, name)}
-
-
 def with_inputs(program: Program, inputs: Tensors) -> Program:
     """The same call with other tensors, in copies of whatever held the originals."""
-    replacements = {id(tensor): inputs[name] for name, tensor in inputs_of(program).items() if name in inputs}
+    replacements = {id(tensor): inputs[name] for name, tensor in program.inputs.items() if name in inputs}
 
     def substituted(value: Any) -> Any:
         if isinstance(value, torch.Tensor):
@@ -83,12 +77,13 @@ def with_inputs(program: Program, inputs: Tensors) -> Program:
 
 
 class Runner:
+    """Runs a program in the sandbox with some of its inputs and weights replaced."""
+
     def __init__(self, program: Program, options: Options, recordings: Sequence[Recording]) -> None:
         """`recordings` say which tensors the program writes to."""
         self.program, self._options = program, options
-        self._modules = list(modules_of(program.function).values())
         self.owned = owned_tensors(program.function)
-        self.inputs = inputs_of(program)
+        self.inputs = program.inputs
         self.weights = {
             name: each for name, each in self.owned.items() if each.requires_grad and each.is_leaf
         }
@@ -125,9 +120,9 @@ class Runner:
         outcome.leaves |= self.weights
         call = with_inputs(self.program, inputs)
         with (
-            self._as_it_was(),
+            self._sandboxed(),
             self.holding(changed if by is None else {}),
-            telling(_enforce),
+            enforcing(BrokenAssumption),
             watcher or nullcontext(),
         ):
             try:
@@ -143,46 +138,27 @@ class Runner:
                 outcome.error = error
         return outcome
 
-    @contextmanager
-    def holding(self, changed: Tensors) -> Iterator[None]:
+    def holding(self, changed: Tensors) -> AbstractContextManager[None]:
         """Give the model those of these tensors that are its own, for a while."""
-        with ExitStack() as undo:
-            for name in changed.keys() & self.owned.keys() - self.inputs.keys():
-                undo.callback(setattr, self.owned[name], "data", self.owned[name].data)
-                self.owned[name].data = changed[name].detach().clone()
-            yield
+        names = changed.keys() & self.owned.keys() - self.inputs.keys()
+        return replaced(*((self.owned[name], "data", changed[name].detach().clone()) for name in names))
 
     @contextmanager
     def lent(self) -> Iterator[None]:
-        """For code that may change the model's weights and their gradients."""
-        with self._as_it_was(), self.holding(self.weights), ExitStack() as undo:
-            for weight in self.weights.values():
-                undo.callback(setattr, weight, "grad", weight.grad)
-                weight.grad = None
+        """A block in which other code may change the model's weights and their gradients."""
+        no_gradients = ((weight, "grad", None) for weight in self.weights.values())
+        with self._sandboxed(), self.holding(self.weights), replaced(*no_gradients):
             yield
 
     @contextmanager
-    def _as_it_was(self) -> Iterator[None]:
-        torch.default_generator.manual_seed(0)
-        random.seed(0)
-        np.random.seed(0)
-        try:
-            with same_state(self.program.function):
-                for module in self._modules if self._options.eval else ():
-                    module.eval()
-                yield
-        finally:
-            for tensor, contents, version in self._state:
-                if tensor.layout is torch.strided and not torch.equal(tensor, contents):
-                    tensor.data.copy_(contents)
-                    restore_version(tensor, version)
+    def _sandboxed(self) -> Iterator[None]:
+        with sandboxed(self.program.function, eval=self._options.eval) as sandbox:
+            sandbox.cleanup.callback(self._restore_contents)
+            yield
 
-
-def _enforce(tensor: torch.Tensor, low: float | None, high: float | None) -> None:
-    values = widened(tensor.detach())
-    if not (
-        values.isfinite().all()
-        and (low is None or (values >= low).all())
-        and (high is None or (values <= high).all())
-    ):
-        raise BrokenAssumption
+    def _restore_contents(self) -> None:
+        """No mode watches a run for writes, so the tensors that it may write to are compared with copies."""
+        for tensor, contents, version in self._state:
+            if tensor.layout is torch.strided and not torch.equal(tensor, contents):
+                tensor.data.copy_(contents)
+                restore_version(tensor, version)

@@ -9,13 +9,13 @@ from typing import Any
 import torch
 
 from fxlint.analysis.result import Analysis
-from fxlint.capture.core.graph import Recording, Step, info_of
+from fxlint.capture.core.graph import Iteration, Recording, info_of
 from fxlint.finding import Unchecked
 from fxlint.source.sites import raised_at
 from fxlint.spelling import quoted
 from fxlint.torch_compat.dispatch import plain_torch
 
-Record = Callable[[tuple[bool, ...], None, Step], Recording]
+Record = Callable[[tuple[bool, ...], None, Iteration], Recording]
 
 MAX_LATER_STEPS = 6
 
@@ -49,17 +49,17 @@ def first_paths_of_steps(
             yield recording
 
 
-def _unseen(recordings: Sequence[Recording], seen: set[Any]) -> Step | None:
+def _unseen(recordings: Sequence[Recording], seen: set[Any]) -> Iteration | None:
     steps = (each.next_step for each in recordings)
     return next((step for step in steps if step and step.differences not in seen), None)
 
 
-def _changed_by(step: Step) -> list[str]:
+def _changed_by(step: Iteration) -> list[str]:
     paths = sorted({path for path, _ in step.differences ^ step.history[-1][0].differences})
     return [path for path in paths if not any(path.startswith(f"{outer}[") for outer in paths)]
 
 
-def _failure(step: Step, error: BaseException) -> Unchecked:
+def _failure(step: Iteration, error: BaseException) -> Unchecked:
     location = raised_at(error.__traceback__)
     where = f" at {os.path.basename(location.file)}:{location.line}" if location else ""
     detail = f"step {len(step.history) + 1}, which raised {type(error).__name__}{where} on the example"

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import fx
 
+from fxlint.capture.core.conditions import Conditions
 from fxlint.capture.core.graph import info_of
 from fxlint.capture.core.recorder import Recorder
-from fxlint.capture.dynamo.conditions import Conditions
+from fxlint.capture.core.sites import SiteFinder
 from fxlint.capture.dynamo.graphs import CHECKPOINT, Blank, note_of
 from fxlint.capture.dynamo.journal import Seen
 from fxlint.capture.dynamo.stand_ins import StandIns
 from fxlint.finding import Unchecked
 from fxlint.sandbox.structure import tensors_in
-from fxlint.source.sites import Site, SiteFinder
+from fxlint.source.sites import Site
 from fxlint.torch_compat.dispatch import leaves_with_paths, map_leaves
 from fxlint.torch_compat.dynamo import is_higher_order
+from fxlint.torch_compat.patches import replaced
 
 _ASSERTIONS = {"_assert_async", "_assert_scalar", "_assert", "_check"}
 _ARITHMETIC = {"add", "sub", "rsub", "mul", "div", "truediv", "floordiv", "floor_divide", "mod", "remainder"}
@@ -145,17 +147,12 @@ class Replay:
         if "empty" in info_of(recorder.node_of(tensor)).name:
             recorder.memory.write(tensor, recorder.node_of(self._stand_ins.unknown(Seen(tensor))))
 
-    @contextmanager
-    def _at(self, site: Site) -> Iterator[None]:
+    def _at(self, site: Site) -> AbstractContextManager[None]:
         sites = self._recorder.sites
         outer = sites.fixed
         if not site.frames and outer is not None:
             site = replace(outer, module=site.module or outer.module, origin=site.origin)
-        sites.fixed = site
-        try:
-            yield
-        finally:
-            sites.fixed = outer
+        return replaced((sites, "fixed", site))
 
 
 def _within(site: Site, caller: Site) -> Site:

@@ -11,9 +11,9 @@ import torch
 from torch import fx
 
 from fxlint.capture.core.graph import Source
-from fxlint.capture.core.program import Declaration, Program
+from fxlint.capture.core.program import Declaration, Program, at_sizes
 from fxlint.capture.core.recorder import Recorder
-from fxlint.sandbox.structure import positional_names, tensors_in
+from fxlint.sandbox.structure import tensors_in
 from fxlint.sandbox.weightless.tensors import has_no_values, sample_of
 from fxlint.torch_compat.dispatch import gradient_hooks_of, map_leaves, without_modes
 from fxlint.torch_compat.wrappers import is_opaque
@@ -48,7 +48,7 @@ class Arguments:
         program = self.program
         for name in sorted(self.named_sizes & program.example_sizes.keys()):
             self.recorder.symbols.name_size(name, program.example_sizes[name])
-        args = list(map(self._prepared, positional_names(program), program.args))
+        args = list(map(self._prepared, program.positional_names, program.args))
         return args, {name: self._prepared(name, value) for name, value in program.kwargs.items()}
 
     def _prepared(self, name: str, value: Any) -> Any:
@@ -95,11 +95,8 @@ class Arguments:
         return Declaration(None, self._resolved(declared.low), self._resolved(declared.high))
 
     def _resolved(self, expr: Any) -> Any:
-        if not isinstance(expr, sympy.Expr):
-            return expr
-        fixed = (each for each in expr.free_symbols if each.name not in self.named_sizes)
-        expr = expr.subs({each: self.program.example_sizes[each.name] for each in fixed})
-        return expr if expr.free_symbols else int(expr) if expr.is_Integer else float(expr)
+        sizes = self.program.example_sizes
+        return at_sizes(expr, {name: sizes[name] for name in sizes.keys() - self.named_sizes})
 
     def _symbolic(self, expr: Any, example: int) -> Any:
         expr = self._resolved(expr)

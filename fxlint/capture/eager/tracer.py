@@ -4,22 +4,30 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import torch
-from torch import fx, nn
+from torch import fx
 
 from fxlint.capture.core.budget import OutOfBudget
 from fxlint.capture.core.compiling import without_compiling
-from fxlint.capture.core.graph import FIRST_STEP, Recording, Source, SourceKind, Step, info_of
+from fxlint.capture.core.graph import (
+    FIRST_STEP,
+    Iteration,
+    Recording,
+    Source,
+    info_of,
+    state_kind,
+)
 from fxlint.capture.core.observations import Observations, has_non_finite
 from fxlint.capture.core.observers import keeping_observers_whole
 from fxlint.capture.core.program import Program
 from fxlint.capture.core.python_calls import PythonCalls, symbolic_builtins
 from fxlint.capture.core.recorder import HasModel, Recorder
+from fxlint.capture.core.side_channels import noticing_side_channels
+from fxlint.capture.core.sites import SiteFinder
 from fxlint.capture.core.whole_ops import keeping_ops_whole
 from fxlint.capture.eager.arguments import Arguments, Gradients
 from fxlint.capture.eager.backward import (
@@ -38,19 +46,17 @@ from fxlint.capture.eager.side_results import (
     written_inputs,
 )
 from fxlint.capture.eager.steps import Transition
-from fxlint.capture.side_channels import noticing_side_channels
 from fxlint.config import Options
 from fxlint.finding import Unchecked
 from fxlint.sandbox.environment import gaps_in_building
 from fxlint.sandbox.gpu import usage
-from fxlint.sandbox.gpu.stand_in import cpu_as_gpu
-from fxlint.sandbox.isolation import same_randomness, training_settings, without_collecting
+from fxlint.sandbox.isolation import sandboxed, without_collecting
 from fxlint.sandbox.passes import autocasting
-from fxlint.sandbox.state import State, same_state
-from fxlint.sandbox.structure import modules_of, owned_tensors, tensors_in
+from fxlint.sandbox.state import State
+from fxlint.sandbox.structure import modules_of, tensors_in
 from fxlint.sandbox.weightless import costs
 from fxlint.sandbox.weightless.mode import Sparing, still_sparing
-from fxlint.source.sites import Site, SiteFinder, failure_on_example, raised_at
+from fxlint.source.sites import Site, failure_on_example, raised_at
 from fxlint.torch_compat.dispatch import storage_id, without_modes
 
 _MAX_RETRIES_FOR_ESCAPES = 3
@@ -161,7 +167,7 @@ class Tracer:
         return recording.error is not None or (has_looked and spent.allowance.would_fit(most))
 
     def record(
-        self, forced: Sequence[bool] = (), program: Program | None = None, step: Step = FIRST_STEP
+        self, forced: Sequence[bool] = (), program: Program | None = None, step: Iteration = FIRST_STEP
     ) -> Recording:
         """The path on which the first branches have these outcomes. What the program raises is kept."""
         return self._record(self._method, self._limits, program or self.program, forced, step)
@@ -172,37 +178,37 @@ class Tracer:
         limits: costs.Limits,
         program: Program,
         forced: Sequence[bool],
-        step: Step,
+        step: Iteration,
         observations: Observations | None = None,
     ) -> Recording:
         self._sparing = sparing = Sparing(limits)
         if limits is not costs.UNLIMITED and not isinstance(still_sparing(), Sparing):
             # The model is the caller's own, and lives on.
             sparing.keep_constants_real(each for _, each in tensors_in([program.args, program.kwargs]))
-        with ExitStack() as cleanup:
-            for context in (without_collecting(), cpu_as_gpu(), sparing.running(undoing=True)):
-                cleanup.enter_context(context)
+        arguments = [program.args, program.kwargs]
+        with (
+            without_collecting(),
+            sandboxed(
+                program.function, arguments, eval=self._options.eval, as_gpu=True, sparing=sparing
+            ) as sandbox,
+        ):
+            cleanup = sandbox.cleanup
             for context in (
-                same_randomness(),
-                training_settings(),
                 keeping_ops_whole(),
                 keeping_observers_whole(),
+                without_compiling(),
+                noticing_side_channels(),
+                symbolic_builtins(method.shadowed.values()),
             ):
                 cleanup.enter_context(context)
-            initial = cleanup.enter_context(same_state(program.function, [program.args, program.kwargs]))
-            cleanup.enter_context(without_compiling())
-            cleanup.enter_context(noticing_side_channels())
-            cleanup.enter_context(symbolic_builtins(method.shadowed.values()))
-            if self._options.eval:
-                for module in self._modules.values():
-                    module.eval()
-                initial = State(program.function)
+            initial = State(program.function) if self._options.eval else sandbox.state
             sites = SiteFinder({id(module): path for path, module in self._modules.items()}, sys._getframe())
             # The earlier calls only bring the state to where this one starts.
             for current, outcomes in (*step.history, (step, forced)):
                 before = initial
                 if current is not FIRST_STEP:
-                    before = cleanup.enter_context(same_state(program.function))
+                    before = State(program.function)
+                    cleanup.callback(before.restore)
                 identify = partial(_identify, program, _names_of(before))
                 recorder = Recorder(
                     self._has_model, sites, identify, cleanup, forced=outcomes, symbolic=method.symbolic
@@ -248,13 +254,12 @@ class _Call:
         self, recorder: Recorder, program: Program, method: _Method, options: Options, state: State
     ) -> None:
         self._recorder, self._program, self._options, self._state = recorder, program, options, state
-        given = (*tensors_in([program.args, program.kwargs]), *owned_tensors(program.function).items())
         self.arguments = Arguments(
             recorder,
             program,
             named_sizes=set(options.dims) if method.symbolic else set(),
             gradients=method.gradients,
-            is_any_marked=any(each.requires_grad for _, each in given),
+            is_any_marked=any(each.requires_grad for each in program.tensors),
         )
 
     def run(self, transition: Transition, is_last: bool) -> None:
@@ -342,13 +347,12 @@ def _names_of(state: State) -> dict[int, tuple[str, torch.Tensor]]:
 
 def _identify(program: Program, names: dict[int, tuple[str, torch.Tensor]], tensor: torch.Tensor) -> Source:
     name, owner = names.get(id(tensor)) or names.get(storage_id(tensor)) or ("a tensor", tensor)
-    kind: SourceKind = (
-        "parameter" if owner.requires_grad else "frozen" if isinstance(owner, nn.Parameter) else "buffer"
-    )
     allocated_at = program.unwritten.get(storage_id(tensor))
     with without_modes():
         example = tensor.detach()
-    return Source(kind, name, example, None, None if allocated_at is None else Site(allocated_at))
+    return Source(
+        state_kind(owner), name, example, None, None if allocated_at is None else Site(allocated_at)
+    )
 
 
 def _is_given(node: fx.Node) -> bool:

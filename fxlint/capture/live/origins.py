@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from fxlint.capture.core.graph import Source, SourceKind
-from fxlint.capture.core.program import Program
+from fxlint.capture.core.graph import Source, SourceKind, state_kind
 from fxlint.capture.live.memory import WeakTable
 from fxlint.finding import Location
 from fxlint.sandbox.structure import owned_tensors, positional_names, tensors_in
+from fxlint.source.frames import outwards
 from fxlint.source.sites import Site, is_internal
 from fxlint.torch_compat.dispatch import plain_torch, running_autograd_node, storage_id
 from fxlint.torch_compat.dynamo import has_plain_values
@@ -28,6 +28,8 @@ _LONGEST_SEARCHED = 64
 
 
 class Origins:
+    """Names and classifies the tensors that enter a live step: inputs, parameters and buffers."""
+
     def __init__(self, outermost: FrameType | None, unwritten: Unwritten | None) -> None:
         self.module_paths: dict[int, str] = {}
         self.is_in_module = False
@@ -49,7 +51,7 @@ class Origins:
         # A variable says more than the `input` of torch's own layers.
         inner = dict(module.named_children()).get("_orig_mod", module)
         is_own = not type(inner).__module__.startswith("torch.")
-        names = positional_names(Program(inner, tuple(args)))
+        names = positional_names(inner, len(args))
         for name, value in (*zip(names, args, strict=True), *kwargs.items()):
             for path, tensor in tensors_in(value, name):
                 is_telling = is_own and not name.startswith("args[")
@@ -62,8 +64,7 @@ class Origins:
             name, owner = self._member(tensor) or (None, tensor)
             kind: SourceKind = "input"
             if name is not None or isinstance(tensor, nn.Parameter):
-                is_parameter = isinstance(owner, nn.Parameter)
-                kind = "parameter" if owner.requires_grad else "frozen" if is_parameter else "buffer"
+                kind = state_kind(owner)
             elif running_autograd_node() is not None:
                 return Source("unknown", "a tensor saved outside the step")
             elif (name := self._arguments.get(tensor)) is None and (name := self._constant(tensor)):
@@ -123,11 +124,9 @@ class Origins:
         return next(filter(None, names), None)
 
     def _frames(self) -> Iterator[FrameType]:
-        frame: FrameType | None = sys._getframe(1)
-        while frame is not None and frame is not self._outermost:
+        for frame in outwards(sys._getframe(1), self._outermost):
             if not is_internal(frame.f_code.co_filename) or frame.f_code.co_name == "forward":
                 yield frame
-            frame = frame.f_back
 
     def _adopt_from_stack(self) -> None:
         """A module whose method runs, such as `training_step`, owns its parts though nobody calls it."""

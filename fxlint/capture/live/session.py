@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -19,19 +18,26 @@ from torch.overrides import TorchFunctionMode
 
 from fxlint.capture.core.compiling import without_compiling
 from fxlint.capture.core.recorder import HasModel, active_recorder
+from fxlint.capture.core.side_channels import noticing_side_channels
+from fxlint.capture.core.sites import SiteFinder
 from fxlint.capture.core.whole_ops import keeping_ops_whole
 from fxlint.capture.live.origins import Unwritten
-from fxlint.capture.live.recorder import operands_of
 from fxlint.capture.live.stack import Caller, caller_of
-from fxlint.capture.live.step import MOST_NODES, Recorded, Step
-from fxlint.capture.side_channels import noticing_side_channels
+from fxlint.capture.live.step import MOST_NODES, LiveStep, Recorded
 from fxlint.finding import Location, Unchecked
 from fxlint.sandbox.structure import tensors_in
-from fxlint.source.sites import Site, SiteFinder
+from fxlint.source.sites import Site
 from fxlint.source.syntax import is_dependency
-from fxlint.torch_compat.dispatch import describe, in_custom_forward, plain_torch
-from fxlint.torch_compat.live import Onlooker, is_plain_op, without_function_modes
-from fxlint.torch_compat.patches import Shared, replaced
+from fxlint.torch_compat.dispatch import (
+    PassiveMode,
+    describe,
+    in_custom_forward,
+    is_plain_op,
+    plain_torch,
+    tensors_among,
+    without_function_modes,
+)
+from fxlint.torch_compat.patches import PerThread, Shared, replaced
 
 MOST_STEPS = 8
 _MOST_FRESH_STARTS = 16
@@ -39,21 +45,21 @@ _MOST_FRESH_STARTS = 16
 _NO_COMPUTATION = {"detach", "alias", "_local_scalar_dense", "lift_fresh"}
 _BACKWARD = {torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad}
 
-_thread = threading.local()
+_session: PerThread[Session | None] = PerThread(None)
 
 
 def current_session() -> Session | None:
-    session: Session | None = getattr(_thread, "session", None)
+    session = _session.value
     # A forked process, such as a DataLoader's worker, inherits the modes.
     return session if session is not None and session.process == os.getpid() else None
 
 
 class _Token:
-    """It lives as long as the autograd node that holds it."""
+    """A marker stored on an autograd node. A weak reference to it tells whether that graph is still alive."""
 
 
 class Session:
-    """A step starts with a module's call or a use of something trained, and ends where a call comes again."""
+    """Splits a live run into steps. Each starts at a module call or a weight's use, and ends at a repeat."""
 
     def __init__(self, has_model: HasModel, outermost: FrameType | None) -> None:
         """Sites go no further out than the frame `outermost`."""
@@ -66,7 +72,7 @@ class Session:
         self.backward_passes = 0
         self.unwritten: Unwritten | None = None
         self._has_model, self._outermost, self._sites = has_model, outermost, SiteFinder({}, outermost)
-        self._step: Step | None = None
+        self._step: LiveStep | None = None
         self._is_plain = self._is_in_module = self._has_used_modules = self._is_new = False
         self._places: dict[Hashable, list[int]] = {}
         """Where the open step has started a computation, with the number of graphs that it had by then."""
@@ -82,13 +88,9 @@ class Session:
     def watching(self) -> Iterator[None]:
         with ExitStack() as contexts:
             patches = (without_compiling(), keeping_ops_whole(), noticing_side_channels(), _module_calls())
-            for context in (*patches, _Ops(), _Calls()):
+            for context in (*patches, _Ops(), _Calls(), _session.set_to(self)):
                 contexts.enter_context(context)
-            _thread.session = self
-            try:
-                yield
-            finally:
-                _thread.session = None
+            yield
 
     def record_plain_ops(self) -> None:
         """Record from now on, in case no step ever starts."""
@@ -112,7 +114,7 @@ class Session:
                 self.inference.append(recorded)
 
     def after_gradient(self, is_final: bool) -> None:
-        """For subclasses. A gradient for a penalty, or by the inputs only as in an attack, is not final."""
+        """A hook, called after each backward pass. One for a penalty, or for inputs only, is not final."""
 
     def idle_op(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return func(*args, **kwargs)
@@ -230,7 +232,7 @@ class Session:
 
     def _open(self) -> None:
         with without_function_modes():
-            self._step = Step(self._has_model, self._outermost, self.unwritten)
+            self._step = LiveStep(self._has_model, self._outermost, self.unwritten)
         self._is_plain, self._places, self._graphs = False, {}, []
         self._passes_at = {}
 
@@ -251,11 +253,11 @@ def _is_differentiated() -> bool:
 
 
 def _trained_operands(func: Any, args: Sequence[Any]) -> list[torch.Tensor]:
-    trained = [each for each in operands_of(args) if each.requires_grad]
+    trained = [each for each in tensors_among(args) if each.requires_grad]
     return [] if trained and is_plain_op(func) and describe(func).name in _NO_COMPUTATION else trained
 
 
-class _Ops(Onlooker):
+class _Ops(PassiveMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         session = current_session()
         with without_function_modes():

@@ -10,11 +10,11 @@ from multiprocessing.connection import wait
 from typing import Any, TypeVar
 
 from fxlint.cli.process.child import Done, Task, can_fork, preload
-from fxlint.cli.process.deaths import Death
 from fxlint.cli.process.libraries import Libraries
 from fxlint.cli.process.progress import Progress
 from fxlint.cli.process.reaper import Reaper
-from fxlint.cli.process.worker import Worker, interrupts_deferred
+from fxlint.cli.process.supervision import Death, interrupts_deferred
+from fxlint.cli.process.worker import Worker
 
 _Result = TypeVar("_Result")
 
@@ -151,9 +151,9 @@ class _Queue:
         self.running: dict[Worker, int] = {}
         self.outcomes: dict[int, Any] = {}
         self.crowded: set[int] = set()
-        """Those that have run beside another."""
+        """The tasks that have run beside another."""
         self.alone: set[int] = set()
-        """Those that must not."""
+        """The tasks that must run with no other."""
 
     def start(self, index: int, worker: Worker) -> None:
         self.waiting.remove(index)
