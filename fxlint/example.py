@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from fxlint.analysis.alarms.observed import Failure, failures_in
 from fxlint.analysis.engine.fixpoint import analyse
@@ -11,21 +14,24 @@ from fxlint.analysis.engine.paths import Exploration
 from fxlint.analysis.ir import Alarm
 from fxlint.analysis.result import Analysis
 from fxlint.capture.core.graph import Recording, info_of
-from fxlint.capture.core.observations import Observations
+from fxlint.capture.core.observations import Observations, has_non_finite
 from fxlint.capture.core.program import Program, is_weightless
 from fxlint.capture.eager.tracer import Tracer
 from fxlint.config import Options
 from fxlint.domain.hazards import Hazard
 from fxlint.finding import Finding, Step
 from fxlint.ops.table import has_model
-from fxlint.rules import backward_error
+from fxlint.rules import backward_error, non_finite_input
 from fxlint.rules._findings import alarm_at, explained, finding_of
 from fxlint.rules._words import result_name
+from fxlint.sandbox.structure import found_in
 from fxlint.sandbox.weightless.costs import THOROUGH, Limits
+from fxlint.source.sites import Site, raised_at
 from fxlint.witness.search import really_running
 from fxlint.witness.trial import Runner
 
 _BY_DEFAULT = replace(THOROUGH, total_bytes=1 << 31, total_work=1 << 38)
+_MOST_READ = 16
 _TO_CONFIRM = replace(THOROUGH, total_bytes=1 << 33, total_work=1 << 44)
 
 
@@ -80,19 +86,60 @@ def _failed_backward(program: Program, path: Analysis, options: Options, can_run
         yield _on_the_example(finding, f"the backward pass raises {error.kind}")
 
 
+def nan_behind_exception(program: Program, failed: Recording, options: Options) -> list[Finding]:
+    """Where the NaN starts, if the example raises at one, as a distribution's argument check does."""
+    if program.is_made_up or is_weightless(program) or not _fits(failed, _BY_DEFAULT):
+        return []
+    observations = Observations()
+    recording = Tracer(program, options, has_model).record_in_full(observations)
+    if (error := recording.error) is None:
+        return []
+    # The last op raised, or is the test that did. What it read is behind the masks that it was given.
+    read = [node for node in recording.graph.nodes if node.op != "output"][-1:]
+    for node in read:
+        tensor = observations.tensors.get(node)
+        if tensor is None or not tensor.is_floating_point():
+            read += [each for each in node.all_input_nodes if each not in read and len(read) < _MOST_READ]
+    seen = {node: observations.tensors[node] for node in read if node in observations.tensors}
+    outputs = [node for node, tensor in seen.items() if has_non_finite(tensor, only_nan=True)]
+    if not outputs:
+        return []
+    recording = replace(recording, error=None, is_cut_off=True, outputs=outputs, differentiable_outputs=[])
+    location = raised_at(error.__traceback__)
+    where = f" on line {location.line}" if location else ""
+    symptom = f"the NaN makes the program raise {type(error).__name__}{where}"
+    return [
+        _on_the_example(each, symptom) for each, _ in _explained(program, recording, observations, options)
+    ]
+
+
 def _non_finite(program: Program, recording: Recording, options: Options) -> Iterator[Finding]:
     tracer = Tracer(program, options, has_model)
-    if not (recording if recording.is_real else tracer.record_in_full()).has_non_finite_result:
-        return
-    observations = Observations()
-    analysis = analyse(tracer.record_in_full(observations), options)
+    if (recording if recording.is_real else tracer.record_in_full()).has_non_finite_result:
+        observations = Observations()
+        recording = tracer.record_in_full(observations)
+        yield from (_on_the_example(*each) for each in _explained(program, recording, observations, options))
+
+
+def _explained(
+    program: Program, recording: Recording, observations: Observations, options: Options
+) -> Iterator[tuple[Finding, str]]:
+    """A finding for each place at which a NaN or inf starts, with what it leads to."""
+    analysis = analyse(recording, options)
     failures = failures_in(analysis, observations.tensors)
+    if (names := _spoilt_arguments(program)) and (
+        not failures or any(each.is_from_outside for each in failures)
+    ):
+        yield (
+            finding_of(non_finite_input.RULE.name, non_finite_input.in_arguments(names, Site())),
+            "a result is not finite",
+        )
+        failures = [each for each in failures if not each.is_from_outside]
     # Only those that do the harm are named.
-    spoilt = {
-        *analysis.spoilt_sources,
-        *(each.origin for each in failures if each.origin.is_meant_non_finite),
-    }
-    analysis.spoilt_sources = [each.origin for each in failures if each.origin in spoilt]
+    origins = [each.origin for each in failures]
+    analysis.spoilt_sources = [
+        each for each in origins if each in analysis.spoilt_sources or each.is_meant_non_finite
+    ]
     for failure in failures:
         finding = next(
             filter(None, (explained(each, analysis) for each in _alarms(failure, analysis)))
@@ -102,7 +149,18 @@ def _non_finite(program: Program, recording: Recording, options: Options) -> Ite
         for value, held in failure.expected.items():
             story = Step("cause", f"{result_name(value, 'an input')} holds {held} in the example", None)
             finding = replace(finding, steps=(story, *finding.steps))
-        yield _on_the_example(finding, f"{failure.outlet} holds {failure.held}")
+        yield finding, f"{failure.outlet} holds {failure.held}"
+
+
+def _spoilt_arguments(program: Program) -> list[str]:
+    """The arguments that hold NaN and are no source of the graph: numbers, arrays and nested tensors."""
+    named = [*zip(program.positional_names, program.args, strict=True), *program.kwargs.items()]
+    found = [path for path, each in program.inputs.items() if each.is_nested and has_non_finite(each)]
+    for name, value in named:
+        found += [name] * any(math.isnan(each) for _, each in found_in(value, float))
+        arrays = found_in(value, np.ndarray, name)
+        found += [path for path, each in arrays if each.dtype.kind in "fc" and np.isnan(each).any()]
+    return found
 
 
 def _alarms(failure: Failure, analysis: Analysis) -> Iterator[Alarm]:

@@ -15,7 +15,7 @@ from fxlint.capture.eager.copies import in_dtype, materialised
 from fxlint.capture.eager.tracer import Tracer
 from fxlint.config import Options
 from fxlint.errors import TargetError
-from fxlint.example import evidence_from_example, runs_unrecorded
+from fxlint.example import evidence_from_example, nan_behind_exception, runs_unrecorded
 from fxlint.finding import Finding, Severity
 from fxlint.ops.table import has_model
 from fxlint.policy import Policy
@@ -40,10 +40,10 @@ def lint(
     program = materialised(program)
     if options.dtype is not None:
         program = in_dtype(program, options.dtype)
-    found = _explored(program, options)
+    found, fatal = _explored(program, options)
     confirm = confirmer(program, found, options, on_confirmed) if options.confirm else None
     evidence = evidence_from_example(program, found, options)
-    report = report_on(found, options, ranges=ranges, revise=confirm, seen=evidence.findings)
+    report = report_on(found, options, ranges=ranges, revise=confirm, seen=[*fatal, *evidence.findings])
     assumed = (*report.assumptions, *program.assumed, *evidence.assumptions, *_left_out(program))
     report = replace(report, inferred=program.inferred, assumptions=assumed)
     return replace(report, layers=layer_ranges(found.paths[0])) if layers else report
@@ -93,19 +93,24 @@ def selected(findings: Iterable[Finding], options: Options) -> list[Finding]:
     return Policy(options).apply(findings)
 
 
-def _explored(program: Program, options: Options) -> Exploration:
+def _explored(program: Program, options: Options) -> tuple[Exploration, list[Finding]]:
+    """The paths, and the findings on any NaN that makes the example raise."""
     if options.capture == "dynamo":
         from fxlint.capture.dynamo.tracer import DynamoTracer  # Importing dynamo takes seconds.
 
         tracer = DynamoTracer(program, options, has_model)
-        return explore_example(tracer.record_example(), options, tracer)
+        return explore_example(tracer.record_example(), options, tracer), []
     recorder = Tracer(program, options, has_model)
     try:
-        return explore(recorder, options)
+        return explore(recorder, options), []
     except (TargetError, RuntimeError):
-        if recorder.failed is None or not runs_unrecorded(program, options):
+        if (failed := recorder.failed) is None:
             raise
-    return explore_example(recorder.unfinished(), options)
+        fatal = nan_behind_exception(program, failed, options)
+        if not (fatal or runs_unrecorded(program, options)):
+            raise
+    why = "where the example raises" if fatal else "which runs but cannot be recorded"
+    return explore_example(recorder.unfinished(failed, why), options), fatal
 
 
 def _left_out(program: Program) -> Iterator[str]:

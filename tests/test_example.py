@@ -222,3 +222,106 @@ def test_made_up_inputs_are_no_evidence(tmp_path, capfd):
     (target,) = json.loads(capfd.readouterr().out)["targets"]
     assert target["findings"]
     assert all(each["severity"] != "error" and each["trigger"] is None for each in target["findings"])
+
+
+ILLEGAL = torch.tensor([False, False, False, True])
+MISUSED_MASKS = {
+    "one log-probability": lambda x: (
+        -x[0].masked_fill(ILLEGAL, -math.inf).log_softmax(-1)[x[0].argmax() * 0 + 3]
+    ),
+    "the chosen action": lambda x: 1 - x.masked_fill(x < 99, -math.inf).gather(1, x.argmax(1, keepdim=True)),
+    "no legal action": lambda x: 1 + 0.99 * x.masked_fill(x < 99, -math.inf).max(1).values,
+    "a squared error": lambda x: (x.masked_fill(ILLEGAL, -math.inf) - 1).square(),
+}
+
+
+@pytest.mark.parametrize("name", MISUSED_MASKS)
+def test_a_masks_infinity_is_a_fault_once_it_is_picked_or_turned_round(name):
+    x = torch.randn(3, 4)
+    assert MISUSED_MASKS[name](x).isinf().any()
+    assert errors(fxlint.check(MISUSED_MASKS[name], (x,)))
+
+
+def test_a_masks_infinity_among_the_nearest_neighbours_is_not_silent():
+    def nearest(x, padding):
+        return torch.cdist(x, x).masked_fill(padding, math.inf).topk(2, largest=False).values
+
+    x = torch.randn(3, 2)
+    assert nearest(x, torch.tensor([False, True, True])).isinf().any()
+    assert not is_silent(fxlint.check(nearest, (x, torch.tensor([False, False, True]))))
+
+
+def test_a_negative_determinant_is_blamed_on_logdet():
+    def loss(z, matrix):
+        volume = torch.logdet(matrix)
+        return z.square().sum() - volume
+
+    (error,) = errors(fxlint.check(loss, (torch.randn(4), torch.eye(2).flip(0))))
+    assert (error.line, "logdet" in error.message) == (line_of(loss, "logdet"), True)
+
+
+class Labelled(torch.Tensor):
+    pass
+
+
+CARRIERS = {
+    "array": (torch.from_numpy, lambda x: x.numpy()),
+    "list": (torch.tensor, lambda x: x.tolist()),
+    "number": (lambda number: torch.ones(3, 4) * number, lambda x: x.sum().item()),
+    "sparse": (lambda x: x @ torch.ones(4, 4), lambda x: x.to_sparse()),
+    "subclass": (lambda x: x, lambda x: x.as_subclass(Labelled)),
+    "jagged": (lambda x: x, lambda x: torch.nested.nested_tensor([x, x[:1]], layout=torch.jagged)),
+}
+
+
+@pytest.mark.parametrize("name", CARRIERS)
+def test_a_nan_in_any_kind_of_argument_came_in_with_the_batch(name):
+    (unpack, pack), layer = CARRIERS[name], nn.Linear(4, 4)
+    report = fxlint.check(lambda batch: layer(unpack(batch)), (pack(with_one(math.nan, 3, 4)),))
+    assert [(each.rule, "`batch` holds NaN" in each.message) for each in errors(report)] == [
+        ("non-finite-input", True)
+    ]
+
+
+def test_a_nan_from_numpy_inside_the_model_is_not_blamed_on_the_batch():
+    layer = nn.Linear(4, 4)
+    (error,) = errors(fxlint.check(lambda x: layer(torch.from_numpy(x.numpy() ** 0.5)), (-torch.ones(3, 4),)))
+    assert error.message.endswith("as it comes from NumPy or Python")
+
+
+def test_features_of_zero_and_minus_inf_are_no_mask():
+    (error,) = errors(fxlint.check(nn.Linear(4, 4), (torch.eye(4).log(),)))
+    assert (error.rule, "holds -inf" in error.message) == ("non-finite-input", True)
+
+
+def test_a_nan_that_is_tested_for_and_let_through_is_named_as_the_cause():
+    layer = nn.Linear(4, 4)
+    (error,) = errors(fxlint.check(lambda x: (x.isnan().any(), layer(x)), (with_one(math.nan, 3, 4),)))
+    assert error.steps[0].message == "`x` holds NaN in the example"
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda z: torch.distributions.Normal(z, 1.0).entropy(),
+        lambda z: F.binary_cross_entropy(z.sigmoid(), torch.ones(3, 4)),
+        lambda z: torch.multinomial(z.softmax(-1), 1),
+    ],
+    ids=["distribution", "loss", "draw"],
+)
+def test_a_nan_at_which_the_example_raises_is_traced_to_its_start(use):
+    def model(x):
+        scores = x / x.norm(dim=0)
+        return use(scores + 1)
+
+    with pytest.raises((ValueError, RuntimeError)):
+        model(torch.zeros(3, 4))
+    report = fxlint.check(model, (torch.zeros(3, 4),))
+    (error,) = errors(report)
+    assert (report.status, error.rule, error.line) == ("partial", "div-by-zero", line_of(model, "norm"))
+    assert "the NaN makes the program raise" in error.failure
+
+
+def test_an_op_without_a_derivative_fails_the_check():
+    (error,) = errors(fxlint.check(lambda x: x // 2, (torch.randn(4, requires_grad=True),)))
+    assert error.rule == "backward-error"

@@ -19,6 +19,11 @@ KINDS_THAT_PASS = {
     "isfinite": {"finite"}, "isnan": {"nan"}, "isinf": {"inf", "-inf"},
     "isposinf": {"inf"}, "isneginf": {"-inf"},
 }  # fmt: skip
+OUTCOMES = {
+    "lt": (True, False, False), "le": (True, True, False), "eq": (False, True, False),
+    "ne": (True, False, True), "ge": (False, True, True), "gt": (False, False, True),
+}  # fmt: skip
+"""What each comparison gives for a left operand that is below, equal to and above the right one."""
 OPPOSITE = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 """The comparison that gives the other result, NaN aside."""
 

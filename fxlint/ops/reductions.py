@@ -17,7 +17,7 @@ from fxlint.ops.table import model
 from fxlint.ops.traits import Trait
 
 
-@model("sum", Trait.REDUCTION, Trait.TOTAL, Trait.LINEAR, complex=True)
+@model("sum", Trait.KEEPS_ZERO, Trait.REDUCTION, Trait.TOTAL, Trait.LINEAR, complex=True)
 def sum_(op: Call, x: Range, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Range:
     return total(op, convert(op, x), op.reduces(x, dim, keepdim), keepdim)
 
@@ -72,13 +72,14 @@ def trace(op: Call, x: Range) -> Range:
     return total(op, diagonal.but(shape=(length,)), (0,))
 
 
-@model("count_nonzero", Trait.REDUCTION, complex=True)
+@model("count_nonzero", Trait.KEEPS_ZERO, Trait.REDUCTION, complex=True)
 def count_nonzero(op: Call, x: Range, dim: Dims = None) -> Range:
     counted = op.truth(x.has_nonzero, x.has_zero).but(shape=x.shape)
     return total(op, counted, op.reduces(x, dim))
 
 
-@model("any", "all", "_is_any_true", "_is_all_true", Trait.REDUCTION, complex=True)
+@model("any", "_is_any_true", Trait.KEEPS_ZERO, Trait.REDUCTION, complex=True)
+@model("all", "_is_all_true", Trait.REDUCTION, complex=True)
 def any_or_all(op: Call, x: Range, dim: Dims = None, keepdim: bool = False) -> Range:
     if isinstance(dim, list | tuple) and not dim:
         # Unlike other reductions, these take an empty list to mean no axes.

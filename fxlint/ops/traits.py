@@ -85,7 +85,7 @@ class Trait(Enum):
     STEP = auto()
     """Its slope is 0 wherever it has one."""
     KEEPS_ZERO = auto()
-    """It gives 0 for 0."""
+    """It gives 0 for 0, or for nothing but zeros."""
     EXPONENTIAL = auto()
     LOGARITHM = auto()
     PERIODIC = auto()

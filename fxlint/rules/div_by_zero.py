@@ -30,6 +30,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from fxlint.analysis import match
 from fxlint.analysis.relations.segments import is_empty_slot
 from fxlint.domain.arrays import anywhere
 from fxlint.domain.dtypes import PYTHON_INT
@@ -60,7 +61,9 @@ def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
         outcome = "and 0/0 is NaN"
     else:
         outcome = (
-            "which gives inf" if value.name in ("reciprocal", "rsqrt", "pow") else "which gives inf or NaN"
+            "which gives inf"
+            if match.exponent_of(value) is not None or value.name == "pow"
+            else "which gives inf or NaN"
         )
     return Diagnosis(
         f"{problem}, {outcome}", _help(alarm, code) if divisor else "divide by `max(n, 1)`, not by `n` itself"

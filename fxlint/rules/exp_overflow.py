@@ -57,10 +57,10 @@ def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
     if not (alarm.reaches_output or alarm.raises_at) and alarm.reaches_gradient:
         message += "; the output stays finite, but the gradient is NaN"
     help = f"bound the argument first, as with `.clamp(max={int(limit * 0.9)})`"
-    users = {user.name for user in value.users if user.info.phase == "forward"}
-    if users & {"sum", "index_add", "scatter_add"}:
+    users = [user for user in value.users if user.info.phase == "forward"]
+    if any(user.has(Trait.LINEAR, Trait.SCATTER) and user.name != "mean" for user in users):
         help = "subtract the maximum first, or use `softmax` or `logsumexp`"
-    elif users & {"add", "log1p"}:
+    elif any(user.name in ("add", "log1p") for user in users):
         help = f"use a stable form such as `sigmoid`, `softplus` or `logaddexp`, or {help}"
     return Diagnosis(message, help)
 

@@ -23,15 +23,21 @@ def total(readings):
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from fxlint.domain.hazards import Hazard
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._sources import cast_note, first_use, holding
+from fxlint.spelling import quoted
 
 if TYPE_CHECKING:
     from fxlint.analysis.ir import Alarm
     from fxlint.analysis.result import Analysis
+    from fxlint.source.sites import Site
+
+_ON_ARRIVAL = "in the example, before the model has done anything"
+_HELP = "look at the data and its loading; if such values are expected, replace them with `nan_to_num` first"
 
 
 def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
@@ -40,12 +46,20 @@ def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
     ]
     if alarm.hazard is not Hazard.NON_FINITE_SOURCE or alarm.value not in spoilt:
         return None
+    is_computed = alarm.value.info.source is not None and alarm.value.info.source.is_built_in_python
+    when = "as it comes from NumPy or Python" if is_computed else _ON_ARRIVAL
     return Diagnosis(
-        f"{holding(spoilt)} in the example, before the model has done anything",
-        "look at the data and its loading; if such values are expected, replace them with `nan_to_num` first",
+        f"{holding(spoilt)} {when}",
+        "look at the code that computes it, which fxlint cannot follow" if is_computed else _HELP,
         effects=first_use(alarm.value),
         notes=cast_note(alarm.value, analysis),
     )
+
+
+def in_arguments(names: Sequence[str], nowhere: Site) -> Diagnosis:
+    """For arguments that are no plain tensors."""
+    verb = "holds" if len(names) == 1 else "hold"
+    return Diagnosis(f"{quoted(names, limit=4)} {verb} NaN {_ON_ARRIVAL}", _HELP, at=nowhere)
 
 
 RULE = Rule("non-finite-input", __doc__, diagnose, precedence=7)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from fxlint.analysis import match
 from fxlint.analysis.engine.fixpoint import analyse
 from fxlint.analysis.ir import Value
 from fxlint.analysis.result import Analysis
@@ -20,13 +21,13 @@ from fxlint.domain.arrays import anywhere
 from fxlint.domain.hazards import Hazard
 from fxlint.finding import Finding, Unchecked
 from fxlint.ops.table import has_model
+from fxlint.ops.traits import Trait
 from fxlint.runtime.declared import DeclaredInputs
 from fxlint.runtime.plan import Place, Watch, watches_in
 from fxlint.runtime.rewrite import Check
 from fxlint.sandbox.structure import tensors_in
 from fxlint.source.sites import Site
 
-_SELECTIONS = {"where", "masked_fill", "index_put", "index_fill", "cat", "stack"}
 _FEW_OPS = 8
 """As many as a wrapper such as FSDP may run on the arguments."""
 _MAX_NODES_AHEAD = 100_000
@@ -147,22 +148,21 @@ def _skipped_functions(analysis: Analysis) -> Iterator[Unchecked]:
 def _meant_in(output: Value) -> set[str]:
     """The NaN and infinities in an output that come from a constant, such as the fill of a mask."""
     likely, meant = output.fact.likely, set()
-    selections = _behind(output, lambda each: each.is_movement or each.is_cast or each.name in _SELECTIONS)
+    selections = match.producers([output], _only_places, math.inf)
     if any(_is_filled_with(each, math.isnan, "nan") for each in selections):
         meant.add("nan")
-    carriers = _behind(output, lambda each: anywhere(each.fact.likely.inf))
+    carriers = match.producers([output], lambda each: anywhere(each.fact.likely.inf), math.inf)
     if any(_is_filled_with(each, math.isinf, "inf") or _is_mask(each) for each in carriers):
         meant |= {name for name, holds in (("inf", likely.pinf), ("-inf", likely.ninf)) if anywhere(holds)}
     return meant
 
 
-def _behind(output: Value, passes: Callable[[Value], bool]) -> list[Value]:
-    found, seen = [output], {output}
-    for value in found:
-        if passes(value):
-            found += [each for each in value.inputs if each not in seen]
-            seen.update(value.inputs)
-    return found
+def _only_places(value: Value) -> bool:
+    return (
+        value.is_copy
+        or value.has(Trait.SELECTION, Trait.JOIN)
+        or (value.has(Trait.SCATTER) and value.saturates)
+    )
 
 
 def _is_filled_with(value: Value, test: Callable[[float], bool], name: str) -> bool:

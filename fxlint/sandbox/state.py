@@ -122,8 +122,8 @@ class State:
             self._add_leaf(path, value, put)
         if isinstance(value, _LEAVES):
             self._add_leaf(path, value, put)
-            if isinstance(value, torch.Tensor) and value.requires_grad and value.is_leaf:
-                self._hold(lambda: [("grad", value.grad)], lambda held: setattr(value, "grad", held[0][1]))
+            if isinstance(value, torch.Tensor) and value.is_leaf and not nn.parameter.is_lazy(value):
+                self._hold_attributes(value, "requires_grad", "grad")
         elif is_opaque_iterator(value):
             self._add_leaf(path, value, put)
         elif isinstance(value, tuple):
@@ -278,6 +278,14 @@ class State:
     def _hold(self, read: Callable[[], Any], write: Callable[[Any], None]) -> _Holder:
         self._holders.append(holder := _Holder(read, write, read()))
         return holder
+
+    def _hold_attributes(self, owner: Any, *names: str) -> None:
+        def write(contents: list[tuple[Any, Any]]) -> None:
+            for name, item in contents:
+                if getattr(owner, name) is not item:
+                    setattr(owner, name, item)
+
+        self._hold(lambda: [(name, getattr(owner, name)) for name in names], write)
 
     def _hold_dict(self, mapping: dict[Any, Any]) -> _Holder:
         return self._hold(lambda: list(mapping.items()), partial(_refill_dict, mapping))

@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping, MappingView
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
@@ -15,23 +16,32 @@ from torch import nn
 _MAX_DEPTH = 6
 
 
-def tensors_in(value: Any, path: str = "", depth: int = _MAX_DEPTH) -> Iterator[tuple[str, torch.Tensor]]:
+_Found = TypeVar("_Found")
+
+
+def tensors_in(value: Any, path: str = "") -> Iterator[tuple[str, torch.Tensor]]:
     """Each tensor in containers and plain objects, such as a graph batch, with the path that reaches it."""
-    if isinstance(value, torch.Tensor):
+    return found_in(value, torch.Tensor, path)
+
+
+def found_in(
+    value: Any, kind: type[_Found], path: str = "", depth: int = _MAX_DEPTH
+) -> Iterator[tuple[str, _Found]]:
+    if isinstance(value, kind):
         yield path, value
-    elif not depth or isinstance(value, nn.Module | type | ModuleType | FunctionType):
+    elif not depth or isinstance(value, torch.Tensor | nn.Module | type | ModuleType | FunctionType):
         return
     elif isinstance(value, Mapping):
         for key, item in value.items():
-            yield from tensors_in(item, f"{path}[{key!r}]", depth - 1)
-    elif isinstance(value, list | tuple):
-        for position, item in enumerate(value):
-            yield from tensors_in(item, f"{path}[{position}]", depth - 1)
+            yield from found_in(item, kind, f"{path}[{key!r}]", depth - 1)
+    elif isinstance(value, list | tuple | deque | MappingView):
+        for position, item in enumerate(value):  # type: ignore[arg-type,var-annotated,unused-ignore]
+            yield from found_in(item, kind, f"{path}[{position}]", depth - 1)
     else:
         slots = [name for name in getattr(type(value), "__slots__", ()) if hasattr(value, name)]
         attributes = {**getattr(value, "__dict__", {}), **{name: getattr(value, name) for name in slots}}
         for name, item in attributes.items():
-            yield from tensors_in(item, f"{path}.{name}", depth - 1)
+            yield from found_in(item, kind, f"{path}.{name}", depth - 1)
 
 
 def module_behind(function: Any) -> nn.Module | None:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
+from fxlint.analysis import match
 from fxlint.analysis.ir import Alarm, Value
 from fxlint.analysis.result import Analysis
 from fxlint.domain.hazards import Hazard
@@ -110,11 +112,6 @@ def sources_of(values: Iterable[Value]) -> list[Value]:
     return [each for each in upstream(values) if each.info.source is not None]
 
 
-def upstream(values: Iterable[Value]) -> Iterator[Value]:
+def upstream(values: Iterable[Value]) -> list[Value]:
     """These and all that they are computed from, the nearest first."""
-    found = list(values)
-    seen = set(found)
-    for value in found:
-        yield value
-        found += [each for each in value.inputs if each not in seen]
-        seen.update(value.inputs)
+    return match.producers(values, lambda _: True, math.inf)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import copy
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import ItemsView, Iterator, Mapping, Sequence, ValuesView
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -70,6 +71,9 @@ def with_inputs(program: Program, inputs: Tensors) -> Program:
     def substituted(value: Any) -> Any:
         if isinstance(value, torch.Tensor):
             return replacements.get(id(value), value)
+        if isinstance(value, MappingProxyType):  # Neither this nor a view of a dict has a copy.
+            return MappingProxyType(substituted(dict(value)))
+        value = list(value) if isinstance(value, ValuesView | ItemsView) else value
         return copy.deepcopy(value, dict(replacements)) if next(tensors_in(value), None) else value
 
     kwargs = {name: substituted(value) for name, value in program.kwargs.items()}

@@ -368,3 +368,87 @@ def test_an_integer_output_that_turns_float_on_a_later_step_keeps_no_bound():
     x = torch.full((3,), 200, dtype=torch.uint8)
     assert fxlint.check(scaled, (x,)).outputs[0].max is None
     assert [scaled(x) for _ in range(2)][-1].max() == 400
+
+
+class Annealed(nn.Module):
+    weight = 1.0
+
+    def forward(self, x):
+        self.weight *= 1.5
+        return self.weight * x.tanh()
+
+
+class Hebbian(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("trace", torch.eye(4))
+
+    def forward(self, x):
+        y = x.tanh() @ self.trace
+        self.trace += 0.1 * x.tanh().T @ y
+        return y
+
+
+@pytest.mark.parametrize("build", [Annealed, Hebbian])
+def test_geometric_growth_is_not_assumed_away(build):
+    model, x = build(), torch.ones(3, 4)
+    assert not [model(x) for _ in range(300)][-1].isfinite().all()
+    assert not is_silent(fxlint.check(build(), (torch.randn(3, 4),)))
+
+
+def test_a_softmax_over_a_cache_of_one_key_is_not_called_constant():
+    class Decoder(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.query, self.length = nn.Linear(4, 4), 0
+            self.register_buffer("keys", torch.zeros(8, 4))
+
+        def forward(self, x):
+            assert self.length < 8
+            self.keys[self.length] = x[0]
+            self.length += 1
+            return (self.query(x) @ self.keys[: self.length].clone().T).softmax(-1)
+
+    assert not fxlint.check(Decoder(), (torch.randn(1, 4),)).shown
+
+
+def test_a_freeze_on_a_later_step_is_put_back():
+    class Scheduled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body, self.head, self.step = nn.Linear(4, 4), nn.Linear(4, 4), 0
+
+        def forward(self, x):
+            self.step += 1
+            if self.step > 1000:
+                self.body.requires_grad_(False)
+            return self.head(self.body(x))
+
+    fxlint.check(model := Scheduled(), (torch.randn(3, 4),))
+    assert model.body.weight.requires_grad
+
+
+CONTAINERS = {
+    "deque": collections.deque,
+    "values": lambda rows: dict(enumerate(rows)).values(),
+    "array": lambda rows: torch.stack(rows).numpy(),
+    "proxy": lambda rows: types.MappingProxyType(dict(enumerate(rows))),
+}
+
+
+@pytest.mark.parametrize("name", CONTAINERS)
+def test_the_values_in_any_container_are_inputs(name):
+    def logs(batch):
+        rows = batch.values() if isinstance(batch, types.MappingProxyType) else batch
+        return torch.stack([torch.as_tensor(each) for each in rows]).log()
+
+    report = fxlint.check(
+        logs, (CONTAINERS[name]([torch.randn(4).exp(), torch.randn(4).exp()]),), confirm=True
+    )
+    assert [each.rule for each in report.shown] == ["domain"]
+
+
+def test_an_iterator_as_an_argument_is_listed_and_not_used_up():
+    batches = iter([torch.ones(4), torch.ones(4)])
+    assert fxlint.check(lambda batches: next(batches) * 2, (batches,)).status == "partial"
+    assert len(list(batches)) == 2

@@ -33,6 +33,14 @@ RELATED = [
     "torch.zeros_like(A).index_add(D, i, A).index_select(D, i) - A", "A.gather(D, A.argsort(D)) - A",
     "torch.zeros_like(A).scatter_add(D, A.argsort(D), B)", "A[i] - A[j]", "A[i] * A.index_select(D, i)",
     "i.unique(return_inverse=True)[1].bincount()", "(~A~ == ~A~).to(A.dtype)", "(~A~ < ~A~).to(A.dtype)",
+    "~A~ + (-~A~.amax(D, True))", "-A + ~A~", "A - (-B)", "A + (-A).t()", "torch.add(A, B, alpha=-1)",
+    "K - (-A)", "A * K - A.amax(D, True) * K", "A / K - ~A~.amax(D, True) / K", "A - A.topk(1, D)[0]",
+    "((~A~ - ~A~.amax(D, True)) * K).exp().sum(D)", "((A + -A.amax(D, True)) / B).exp().mean(D)",
+    "torch.where(A R K, K, A)", "torch.where(A R 1, A, 1)", "A.masked_fill(A R 0, 0)", "A.clamp(min=B)",
+    "torch.where(~(A R B), A, B)", "torch.maximum(torch.tensor(K), A)", "torch.tensor(K) * A",
+    "F.one_hot(i, len(i)).sum(0).to(A.dtype)[i]", "i.bincount(minlength=len(i))[j]", "i.bincount()[i]",
+    "torch.zeros_like(A).index_put((i,), A.abs(), accumulate=True)[i] - A.abs()",
+    "torch.zeros_like(A).index_add(0, i, A * 0 + K).to(T)[i]", "(segment(A, 'amax') + K).relu()[i]",
 ]  # fmt: skip
 SELECTING = [
     "torch.where(M, E, K)", "torch.where(A R K, E, K)", "torch.where(A R K, K, E)", "E[A R K]",

@@ -13,6 +13,9 @@ ANY = (None, None)
 
 # The body of `f(x, y, i, j)`, with the dtype and the declared range of x and y.
 CASES = {
+    "a write to a view that repeats one element": (
+        "v = x.sum().expand(3, 3).reshape(-1)\nv[0] = -1\nreturn v * 1",
+    ),
     "a mask says nothing of the rest of a sum": ("return torch.where(x > 0, x / x.sum(), 0)", F32, (-1, 1)),
     "a mask says nothing of the rest of a mean": (
         "return torch.where(x > 0, x / (x.mean() + 1), 0), torch.where(x > 0, x - x.sum(), 0)",

@@ -45,6 +45,8 @@ class Failure:
     contents: torch.Tensor | None
     expected: dict[Value, str]
     """The inputs whose NaN or inf the program tests for, and which the op gets all the same."""
+    is_from_outside: bool
+    """Whether its NaN may have come in as Python data, or from an op that was not followed."""
 
 
 def failures_in(analysis: Analysis, tensors: Mapping[fx.Node, torch.Tensor]) -> list[Failure]:
@@ -63,6 +65,7 @@ def failures_in(analysis: Analysis, tensors: Mapping[fx.Node, torch.Tensor]) -> 
                 observed.held(outlet),
                 observed.tensor_of(value),
                 observed.expected_behind(value),
+                observed.is_from_outside(value),
             )
             for value, outlet in blamed.items()
             if not _reads_unwritten_memory(value)
@@ -150,6 +153,19 @@ class _Observed:
             for each in inputs
             if each.is_meant_non_finite and each in self._spoilt and each in self._tensors
         }
+
+    def is_from_outside(self, value: Value) -> bool:
+        def is_door(each: Value) -> bool:
+            if (source := each.info.source) is None:
+                return each.model is None or each.has_non_finite_literal
+            return (
+                source.is_built_in_python
+                or source.kind in ("literal", "unknown")
+                or source.name == "a tensor"
+            )
+
+        steps = match.producers([value], lambda each: each in self._spoilt, math.inf)
+        return any(is_door(each) for each in steps if each in self._spoilt)
 
     def mask_behind(self, value: Value) -> Value | None:
         """An input of 0 and -inf looks like a mask, until a layer takes it for its features."""

@@ -24,6 +24,7 @@ from fxlint.config import Options
 from fxlint.domain.hazards import Hazard
 from fxlint.finding import Unchecked
 from fxlint.ops.traits import Trait
+from fxlint.source.frames import entries_of, module_of
 from fxlint.source.sites import Site, raised_at
 from fxlint.torch_compat.dispatch import map_leaves
 
@@ -170,12 +171,8 @@ def _why_unfinished(path: Analysis, turn: _Turn) -> str | None:
 
 def _is_deliberate(error: BaseException) -> bool:
     """Whether the program itself raised: then the side is a check, and nothing follows it."""
-    traceback = error.__traceback__
-    while traceback is not None and traceback.tb_next is not None:
-        traceback = traceback.tb_next
-    if traceback is None or traceback.tb_frame.f_globals.get("__name__", "").startswith(
-        ("fxlint.", "torch.fx", "torch._")
-    ):
+    *_, traceback = None, *entries_of(error.__traceback__)
+    if traceback is None or module_of(traceback.tb_frame).startswith(("fxlint.", "torch.fx", "torch._")):
         return False
     return dis.opname[traceback.tb_frame.f_code.co_code[traceback.tb_lasti]] == "RAISE_VARARGS"
 

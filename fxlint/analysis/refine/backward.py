@@ -15,6 +15,7 @@ from fxlint.analysis.refine.inverse import (
 )
 from fxlint.domain.arrays import anywhere
 from fxlint.domain.ranges import INF, Range, intersection
+from fxlint.ops.traits import Trait
 
 
 def consequences(value: Value, index_map: IndexMap, allowed: Range) -> dict[Element, Range]:
@@ -75,7 +76,8 @@ def consequences_for_all(value: Value, allowed: Range, context: Context) -> dict
                 )
         else:
             steps = list(implied_for_all(value, allowed))
-            if value.name in ("any", "sum", "count_nonzero") and not value.shape and outcome_of(allowed):
+            is_zero_for_zeros = value.has(Trait.REDUCTION) and value.has(Trait.KEEPS_ZERO)
+            if is_zero_for_zeros and not value.shape and outcome_of(allowed):
                 context.learned.not_all_zero.add(value.args[0])
         for operand, limit in steps if depth else ():
             # All of an empty selection says nothing about the tensor that it is broadcast against.

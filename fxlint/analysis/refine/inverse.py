@@ -15,7 +15,7 @@ from fxlint.domain.ranges import INF, Range, intersection
 from fxlint.ops.arithmetic import negated
 from fxlint.ops.call import Call, Result
 from fxlint.ops.casts import common_dtype
-from fxlint.ops.logic import KINDS_THAT_PASS, MIRRORED, OPPOSITE, compared
+from fxlint.ops.logic import KINDS_THAT_PASS, MIRRORED, OPPOSITE, OUTCOMES, compared
 from fxlint.ops.traits import Trait
 
 Constraint = tuple[Value, Range]
@@ -218,9 +218,9 @@ def implied_difference(value: Value, allowed: Range) -> Iterator[tuple[tuple[Val
     dtype = a.dtype
     can_wrap = not dtype.is_float and (dtype.min == 0 or min(a.fact.proven.min, b.fact.proven.min) < 0)
     for pair, holds in (((a, b), relation), ((b, a), MIRRORED[relation])):
-        lo = 0 if holds in ("gt", "ge", "eq") and not can_wrap else -INF
-        hi = 0 if holds in ("lt", "le", "eq") and not can_wrap else INF
-        signs = between(dtype, lo, hi, nan=True).but(nonzero=holds in ("gt", "lt", "ne"))
+        below, equal, above = OUTCOMES[holds]
+        lo, hi = -INF if below or can_wrap else 0, INF if above or can_wrap else 0
+        signs = between(dtype, lo, hi, nan=True).but(nonzero=not equal)
         yield pair, intersection(signs, Range.anything(dtype))
 
 

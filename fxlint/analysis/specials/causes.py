@@ -17,7 +17,7 @@ from fxlint.analysis.specials.scenarios import unfillable_of
 from fxlint.domain.arrays import anywhere
 from fxlint.domain.ranges import Range
 from fxlint.domain.specials import Cause, Special
-from fxlint.ops.logic import MIRRORED, OPPOSITE
+from fxlint.ops.logic import MIRRORED, OPPOSITE, OUTCOMES
 from fxlint.ops.traits import Trait
 from fxlint.spelling import number
 
@@ -164,7 +164,7 @@ def _unfillable(value: Value, outcome: int) -> Iterable[int]:
         if same is None:
             return every_axis
         # The diagonal is there even where it is too large for the bounds to show.
-        return () if anywhere(same) or outcome == (value.name in ("eq", "le", "ge")) else crossed_axes(value)
+        return () if anywhere(same) or outcome == OUTCOMES[value.name][1] else crossed_axes(value)
     if value.name in ("eq", "ne"):
         for classes in value.inputs:
             if classes.fact.is_constant and (layout := classes.fact.proven.layout):

@@ -16,6 +16,7 @@ from fxlint.capture.core.sites import SiteFinder, is_called_back_by_autograd
 from fxlint.capture.core.symbols import Symbols
 from fxlint.domain.dtypes import BOOL
 from fxlint.finding import Unchecked
+from fxlint.source.frames import outwards
 from fxlint.source.sites import caller_of_torch, innermost_user_frame, is_internal
 from fxlint.source.syntax import assigned_name, expression_at, raises_unless, short_text, spells_out_tensor
 from fxlint.torch_compat.dispatch import running_autograd_node
@@ -94,9 +95,8 @@ class Decisions:
         location = self._sites.here().location if self.has_exported else None
         if not self.has_exported or spells_out_tensor(location):
             return Source("literal", "a literal", value)
-        return Source(
-            "input", assigned_name(location) or short_text(expression_at(location)) or "a tensor", value
-        )
+        name = assigned_name(location) or short_text(expression_at(location)) or "a tensor"
+        return Source("input", name, value, is_built_in_python=True)
 
     def copied_out(self, node: fx.Node) -> fx.Node:
         """A value that carried gradient, as Python holds it."""
@@ -140,8 +140,10 @@ class Decisions:
             self._recording.unchecked.append(Unchecked.at(location, "scalar", detail))
         else:
             self._recording.escapes.append(Escape(node, detail, site))
-        if frame := innermost_user_frame():
+        for frame in outwards(innermost_user_frame()):
             self.escaped_from[id(frame.f_globals)] = frame.f_globals
+            if frame.f_code.co_name != "__torch_function__":  # A mode or a subclass only hands the call on.
+                break
 
     def _branch(self, condition: fx.Node, natural: bool) -> bool:
         site = self._builder.context["site"]

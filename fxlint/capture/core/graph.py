@@ -38,6 +38,8 @@ class Source:
     """Set if the tensor's memory was never initialised."""
     gradient_is_assumed: bool = False
     """Whether it carries gradient though the program does not say so."""
+    is_built_in_python: bool = False
+    """Whether the program made this input itself, from a NumPy array or a list."""
 
 
 def state_kind(tensor: torch.Tensor) -> SourceKind:

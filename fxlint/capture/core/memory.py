@@ -91,18 +91,20 @@ class Memory:
         slot = self._slot(tensor)
         assert slot is not None
         self.on_value(tensor, node)
-        chain = [(slot, node)]
+        chain, written = [(slot, node)], node
         while slot.parent is not None:
             if slot.view is not None and info_of(slot.view).name == "as_strided":
                 # Strides can lead out of the parent, to any part of the memory.
                 self._write_somewhere(slot.root, node)
                 return
             node = self._written_back(slot, self._current(slot.parent), node)
+            if slot.view is not None and info_of(slot.view).name == "expand":
+                chain.clear()  # Its elements share memory, so a write to one shows in others.
             slot = slot.parent
             chain.append((slot, node))
         slot.writes += 1
         for each, value in chain:
-            self.overwritten_by[each.node] = chain[0][1]
+            self.overwritten_by[each.node] = written
             each.node, each.seen_writes = value, slot.writes
 
     def resize(self, tensor: torch.Tensor, node: fx.Node) -> bool:

@@ -8,6 +8,9 @@ from torch import fx
 from fxlint.capture.core.graph import info_of
 from fxlint.sandbox.weightless.tensors import is_made_up
 from fxlint.torch_compat.dispatch import plain_torch
+from fxlint.torch_compat.wrappers import is_opaque
+
+_LARGEST_SPARSE = 1 << 24
 
 
 class Observations:
@@ -18,21 +21,35 @@ class Observations:
         """The first sight of a node counts. It is copied, since the program may write over it."""
         if node not in self.tensors and not info_of(node).has_many_results and _is_readable(tensor):
             with plain_torch():
-                self.tensors[node] = widened(tensor.detach().to("cpu", copy=True))
+                self.tensors[node] = _elements(tensor).to("cpu", copy=True)
 
 
-def has_non_finite(tensor: torch.Tensor) -> bool:
+def has_non_finite(tensor: torch.Tensor, *, only_nan: bool = False) -> bool:
     """Whether a tensor is seen to hold NaN or inf."""
-    if not (_is_readable(tensor) and (tensor.is_floating_point() or tensor.is_complex())):
+    is_float = tensor.is_floating_point() or tensor.is_complex()
+    if not (is_float and (tensor.is_nested or _is_readable(tensor))):
         return False
     with plain_torch():
-        values = widened(tensor.detach())
-        return not (values.sum().isfinite() or values.isfinite().all())
+        values = _elements(tensor)
+        return not values.sum().isfinite() and bool(
+            (values.isnan() if only_nan else ~values.isfinite()).any()
+        )
 
 
 def _is_readable(tensor: torch.Tensor) -> bool:
-    is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout is torch.strided
-    return is_plain and not (tensor.is_nested or tensor.is_quantized or tensor.is_meta or is_made_up(tensor))
+    is_plain = type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+    is_small = tensor.layout is torch.strided or (not tensor.is_nested and tensor.numel() <= _LARGEST_SPARSE)
+    return (
+        is_plain
+        and is_small
+        and not (is_opaque(tensor) or tensor.is_quantized or tensor.is_meta or is_made_up(tensor))
+    )
+
+
+def _elements(tensor: torch.Tensor) -> torch.Tensor:
+    """The values, as a plain dense tensor on which every op runs."""
+    tensor = tensor.detach().contiguous().values() if tensor.is_nested else tensor.detach().to_dense()
+    return widened(tensor.as_subclass(torch.Tensor))
 
 
 def widened(tensor: torch.Tensor) -> torch.Tensor:

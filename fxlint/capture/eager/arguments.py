@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import copy
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
+import numpy as np
 import sympy
 import torch
 from torch import fx
@@ -13,7 +16,9 @@ from torch import fx
 from fxlint.capture.core.graph import Source
 from fxlint.capture.core.program import Declaration, Program, at_sizes
 from fxlint.capture.core.recorder import Recorder
-from fxlint.sandbox.structure import tensors_in
+from fxlint.finding import Unchecked
+from fxlint.sandbox.state import is_opaque_iterator
+from fxlint.sandbox.structure import found_in, tensors_in
 from fxlint.sandbox.weightless.tensors import has_no_values, sample_of
 from fxlint.torch_compat.dispatch import gradient_hooks_of, map_leaves, without_modes
 from fxlint.torch_compat.wrappers import is_opaque
@@ -55,6 +60,15 @@ class Arguments:
         declared = self._declared(name)
         if type(value) is int and declared.low is not None and declared.low == declared.high:
             return self._symbolic(declared.low, value)
+        if is_opaque_iterator(value):
+            detail = f"what `{name}` yields is fixed to the example's"
+            self.recorder.recording.unchecked.append(Unchecked("scalar", detail))
+            with suppress(TypeError):  # A generator has no copy, and so is used up.
+                return copy.copy(value)
+        # A tensor that is made of an array's values is an input too.
+        self.recorder.decisions.has_exported |= any(
+            each.size > 1 for _, each in found_in(value, np.ndarray, name)
+        )
         if paths := {id(tensor): path for path, tensor in tensors_in(value, name)}:
             value = map_leaves(
                 lambda each: self._copied(paths[id(each)], each) if isinstance(each, torch.Tensor) else each,

@@ -65,7 +65,10 @@ def _failing_node(recorder: Recorder, outputs: list[torch.Tensor], leaves: list[
             hooks.callback(step.register_prehook(partial(lambda step, _: entered.append(step), step)).remove)
         try:
             gradients_of(outputs, leaves, [torch.ones_like(each) for each in outputs])
-        except Exception:  # It is the error that the caller has already.
+        except Exception as error:  # It is the error that the caller has already.
+            if entered and type(entered[-1]).__name__ == "NotImplemented":  # Such a node has no number.
+                nodes = (each for each in recorder.recording.graph.nodes if info_of(each).gradient_inputs)
+                return next((each for each in nodes if f"::{info_of(each).name} " in str(error)), None)
             numbers = (sequence_number_of(step) for step in reversed(entered))
             return next((recorder.forward_node(each) for each in numbers if each is not None), None)
     return None

@@ -94,13 +94,12 @@ class Tracer:
         recording.unchecked += gaps_in_building()
         return recording
 
-    def unfinished(self) -> Recording:
-        """The ops before the failure, for a program that raises only while it is recorded."""
-        recording = self.failed
-        assert recording is not None
+    @staticmethod
+    def unfinished(recording: Recording, why: str) -> Recording:
+        """The ops before an exception, as a path that was cut off there."""
         assert recording.error is not None
         cause = f"{type(recording.error).__name__}: {str(recording.error).partition(chr(10))[0]}"
-        detail = f"everything from here on, which runs but cannot be recorded ({cause})"
+        detail = f"everything from here on, {why} ({cause})"
         recording.unchecked.append(Unchecked.at(raised_at(recording.error.__traceback__), "op", detail))
         return replace(recording, error=None, is_cut_off=True, outputs=[], differentiable_outputs=[])
 
