@@ -18,11 +18,11 @@ MENDED_BY_TORCH = {"gaze_angle_clamped_to_closed_interval"} if CLAMP_STOPS_GRADI
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda path: path.stem)
 
 
-def check(case, name):
+def check(case, name, adapt=lambda cls: cls):
     torch.manual_seed(0)
     module = runpy.run_path(str(case))
     with watch_allocations() as allocations:
-        model = module[name](*module.get("get_init_inputs", list)())
+        model = adapt(module[name])(*module.get("get_init_inputs", list)())
     return lint(
         Program(model, tuple(module["get_inputs"]()), unwritten=allocations.unwritten(model)), Options()
     )
