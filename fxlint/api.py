@@ -11,6 +11,7 @@ import torch
 
 from fxlint.config import make_options
 from fxlint.errors import UsageError
+from fxlint.limits import limited
 from fxlint.linter import lint
 from fxlint.releases import log_notice
 from fxlint.report.result import Report
@@ -118,7 +119,7 @@ def _example(args: Any, kwargs: Any) -> Call:
 
 def _spec_texts(inputs: Any) -> list[str]:
     is_list = isinstance(inputs, Iterable) and not isinstance(inputs, str | Mapping | torch.Tensor)
-    texts = list(inputs) if is_list else [inputs]
+    texts = limited(inputs, "inputs") if is_list else [inputs]
     if not all(isinstance(text, str) for text in texts):
         raise UsageError('`inputs` takes specs such as "x=float32[B,8]"; example tensors go in `args`')
     return texts

@@ -13,7 +13,8 @@ from typing import Any, Literal
 
 from fxlint.errors import UsageError
 from fxlint.finding import SEVERITY_RANK, Severity
-from fxlint.spelling import described, suggest
+from fxlint.limits import MAX_SIZE, LimitError, check_name, check_value, limited
+from fxlint.spelling import described, excerpt, suggest
 
 FLOAT_DTYPES = ("float16", "bfloat16", "float32", "float64")
 FLOAT8_DTYPES = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
@@ -98,9 +99,10 @@ def make_options(settings: Mapping[str, Any], rules: Collection[str], base: Opti
     values: dict[str, Any] = {}
     for name, value in settings.items():
         if name not in OPTION_NAMES:
-            raise UsageError(f"unknown option `{name}`{suggest(name, OPTION_NAMES)}")
+            raise UsageError(f"unknown option `{excerpt(name)}`{suggest(name, OPTION_NAMES)}")
         if value is None:
             continue
+        check_value(value, f"`{name}`")
         if name == "dims":
             ranges, examples = _dims(value)
             kept = {size: example for size, example in base.dim_examples.items() if size not in ranges}
@@ -121,7 +123,7 @@ def dtype_name(spelling: object, allowed: Collection[str] = DTYPES) -> str:
     if name is None:
         spellings = [alias for alias, meaning in DTYPE_SPELLINGS.items() if meaning in allowed]
         hint = suggest(key, spellings) or f"; choose from {', '.join(allowed)}"
-        raise UsageError(f"unknown dtype `{text}`{hint}")
+        raise UsageError(f"unknown dtype `{excerpt(text)}`{hint}")
     if name not in allowed:
         raise UsageError(f"`{text}` cannot be used here; choose from {', '.join(allowed)}")
     return name
@@ -133,7 +135,7 @@ def rule_name(spelling: str, rules: Collection[str]) -> str:
     known = [*rules, *COMMENT_RULES]
     if name not in known:
         hint = suggest(name, known) or "; `fxlint explain` lists the rules"
-        raise UsageError(f"unknown rule `{spelling.strip()}`{hint}")
+        raise UsageError(f"unknown rule `{excerpt(spelling.strip())}`{hint}")
     return name
 
 
@@ -179,24 +181,27 @@ def _validated(name: str, value: Any, rules: Collection[str]) -> Any:
 def _choice(what: str, value: Any, choices: Collection[str]) -> Any:
     word = str(value).strip().lower()
     if word not in choices:
-        raise UsageError(f"{what} cannot be `{value}`{suggest(word, choices, 'there are')}")
+        raise UsageError(f"{what} cannot be `{excerpt(value)}`{suggest(word, choices, 'there are')}")
     return word
 
 
 def _severities(value: Any, rules: Collection[str]) -> dict[str, Severity]:
     if not isinstance(value, Mapping):
-        raise UsageError(f"`severity` maps each rule to `error`, `warning` or `note`, and is not {value!r}")
+        raise UsageError(
+            f"`severity` maps each rule to `error`, `warning` or `note`, and is not {excerpt(repr(value))}"
+        )
     return {
-        rule_name(str(rule), rules): _choice(f"the severity of `{rule}`", level, SEVERITY_RANK)
+        rule_name(str(rule), rules): _choice(f"the severity of `{excerpt(rule)}`", level, SEVERITY_RANK)
         for rule, level in value.items()
     }
 
 
 def rule_names(option: str, value: Any, rules: Collection[str]) -> frozenset[str]:
     """The rules in a list, or in one string with commas."""
-    items = list(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else [value]
+    is_list = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+    items = limited(value, "rules in one list") if is_list else [value]
     if not all(isinstance(item, str) for item in items):
-        raise UsageError(f"`{option}` takes rule names, not {value!r}")
+        raise UsageError(f"`{excerpt(option)}` takes rule names, not {excerpt(repr(value))}")
     names = frozenset(rule_name(word, rules) for item in items for word in item.replace(",", " ").split())
     if option == "select" and not names:
         # Most often an unset shell variable. Checking nothing would pass for a clean result.
@@ -206,12 +211,17 @@ def rule_names(option: str, value: Any, rules: Collection[str]) -> frozenset[str
 
 def _dims(value: Any) -> tuple[dict[str, tuple[int, int]], dict[str, int]]:
     if not isinstance(value, Mapping):
-        raise UsageError(f"`dims` maps each name to its range, as in {{'N': (1, 4096)}}, not {value!r}")
+        raise UsageError(
+            f"`dims` maps each name to its range, as in {{'N': (1, 4096)}}, not {excerpt(repr(value))}"
+        )
     ranges, examples = {}, {}
-    for name, given in value.items():
+    for name, given in limited(value.items(), "named sizes"):
         if not isinstance(name, str) or not name.isidentifier():
-            raise UsageError(f"`{name}` cannot name a size; use a name such as N")
+            raise UsageError(f"`{excerpt(name)}` cannot name a size; use a name such as N")
+        check_name(name)
         low, high, example = _dim(name, given)
+        if max(low, high, example or 0) > MAX_SIZE:
+            raise LimitError(f"the size {name} cannot be over 2**63 - 1, which is the most that torch holds")
         if low > high:
             raise UsageError(f"the range of {name}, {low}..{high}, is empty")
         ranges[name] = (low, high)
@@ -231,12 +241,14 @@ def _dim(name: str, given: Any) -> tuple[int, int, int | None]:
             return _count(low), _count(high if dots else low), _count(example) if at else None
         except ValueError:
             raise UsageError(
-                f"cannot read the size `{name}={given}`; write {name}=1..4096, "
+                f"cannot read the size `{name}={excerpt(given)}`; write {name}=1..4096, "
                 f"or {name}=1..4096@64 to run the example with 64"
             ) from None
     ends = given if isinstance(given, tuple | list) else (given, given)
     if len(ends) != 2 or not all(_is_count(end) for end in ends):
-        raise UsageError(f"the range of {name} must be two whole numbers such as (1, 4096), not {given!r}")
+        raise UsageError(
+            f"the range of {name} must be two whole numbers such as (1, 4096), not {excerpt(repr(given))}"
+        )
     return int(ends[0]), int(ends[1]), None
 
 
@@ -245,7 +257,7 @@ def _count(text: str) -> int:
     match = re.fullmatch(r"(\d[\d_]*)(?:(e|\*\*|\^)(\d\d?))?", text.replace(" ", "").lower())
     if match is None:
         raise ValueError(text)
-    base, power = int(match[1]), int(match[3] or 0)
+    base, power = min(int(match[1]), MAX_SIZE + 1), int(match[3] or 0)
     return int(base * 10**power if match[2] in (None, "e") else base**power)
 
 

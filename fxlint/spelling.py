@@ -35,7 +35,13 @@ def quoted(names: Iterable[str], limit: int = 8) -> str:
 
 def described(value: object) -> str:
     """A value of the wrong kind. `'100'` alone would look like a fine number."""
-    return f"the string {value!r}" if isinstance(value, str) else repr(value)
+    return f"the string {excerpt(repr(value))}" if isinstance(value, str) else excerpt(repr(value))
+
+
+def excerpt(value: object, limit: int = 100) -> str:
+    """What the user gave, with the middle left out if it is too long to repeat."""
+    text = str(value)
+    return text if len(text) <= limit else f"{text[: limit - 25]} ... {text[-20:]}"
 
 
 def counted(number: int, noun: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from fxlint._version import __version__
 from fxlint.cli.misparsed import reject_stray_words
 from fxlint.errors import UsageError
-from fxlint.spelling import suggest
+from fxlint.spelling import excerpt, suggest
 
 COMMANDS = {
     "check": "report numerical hazards",
@@ -33,7 +33,7 @@ class Parser(argparse.ArgumentParser):
         super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **settings)
 
     def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message}\nhelp: see `{self.prog} --help`")
+        raise UsageError(f"{excerpt(message, 300)}\nhelp: see `{self.prog} --help`")
 
     def section(self, title: str, flags: dict[str, dict[str, Any]]) -> None:
         group = self.add_argument_group(title)

@@ -13,13 +13,16 @@ from typing import Any
 
 from fxlint.errors import UsageError
 from fxlint.finding import SEVERITY_RANK, Finding
+from fxlint.limits import MAX_DIGITS, check_file, too_deep, too_many_digits
 from fxlint.report.fingerprint import fingerprint
 from fxlint.report.result import Report
 from fxlint.report.source import display_path, portable_path
 from fxlint.source.syntax import own_location, read_text, source_lines
+from fxlint.spelling import excerpt
 
 VERSION = 1
 _VERSION_KEY = "fxlint_baseline"
+_MAX_MEGABYTES = 64
 
 
 @dataclass(frozen=True, order=True)
@@ -101,16 +104,19 @@ class Baseline:
 
 
 def read_baseline(file: Path, *, may_be_new: bool = False) -> Baseline:
-    name = display_path(str(file))
+    name = excerpt(display_path(str(file)), 300)
+    if may_be_new and not os.path.exists(file):
+        return Baseline()
     try:
-        text = read_text(file) if os.path.exists(file) or not may_be_new else ""
+        check_file(file, _MAX_MEGABYTES)
+        text = read_text(file)
         return Baseline() if may_be_new and not text.strip() else _parsed(text)
     except FileNotFoundError:
         advice = f"help: create it with `fxlint check --write-baseline {name}`"
         raise UsageError(f"there is no baseline `{name}`\n{advice}") from None
     except OSError as error:
         raise UsageError(f"cannot read the baseline `{name}`: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         advice = "help: mend the file, or delete it and write it again with --write-baseline"
         raise UsageError(f"cannot read the baseline `{name}`: {error}\n{advice}") from None
 
@@ -129,7 +135,9 @@ def _parsed(text: str) -> Baseline:
     if conflict := re.search(r"^<{7} ", text, re.M):
         raise ValueError(f"it has a merge conflict at line {text.count(chr(10), 0, conflict.start()) + 1}")
     try:
-        document = json.loads(text, object_pairs_hook=_without_repeats)
+        document = json.loads(text, object_pairs_hook=_without_repeats, parse_int=_whole_number)
+    except RecursionError:
+        raise too_deep("a value") from None
     except json.JSONDecodeError as error:
         raise ValueError(f"it is not valid JSON: {error.msg} at line {error.lineno}") from None
     if not isinstance(document, dict) or _VERSION_KEY not in document:
@@ -137,18 +145,25 @@ def _parsed(text: str) -> Baseline:
     version, targets = document[_VERSION_KEY], document.get("targets")
     if type(version) is not int or version != VERSION:
         newer = "; upgrade fxlint" if type(version) is int and version > VERSION else ""
-        raise ValueError(f"its format is version {version!r}, and this fxlint reads version {VERSION}{newer}")
+        found = "unknown" if isinstance(version, list | dict) else excerpt(repr(version))
+        raise ValueError(f"its format is version {found}, and this fxlint reads version {VERSION}{newer}")
     if not isinstance(targets, dict) or not all(isinstance(each, list) for each in targets.values()):
         raise ValueError("`targets` must map each target to a list of findings")
     return Baseline(
-        {name: tuple(_entry(each, name) for each in entries) for name, entries in targets.items()}
+        {name: tuple(_entry(each, excerpt(name)) for each in entries) for name, entries in targets.items()}
     )
+
+
+def _whole_number(digits: str) -> int:
+    if len(digits) > MAX_DIGITS:
+        raise too_many_digits("it")
+    return int(digits)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     for key, times in Counter(key for key, _ in pairs).items():
         if times > 1:
-            raise ValueError(f"`{key}` is given twice")
+            raise ValueError(f"`{excerpt(key)}` is given twice")
     return dict(pairs)
 
 
@@ -160,7 +175,7 @@ def _entry(values: Any, target: str) -> Accepted:
     if values["severity"] not in SEVERITY_RANK:
         raise ValueError(f"a finding of `{target}` has no valid `severity`")
     if values["count"] < 1:
-        raise ValueError(f"a finding of `{target}` has a `count` of {values['count']}")
+        raise ValueError(f"a finding of `{target}` has a `count` of {excerpt(values['count'])}")
     if not re.fullmatch("[0-9a-f]{32}", values["fingerprint"]):
         raise ValueError(f"a finding of `{target}` has no valid `fingerprint`")
     return Accepted(**{key: values[key] for key in kinds})

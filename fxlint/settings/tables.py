@@ -12,8 +12,9 @@ from typing import Any
 
 from fxlint.config import OPTION_NAMES, Options, make_options, rule_names
 from fxlint.errors import UsageError
+from fxlint.limits import check_name, check_value, limited
 from fxlint.settings.project import DEFAULT_TIMEOUT, Entry, Project, with_used_dims
-from fxlint.spelling import described, suggest
+from fxlint.spelling import described, excerpt, suggest
 
 _OPTION_KEYS = tuple(name.replace("_", "-") for name in OPTION_NAMES)
 _PROJECT_KEYS = (*_OPTION_KEYS, "targets", "per-file-ignores", "baseline", "timeout", "jobs")
@@ -35,6 +36,7 @@ def seconds(value: Any) -> float:
 
 
 def job_count(value: Any) -> int:
+    check_value(value, "the number of jobs")
     if isinstance(value, bool) or not isinstance(value, int) or value < 1:
         raise UsageError(f"the number of jobs is a whole number from 1 up, not {described(value)}")
     return value
@@ -52,7 +54,7 @@ class _Table:
             if key in self._written:
                 raise self._mistake(f"`{key}` is given twice", written)
             if key not in known:
-                raise self._mistake(_unknown(written, key, known), written)
+                raise self._mistake(_unknown(excerpt(written), key, known), written)
             self._written[key] = written
 
     def __contains__(self, key: str) -> bool:
@@ -62,7 +64,9 @@ class _Table:
     def at(self, key: str, default: Any = None) -> Iterator[Any]:
         """The value of a key. What the block raises is laid at that key's door."""
         try:
-            yield self._table[self._written[key]] if key in self else default
+            value = self._table[self._written[key]] if key in self else default
+            check_value(value, f"`{key}`")
+            yield value
         except UsageError as error:
             raise self._mistake(str(error), self._written.get(key, "")) from None
 
@@ -93,7 +97,8 @@ def project_from(values: Any, file: Path, rules: Collection[str]) -> Project:
     with table.at("jobs") as value:
         project = replace(project, jobs=None if value is None else job_count(value))
     with table.at("targets", []) as value:
-        entries = [_entry(each, number, project, rules) for number, each in enumerate(_listed(value), 1)]
+        targets = limited(_listed(value), "targets")
+        entries = [_entry(each, number, project, rules) for number, each in enumerate(targets, 1)]
     return replace(project, entries=tuple(_told_apart(entries)))
 
 
@@ -114,9 +119,12 @@ def _per_file_ignores(value: Any, rules: Collection[str]) -> dict[str, frozenset
     ignores: dict[str, frozenset[str]] = {}
     for pattern, names in value.items():
         if isinstance(names, Mapping):  # TOML reads `model.py = [...]` as a table within a table.
-            raise UsageError(f'put a file pattern in quotes, as in "{pattern}.{next(iter(names), "py")}"')
+            whole = f"{pattern}.{next(iter(names), 'py')}"
+            raise UsageError(f'put a file pattern in quotes, as in "{excerpt(whole)}"')
         if pattern.startswith("!"):
-            raise UsageError(f"a pattern cannot be negated, as `{pattern}` is; list the files to skip")
+            raise UsageError(
+                f"a pattern cannot be negated, as `{excerpt(pattern)}` is; list the files to skip"
+            )
         key = pattern.strip().replace("\\", "/").rstrip("/")
         ignores[key] = ignores.get(key, frozenset()) | rule_names(pattern, names, rules)
     return ignores
@@ -134,8 +142,10 @@ def _entry(values: Any, number: int, project: Project, rules: Collection[str]) -
         inputs = tuple(_text(spec, 'an input is such as "x=float32[B,8]"') for spec in _listed(value))
     with table.at("init", {}) as value:
         if not isinstance(value, Mapping):
-            raise UsageError(f"`init` is a table such as {{ width = 64 }}, not {value!r}")
-        init = dict(_flattened(value))
+            raise UsageError(f"`init` is a table such as {{ width = 64 }}, not {excerpt(repr(value))}")
+        init = dict(limited(_flattened(value), "constructor arguments"))
+        for key in init:
+            check_name(key)
     options = table.options(project.options, rules)
     with table.at("dims", {}) as own:
         options = with_used_dims(options, inputs, keep=own)
@@ -184,7 +194,7 @@ def _listed(value: Any) -> list[Any]:
 
 def _text(value: Any, expected: str) -> str:
     if not isinstance(value, str) or not value.strip():
-        raise UsageError(f"{expected}, not {value!r}")
+        raise UsageError(f"{expected}, not {excerpt(repr(value))}")
     return value.strip()
 
 

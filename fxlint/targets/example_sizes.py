@@ -8,6 +8,7 @@ from typing import Any
 import sympy
 import torch
 
+from fxlint.spelling import excerpt
 from fxlint.targets.request import InputRequest
 from fxlint.targets.specs import TensorSpec
 
@@ -47,7 +48,9 @@ def size_advice(sizes: Mapping[str, int], request: InputRequest) -> str:
         low, high = request.dims[name]
         span = f"{low}..{high}@{min(max(low, _ROUND_SIZE), high)}"
     used = ", ".join(f"{name}={size}" for name, size in sizes.items())
-    return f"help: the example used {used}; choose another size as in {request.dialect.dim(name, span)}"
+    return (
+        f"help: the example used {excerpt(used)}; choose another size as in {request.dialect.dim(name, span)}"
+    )
 
 
 def _sizes_of_given(tensors: list[TensorSpec], given: Mapping[str, Any]) -> Iterator[tuple[str, int]]:

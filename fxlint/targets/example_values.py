@@ -12,10 +12,13 @@ import torch
 from fxlint.domain.dtypes import dtype_named
 from fxlint.errors import UsageError
 from fxlint.sandbox.weightless.mode import Sparing, still_sparing
+from fxlint.spelling import excerpt
 from fxlint.targets.expressions import Quantity, evaluate
 from fxlint.targets.specs import SizeSpec, Spec, TensorSpec, ValueSpec
 
-_MAX_ELEMENTS = 2**30
+_MAX_REAL_ELEMENTS = 2**30
+_MAX_ELEMENTS = 2**40
+"""Even a weightless tensor takes address space."""
 
 
 def example_value(
@@ -45,7 +48,7 @@ def device_of(function: Any) -> torch.device | None:
 def _whole(size: Quantity, sizes: Mapping[str, int]) -> int:
     value = evaluate(size, sizes)
     if not 0 <= value < math.inf or value != int(value):
-        raise UsageError(f"`{size}` is {value}, which is not a size")
+        raise UsageError(f"`{excerpt(size)}` is {excerpt(value)}, which is not a size")
     return int(value)
 
 
@@ -60,7 +63,7 @@ def _limits(spec: TensorSpec, dtype: torch.dtype, sizes: Mapping[str, int]) -> t
     if not dtype.is_floating_point:
         first, last = math.ceil(first), math.floor(last)
     if first > last:
-        raise UsageError(f"no {spec.dtype} value lies in {low}..{high}")
+        raise UsageError(f"no {spec.dtype} value lies in {excerpt(low)}..{excerpt(high)}")
     return low if spec.low is None else first, high if spec.high is None else last
 
 
@@ -76,9 +79,11 @@ def _fits(given: Any, dtype: torch.dtype, shape: tuple[int, ...], low: float, hi
 
 
 def _made_up(name: str, dtype: torch.dtype, shape: tuple[int, ...], low: float, high: float) -> torch.Tensor:
-    if math.prod(shape) > _MAX_ELEMENTS and not isinstance(still_sparing(), Sparing):
+    most = _MAX_ELEMENTS if isinstance(still_sparing(), Sparing) else _MAX_REAL_ELEMENTS
+    # An empty tensor still has strides, which multiply its other axes.
+    if math.prod(shape) > most or math.prod(filter(None, shape)) > _MAX_ELEMENTS:
         raise UsageError(
-            f"an example of shape {list(shape)} is too large to build; "
+            f"an example of shape {excerpt(list(shape))} is too large to build; "
             "name the long axis and give it a range that starts low"
         )
     # A generator for each name keeps the caller's RNG still, and one input's values apart from another's.

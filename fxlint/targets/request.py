@@ -8,8 +8,10 @@ from enum import Enum, auto
 
 from fxlint.config import Options
 from fxlint.errors import UsageError
+from fxlint.limits import limited
 from fxlint.spelling import suggest
-from fxlint.targets.specs import Spec, parse_specs, sizes_in
+from fxlint.targets.expressions import check_magnitude
+from fxlint.targets.specs import Spec, parse_specs, quantities_in, sizes_in
 
 
 class Dialect(Enum):
@@ -46,11 +48,16 @@ def make_request(specs: Iterable[str], options: Options, dialect: Dialect) -> In
     request = InputRequest(
         parse_specs(specs, options.dims), options.dims, options.dim_examples, dialect, options.eval
     )
+    greatest, used = {name: high for name, (_, high) in options.dims.items()}, request.size_names
+    limited(used, "named sizes")
+    for spec in request.specs:
+        for quantity in quantities_in(spec):
+            check_magnitude(quantity, greatest)
     for name in options.dims:
-        if name not in request.size_names:
+        if name not in used:
             advice = dialect.inputs(f"x=float32[{name},8]")
             raise UsageError(
-                f"no input uses the size `{name}`{suggest(name, request.size_names, 'the inputs use')}\n"
+                f"no input uses the size `{name}`{suggest(name, used, 'the inputs use')}\n"
                 f"help: name an axis with it, as in {advice}"
             )
     return request

@@ -11,6 +11,17 @@ from typing import Any, TypeAlias
 
 from fxlint.config import DTYPE_SPELLINGS, FLOAT8_DTYPES, FLOAT_DTYPES, INTEGER_DTYPES, dtype_name
 from fxlint.errors import UsageError
+from fxlint.limits import (
+    MAX_DEPTH,
+    MAX_DIGITS,
+    LimitError,
+    check_name,
+    check_value,
+    limited,
+    too_deep,
+    too_many_digits,
+)
+from fxlint.spelling import excerpt
 from fxlint.targets.expressions import Quantity, parse_quantity, size_names
 from fxlint.targets.paths import canonical
 
@@ -18,6 +29,8 @@ _TENSOR = re.compile(r"(?P<dtype>[A-Za-z][\w.]*)\s*(?:\[(?P<square>[^\]]*)\]|\((
 _GRAD = re.compile(r"(?<!\S)(?:requires_)?grad(?!\S)")
 _WORDS = {"true": True, "false": False, "none": None, "inf": math.inf, "-inf": -math.inf}
 _EXAMPLE = "x=float32[B,3,224,224]"
+_MAX_AXES = 32
+"""Numpy broadcasts no more."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +75,7 @@ def parse_specs(texts: Iterable[str], dims: Collection[str] = ()) -> tuple[Spec,
         try:
             specs[name] = _tensor(name, text) if _is_tensor(text) else _scalar(name, text, sizes)
         except UsageError as error:
-            raise UsageError(f"in the input `{name}={text}`: {error}") from None
+            raise UsageError(f"in the input `{name}={excerpt(text)}`: {error}") from None
         sizes.update(sizes_in(specs[name]))
     return tuple(specs[name] for name in pairs)
 
@@ -85,10 +98,15 @@ def _written(quantity: Quantity | None) -> str:
 
 def sizes_in(spec: Spec) -> list[str]:
     """The named sizes that a spec uses, in order of appearance."""
+    return list(dict.fromkeys(name for part in quantities_in(spec) for name in size_names(part)))
+
+
+def quantities_in(spec: Spec) -> list[Quantity]:
+    """A spec's axes and bounds, or its size."""
     if isinstance(spec, ValueSpec):
         return []
     parts = [spec.size] if isinstance(spec, SizeSpec) else [*spec.shape, spec.low, spec.high]
-    return list(dict.fromkeys(name for part in parts for name in size_names(part)))
+    return [part for part in parts if part is not None]
 
 
 def assignments(
@@ -96,12 +114,16 @@ def assignments(
 ) -> dict[str, str]:
     """Split each `NAME=VALUE`. A name may be such as `config.width` if `dotted`, and `xs[0]` if `nested`."""
     pairs = {}
-    for text in texts:
+    for text in limited(texts, f"{what}s"):
+        check_value(text, f"the {what}")
         name, _, value = (part.strip() for part in text.partition("="))
+        check_name(name)
+        if name.count(".") + name.count("[") > MAX_DEPTH:
+            raise too_deep(f"the name `{excerpt(name)}`")
         parts = name.split(".") if dotted else [name]
         path = canonical(name) if nested else name if all(map(str.isidentifier, parts)) else None
         if not path or not value:
-            raise UsageError(f"cannot read the {what} `{text}`; write NAME=VALUE, as in `{example}`")
+            raise UsageError(f"cannot read the {what} `{excerpt(text)}`; write NAME=VALUE, as in `{example}`")
         if path in pairs:
             raise UsageError(f"the {what} `{name}` is given twice")
         pairs[path] = value
@@ -117,11 +139,16 @@ def parse_value(text: str) -> Any:
 
         return getattr(torch, dtype_name(text))
     try:
-        return ast.literal_eval(text)
-    except (SyntaxError, ValueError, TypeError, RecursionError):
+        value = ast.literal_eval(text)
+    except (SyntaxError, ValueError, TypeError, ArithmeticError, RecursionError, MemoryError):
+        if re.fullmatch(rf"[+-]*[1-9]\d{{{MAX_DIGITS},}}", text):  # Python refuses to read it.
+            raise too_many_digits("the value") from None
         if re.fullmatch(r"[\w./:+-]+", text):
             return text
-    raise UsageError(f"`{text}` is not a Python literal such as 0.5, True, [1, 2] or 'two words'")
+        examples = "0.5, True, [1, 2] or 'two words'"
+        raise UsageError(f"`{excerpt(text)}` is not a Python literal such as {examples}") from None
+    check_value(value, "the value")
+    return value
 
 
 def _is_tensor(text: str) -> bool:
@@ -133,6 +160,8 @@ def _tensor(name: str, text: str) -> TensorSpec:
     if match is None:
         raise UsageError(f"the shape is not closed; write it as in `{_EXAMPLE}`")
     axes = (match["square"] or match["round"] or "").strip().removesuffix(",")
+    if axes.count(",") >= _MAX_AXES:
+        raise LimitError(f"a tensor has at most {_MAX_AXES} axes")
     shape = tuple(_axis(axis) for axis in axes.split(",")) if axes else ()
     rest, grads = _GRAD.subn("", text[match.end() :])
     spec = TensorSpec(name, dtype_name(match["dtype"]), shape, grad=grads > 0)
@@ -146,19 +175,23 @@ def _axis(text: str) -> Quantity:
         raise UsageError("the shape has an empty axis")
     size = parse_quantity(text)
     if isinstance(size, float) or (isinstance(size, int) and size < 0):
-        raise UsageError(f"an axis is a whole number from 0 up, or a name such as B, not `{text.strip()}`")
+        raise UsageError(
+            f"an axis is a whole number from 0 up, or a name such as B, not `{excerpt(text.strip())}`"
+        )
     return size
 
 
 def _with_range(spec: TensorSpec, text: str) -> TensorSpec:
     match = re.fullmatch(r"in\s+(.*?)\.\.(.*)", text)
     if match is None:
-        raise UsageError(f"cannot read `{text}`; a shape may be followed by `in LO..HI` and by `grad`")
+        raise UsageError(
+            f"cannot read `{excerpt(text)}`; a shape may be followed by `in LO..HI` and by `grad`"
+        )
     if spec.dtype not in (*FLOAT_DTYPES, *FLOAT8_DTYPES, *INTEGER_DTYPES):
         raise UsageError(f"a {spec.dtype} tensor takes no range")
     low, high = _bound(match[1], spec.dtype, -math.inf), _bound(match[2], spec.dtype, math.inf)
     if isinstance(low, int | float) and isinstance(high, int | float) and low > high:
-        raise UsageError(f"the range {low}..{high} is empty")
+        raise UsageError(f"the range {excerpt(low)}..{excerpt(high)} is empty")
     return replace(spec, low=low, high=high)
 
 
@@ -183,9 +216,11 @@ def _scalar(name: str, text: str, sizes: Collection[str]) -> SizeSpec | ValueSpe
         )
     try:
         quantity = parse_quantity(text)
+    except LimitError:
+        raise
     except UsageError:
         if re.match(r"\[[^\]]*\]\s+(grad|in)\b|\[[^\]'\"]*\b[A-Z]\b", text):
-            raise UsageError(f"a tensor needs a dtype, as in `{name}=float32{text}`") from None
+            raise UsageError(f"a tensor needs a dtype, as in `{name}=float32{excerpt(text)}`") from None
         return ValueSpec(name, parse_value(text))
     names = size_names(quantity)
     if not names:

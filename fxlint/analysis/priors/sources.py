@@ -162,9 +162,8 @@ def _float_input(value: Value, source: Source, hints: Hints, context: Context) -
     verb = "hold exactly" if classes else "be all" if value.shape else "be"
     blank = special(value, 0, f"`{source.name}` can {verb} 0", classes)
     if (declared := _declared(source.declared, dtype, context)) is not None:
-        scale = max(
-            context.options.scale, *(abs(end) for end in (declared.min, declared.max) if abs(end) < dtype.max)
-        )
+        reach = [abs(end) for end in (declared.min, declared.max) if abs(end) < dtype.max]
+        scale = max([context.options.scale, *reach])
         ends = [
             special(value, end, f"`{source.name}` can be {{value}}")
             for end in (declared.min, declared.max)
