@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fxlint.domain import arrays
-from fxlint.domain.arrays import NO, YES, Array, anywhere, everywhere, greatest, least, negate, pick
+from fxlint.domain.arrays import NO, YES, Array, anywhere, everywhere, greatest, least, pick
 from fxlint.domain.dtypes import DType
 from fxlint.domain.sizes import Shape, Size
 
@@ -20,9 +20,13 @@ Symbolic = tuple[Size, Size]
 class Range:
     """Bounds on the finite values at each position, and flags for NaN and the two infinities.
 
-    A float position without finite values has `lo = inf` and `hi = -inf`, which `least` and
-    `greatest` then pass over. A zero stands for both signs of zero. The bounds of a complex tensor
-    hold for its real and its imaginary part. Ranges are never changed once made.
+    A position without finite values has its bounds crossed: `lo = inf` and `hi = -inf` for floats, and
+    `lo = dtype.max` and `hi = dtype.min` for integers and bools. `least` and `greatest` then pass over it.
+    With no flag set either, the position is empty. A zero stands for both signs of zero. The bounds of a
+    complex tensor hold for its real and its imaginary part. Ranges are never changed once made.
+
+    The ranges of one dtype form a lattice under `is_within`, from `empty` to `anything`, with `union` as
+    its join and `intersection` as its meet. `symbolic` takes no part in that order.
     """
 
     __slots__ = (
@@ -88,6 +92,11 @@ class Range:
         return Range(dtype, dtype.min, dtype.max, nan=special, pinf=special, ninf=special)
 
     @staticmethod
+    def empty(dtype: DType) -> Range:
+        """No value at all, as under conditions that contradict each other."""
+        return Range(dtype, *_crossed(dtype), whole=True)
+
+    @staticmethod
     def finite(dtype: DType) -> Range:
         return Range(dtype, dtype.min, dtype.max)
 
@@ -133,6 +142,10 @@ class Range:
     @property
     def has_finite(self) -> Array:
         return (self.lo <= self.hi) & YES
+
+    @property
+    def has_value(self) -> Array:
+        return self.has_finite | self.has_nonfinite
 
     @property
     def inf(self) -> Array:
@@ -185,7 +198,7 @@ class Range:
     def magnitude(self) -> Array:
         """The greatest finite absolute value, or 0 where there is none."""
         if not self.dtype.is_float:
-            return greatest(-arrays.unbounded(self.lo), self.hi)
+            return greatest(-arrays.unbounded(self.lo), self.hi, 0)
         return greatest(-self.lo, self.hi, np.float64(0))
 
     # The tensor as a whole.
@@ -197,6 +210,10 @@ class Range:
     @property
     def max(self) -> Any:
         return arrays.highest(self.hi)
+
+    @property
+    def is_empty(self) -> bool:
+        return not anywhere(self.has_value)
 
     @property
     def is_finite(self) -> bool:
@@ -249,9 +266,10 @@ class Range:
         return self._with_fields(_merged(self._fields, range(rank) if axes is None else axes, rank))
 
     def only_where(self, condition: Array) -> Range:
-        """A float range with no values at all at the other positions, ready to be joined."""
+        """The range with no values at all at the other positions, ready to be joined."""
+        no_lo, no_hi = _crossed(self.dtype)
         return self._with_fields(
-            [pick(condition, self.lo, INF), pick(condition, self.hi, -INF)]
+            [pick(condition, self.lo, no_lo), pick(condition, self.hi, no_hi)]
             + [flag & condition for flag in (self.nan, self.pinf, self.ninf)]
         )
 
@@ -270,10 +288,38 @@ class Range:
         flags = {"nan": self.nan, "+inf": self.pinf, "-inf": self.ninf, "nonzero": self.nonzero}
         extras = "".join(f" {name}" for name, flag in flags.items() if anywhere(flag))
         varying = f" varying over {self.layout}" if self.layout else ""
-        return f"<{self.dtype} [{self.min}, {self.max}]{extras}{varying}>"
+        bounds = f"[{self.min}, {self.max}]" if anywhere(self.has_finite) else "[]"
+        return f"<{self.dtype} {bounds}{extras}{varying}>"
 
 
 _UNCHECKED_FIELDS = {"shape", "symbolic", "nonzero"}
+
+
+def _crossed(dtype: DType) -> tuple[Array, Array]:
+    """The bounds of a position without finite values."""
+    return (INF, -INF) if dtype.is_float else (dtype.max, dtype.min)
+
+
+def _all_whole(r: Range) -> bool:
+    return r.whole or not anywhere(r.has_finite)
+
+
+def _tightened(dtype: DType, lo: Array, hi: Array, nonzero: bool, whole: bool) -> tuple[Array, Array]:
+    """Bounds moved in to the nearest values that the flags allow, and crossed where none is left."""
+    if whole and dtype.is_float:
+        lo, hi = np.ceil(lo), np.floor(hi)
+    if nonzero:
+        step = 1 if whole else dtype.smallest
+        lo, hi = pick(lo == 0, step, lo), pick(hi == 0, -step, hi)
+    if anywhere(empty := lo > hi):
+        no_lo, no_hi = _crossed(dtype)
+        lo, hi = pick(empty, no_lo, lo), pick(empty, no_hi, hi)
+    return lo, hi
+
+
+def _common_bounds(a: Range, b: Range) -> tuple[Array, Array]:
+    lo, hi = greatest(a.lo, b.lo), least(a.hi, b.hi)
+    return _tightened(a.dtype, lo, hi, a.nonzero or b.nonzero, a.whole or b.whole)
 
 
 def _merged(fields: Sequence[Array], axes: Iterable[int], rank: int) -> list[Array]:
@@ -304,7 +350,7 @@ def union(first: Range, *others: Range) -> Range:
             a.dtype, least(a.lo, b.lo), greatest(a.hi, b.hi),
             nan=a.nan | b.nan, pinf=a.pinf | b.pinf, ninf=a.ninf | b.ninf,
             nonzero=not (anywhere(a.has_zero) or anywhere(b.has_zero)),
-            whole=a.whole and b.whole, symbolic=symbolic_union(a, b), shape=a.shape,
+            whole=_all_whole(a) and _all_whole(b), symbolic=symbolic_union(a, b), shape=a.shape,
         )  # fmt: skip
     return first
 
@@ -325,51 +371,52 @@ def choose(condition: Array, if_true: Range, if_false: Range) -> Range:
 
 
 def intersection(a: Range, b: Range) -> Range:
-    """The values that are in both ranges.
-
-    An integer position has no way to be empty. Where the two share nothing it cannot occur, so any
-    value will do: it keeps the nearest one in `a`.
-    """
+    """The values that are in both ranges. A position where they share none is empty."""
     a, b = aligned(a, b)
-    lo, hi = greatest(a.lo, b.lo), least(a.hi, b.hi)
-    nonzero, whole = a.nonzero or b.nonzero, a.whole or b.whole
-    if whole and a.dtype.is_float:
-        lo, hi = np.ceil(lo), np.floor(hi)
-    if nonzero:
-        step = 1 if whole else a.dtype.smallest
-        lo, hi = pick(lo == 0, step, lo), pick(hi == 0, -step, hi)
-    if anywhere(empty := lo > hi):
-        if a.dtype.is_float:
-            lo, hi = pick(empty, INF, lo), pick(empty, -INF, hi)
-        else:
-            lo = least(lo, a.hi)
-            hi = greatest(hi, lo)
     return Range(
-        a.dtype, lo, hi, nan=a.nan & b.nan, pinf=a.pinf & b.pinf, ninf=a.ninf & b.ninf,
-        nonzero=nonzero, whole=whole, symbolic=a.symbolic or b.symbolic, shape=a.shape,
+        a.dtype, *_common_bounds(a, b), nan=a.nan & b.nan, pinf=a.pinf & b.pinf, ninf=a.ninf & b.ninf,
+        nonzero=a.nonzero or b.nonzero, whole=a.whole or b.whole,
+        symbolic=a.symbolic or b.symbolic, shape=a.shape,
     )  # fmt: skip
 
 
+def intersection_or_nearest(a: Range, b: Range) -> Range:
+    """The intersection, with a stand-in at each empty position of an integer or bool range.
+
+    Such a position cannot occur, so any value is sound. It gets the value of `a` that is nearest to `b`,
+    which keeps to the condition that `a` states: with `a` as `n > 0` and `b` as 0, it is 1.
+    This is for code that reads bounds as numbers. It is no lattice operation.
+    """
+    both = intersection(a, b)
+    if a.dtype.is_float or everywhere(both.has_finite):
+        return both
+    a, b = aligned(a, b)
+    # Where `a` is empty itself, what `b` allows will have to do.
+    start = arrays.clip(b.lo, pick(a.has_finite, a.lo, a.dtype.min), pick(a.has_finite, a.hi, a.dtype.max))
+    if both.nonzero:
+        start = pick(start == 0, pick(a.hi > 0, 1, pick(a.lo < 0, -1, 0)), start)
+    lo, hi = pick(both.has_finite, both.lo, start), pick(both.has_finite, both.hi, start)
+    return both.but(lo=lo, hi=hi, nonzero=both.nonzero and not anywhere((lo == 0) & (hi == 0)))
+
+
 def overlap(a: Range, b: Range) -> Array:
-    """Where the two ranges have a value in common."""
-    lo, hi = greatest(a.lo, b.lo), least(a.hi, b.hi)
-    finite = (lo <= hi) & YES
-    if a.nonzero or b.nonzero:
-        finite = finite & negate((lo == 0) & (hi == 0))
-    return finite | (a.nan & b.nan) | (a.pinf & b.pinf) | (a.ninf & b.ninf)
+    """Where the two ranges have a value in common, and so their intersection is not empty."""
+    lo, hi = _common_bounds(a, b)
+    return ((lo <= hi) & YES) | (a.nan & b.nan) | (a.pinf & b.pinf) | (a.ninf & b.ninf)
 
 
 def is_within(inner: Range, outer: Range) -> bool:
-    """Whether every value of `inner` is a value of `outer`."""
+    """Whether every value of `inner` is a value of `outer`. Only `whole` says that values are whole."""
     inner, outer = aligned(inner, outer)
+    lo, hi = _tightened(inner.dtype, inner.lo, inner.hi, inner.nonzero, inner.whole)
     escapes = (
-        (inner.has_finite & ((inner.lo < outer.lo) | (inner.hi > outer.hi)))
+        ((lo <= hi) & ((lo < outer.lo) | (hi > outer.hi)))
         | (inner.nan & ~outer.nan)
         | (inner.pinf & ~outer.pinf)
         | (inner.ninf & ~outer.ninf)
         | (inner.has_zero & ~outer.has_zero)
     )
-    return not anywhere(escapes) and (inner.whole or not outer.whole)
+    return not anywhere(escapes) and (_all_whole(inner) or not outer.whole)
 
 
 def symbolic_bounds(x: Range) -> Symbolic:
@@ -382,6 +429,8 @@ def symbolic_union(a: Range, b: Range) -> Symbolic | None:
         return a.symbolic
     if a.dtype.is_float:
         return None
+    if a.is_empty or b.is_empty:
+        return b.symbolic if a.is_empty else a.symbolic
     (a_lo, a_hi), (b_lo, b_hi) = symbolic_bounds(a), symbolic_bounds(b)
     hi = _larger(a_hi, b_hi)
     return None if hi is None else (a_lo if a_lo == b_lo else min(a.min, b.min), hi)

@@ -23,7 +23,7 @@ from fxlint.domain.arrays import (
 )
 from fxlint.domain.dtypes import PYTHON_INT
 from fxlint.domain.hazards import Hazard
-from fxlint.domain.ranges import INF, Range, Symbolic, choose, intersection, symbolic_bounds, union
+from fxlint.domain.ranges import INF, Range, Symbolic, choose, intersection_or_nearest, symbolic_bounds, union
 from fxlint.domain.sizes import Span
 from fxlint.ops.addressing import Addressing
 from fxlint.ops.arithmetic import add, mul
@@ -208,7 +208,7 @@ def extreme(arrivals: Arrivals, include_start: bool, *, upward: bool) -> Range:
         else:
             roof = arrivals.over_certain(x.top, np.minimum, INF if dtype.is_float else dtype.max)
             allowed = allowed.but(hi=least(roof, dtype.max), pinf=allowed.pinf & (roof > dtype.max))
-        reached = intersection(reached, allowed)
+        reached = intersection_or_nearest(reached, allowed)
     return (larger if upward else smaller)(arrivals.start, reached) if include_start else reached
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from fxlint.domain.arrays import anywhere
+from fxlint.domain.arrays import anywhere, everywhere
 from fxlint.domain.dtypes import OPAQUE, DType
-from fxlint.domain.ranges import Range
+from fxlint.domain.ranges import Range, intersection_or_nearest
 from fxlint.ops.call import Call
 from fxlint.ops.casts import promote
 from fxlint.ops.float8 import storable
@@ -19,6 +19,11 @@ def evaluate(
 ) -> list[Range | None]:
     """The range of each result of a call, with its shape. Numpy's warnings must be off."""
     given = list(ranges_in([args, list(kwargs.values())]))
+    if filled := {id(r): _filled(r) for r in given if not (r.dtype.is_float or everywhere(r.lo <= r.hi))}:
+        kwargs = {name: _replaced(value, filled) for name, value in kwargs.items()}
+        results = evaluate(model, op, _replaced(args, filled), kwargs)
+        op.axis_maps.update({key: op.axis_maps[id(r)] for key, r in filled.items() if id(r) in op.axis_maps})
+        return results
     dtypes = {each.dtype for each in given} | {result.dtype for result in op.results if result}
     model = model_for_dtypes(model, op.name, dtypes)
     if model is None:
@@ -48,6 +53,19 @@ def evaluate(
             each = each.but(nan=each.nan | each.inf) if anywhere(each.inf) else each
         shaped.append(storable(each).but(shape=result.shape))
     return shaped
+
+
+def _filled(r: Range) -> Range:
+    """An integer range without its empty positions, whose bounds a model would read as sizes or indices."""
+    # A value that the tensor holds anyway raises no new flag.
+    known = Range.exactly(r.dtype, 0) if r.is_empty else r.merged()
+    return intersection_or_nearest(known.but(shape=r.shape), r)
+
+
+def _replaced(value: Any, by_id: Mapping[int, Range]) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(_replaced(item, by_id) for item in value)
+    return by_id.get(id(value), value)
 
 
 def model_for_dtypes(model: OpModel | None, name: str, dtypes: Collection[DType]) -> OpModel | None:

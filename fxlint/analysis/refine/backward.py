@@ -14,7 +14,7 @@ from fxlint.analysis.refine.inverse import (
     outcome_of,
 )
 from fxlint.domain.arrays import anywhere
-from fxlint.domain.ranges import INF, Range, intersection
+from fxlint.domain.ranges import INF, Range, intersection, intersection_or_nearest
 
 _BACKWARD_DEPTH = 12
 
@@ -35,7 +35,7 @@ def consequences(value: Value, index_map: IndexMap, allowed: Range) -> dict[Elem
         if value.is_movement and value.args[0].dtype is value.dtype:
             visit(value.args[0], behind[value.args[0]], allowed, depth - 1)
         elif value.is_pointwise:
-            allowed = intersection(allowed, value.fact.proven.merged())
+            allowed = intersection_or_nearest(allowed, value.fact.proven.merged())
             for operand, limit in implied(value, allowed):
                 if operand in behind:
                     visit(operand, behind[operand], limit, depth - 1)
@@ -60,7 +60,7 @@ def consequences_for_all(value: Value, allowed: Range, context: Context) -> dict
 
     def visit(value: Value, allowed: Range, depth: int) -> None:
         known[value] = allowed = intersection(known[value], allowed) if value in known else allowed
-        allowed = intersection(allowed, value.fact.proven.merged())
+        allowed = intersection_or_nearest(allowed, value.fact.proven.merged())
         steps: list[tuple[Value, Range]] = []
         if index_maps.keeps_every_element(value):
             steps = [(value.args[0], allowed)]

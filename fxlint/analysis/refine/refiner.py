@@ -21,7 +21,7 @@ from fxlint.analysis.refine.value_numbering import Selection, selection_of
 from fxlint.analysis.relations.segments import overwritten_by
 from fxlint.analysis.specials.scenarios import all_within
 from fxlint.domain.arrays import anywhere, everywhere
-from fxlint.domain.ranges import INF, Range, aligned, intersection, overlap, union
+from fxlint.domain.ranges import INF, Range, aligned, intersection, intersection_or_nearest, overlap, union
 
 Reevaluate = Callable[[Value, FactOf], Fact]
 
@@ -33,7 +33,7 @@ _MAX_UPDATES = 400
 def restricted(fact: Fact, allowed: Range) -> Fact:
     def narrowed(r: Range) -> Range:
         # The allowed range goes first: where an integer position cannot occur, it takes an allowed value.
-        return intersection(allowed.but(shape=r.shape), r)
+        return intersection_or_nearest(allowed.but(shape=r.shape), r)
 
     proven = narrowed(fact.proven)
     likely = proven if fact.likely is fact.proven else narrowed(fact.likely)
@@ -45,9 +45,9 @@ def restricted(fact: Fact, allowed: Range) -> Fact:
 
 def combined(new: Fact, old: Fact) -> Fact:
     """Two facts that both hold."""
-    likely = intersection(new.likely, old.likely)
+    likely = intersection_or_nearest(new.likely, old.likely)
     return Fact(
-        intersection(new.proven, old.proven), likely, all_within(new.specials, likely),
+        intersection_or_nearest(new.proven, old.proven), likely, all_within(new.specials, likely),
         frozenset() if likely.is_finite else new.taint & old.taint,
         new.finite_taint & (old.finite_taint | old.taint),
         new.imprecision & old.imprecision, new.is_unconstrained and old.is_unconstrained,
