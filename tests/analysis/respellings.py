@@ -391,6 +391,13 @@ class Respelling(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
+# fxlint keeps `int(t)` symbolic by shadowing `int` in the innermost frame of user code, which must be the
+# case's. It looks through frames with such a file name.
+Respelling.__torch_function__.__code__ = Respelling.__torch_function__.__code__.replace(
+    co_filename="<frozen respellings>"
+)
+
+
 def respelled(cls, family, used=None):
     """A subclass whose forward pass is respelled. A linted one gets no `used`, which would count as state."""
 
