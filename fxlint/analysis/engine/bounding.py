@@ -12,7 +12,7 @@ from fxlint.analysis.priors.layers import restarted
 from fxlint.analysis.relations.registry import Bound, Known, bound_of
 from fxlint.domain.arrays import highest
 from fxlint.domain.hazards import Hazard
-from fxlint.domain.ranges import Range, intersection, union
+from fxlint.domain.ranges import Range, intersection_or_nearest, union
 from fxlint.ops.traits import Trait
 
 
@@ -55,7 +55,7 @@ def ranges_of(
     is_difference = value.name == "sub" and len(value.args) == 2 and not value.kwargs
     if is_difference and (difference := context.learned.differences.get((value.args[0], value.args[1]))):
         for run in (proven, likely):
-            run.results[0] = run.results[0] and intersection(run.results[0], difference)
+            run.results[0] = run.results[0] and intersection_or_nearest(run.results[0], difference)
     if weight is not None:
         pairs = zip(likely.results, proven.results, strict=True)
         likely.results[:] = [restarted(*pair, weight, scale) for pair in pairs]
@@ -95,5 +95,5 @@ def _bounded(run: Run, bound: Bound | None) -> Run:
     dtype = result.dtype
     lo, hi = (np.clip(end, float(dtype.min), float(dtype.max)) for end in bound)
     lo, hi = (dtype.round(lo), dtype.round(hi)) if dtype.is_float else (np.floor(lo), np.ceil(hi))
-    run.results[0] = intersection(result, Range(dtype, lo, hi, nan=True, pinf=True, ninf=True))
+    run.results[0] = intersection_or_nearest(result, Range(dtype, lo, hi, nan=True, pinf=True, ninf=True))
     return run

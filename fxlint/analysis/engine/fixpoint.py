@@ -18,7 +18,7 @@ from fxlint.capture.core.graph import Recording, info_of, type_of
 from fxlint.config import Options
 from fxlint.domain.arrays import highest
 from fxlint.domain.dtypes import DType
-from fxlint.domain.ranges import Range, intersection, is_within, union
+from fxlint.domain.ranges import Range, intersection_or_nearest, is_within, union
 from fxlint.domain.specials import Special
 from fxlint.ops.traits import Trait
 
@@ -199,7 +199,7 @@ def _narrowed(value: Value, start: Fact, wide: Fact, after: Fact) -> Fact:
         return start
     first = start.proven.merged()
     proven = union(first, after.proven.merged()).but(shape=value.shape, symbolic=None)
-    likely = intersection(wide.likely, union(first, _finite_part(after.likely))).but(symbolic=None)
+    likely = intersection_or_nearest(wide.likely, union(first, _finite_part(after.likely))).but(symbolic=None)
     name = value.info.source.name if value.info.source else ""
     specials = (
         []

@@ -21,7 +21,7 @@ from fxlint.analysis.refine.value_numbering import Selection, selection_of
 from fxlint.analysis.relations.segments import overwritten_by
 from fxlint.analysis.specials.scenarios import all_within
 from fxlint.domain.arrays import anywhere, everywhere
-from fxlint.domain.ranges import INF, Range, aligned, intersection, is_within, overlap, union
+from fxlint.domain.ranges import INF, Range, aligned, intersection_or_nearest, is_within, overlap, union
 from fxlint.ops.traits import Trait
 
 Reevaluate = Callable[[Value, FactOf], Fact]
@@ -33,7 +33,7 @@ _MAX_USERS = 16
 def restricted(fact: Fact, allowed: Range) -> Fact:
     def narrowed(r: Range) -> Range:
         # The allowed range goes first: where an integer position cannot occur, it takes an allowed value.
-        return intersection(allowed.but(shape=r.shape), r)
+        return intersection_or_nearest(allowed.but(shape=r.shape), r)
 
     proven = narrowed(fact.proven)
     likely = proven if fact.likely is fact.proven else narrowed(fact.likely)
@@ -45,9 +45,9 @@ def restricted(fact: Fact, allowed: Range) -> Fact:
 
 def combined(new: Fact, old: Fact) -> Fact:
     """Two facts that both hold."""
-    likely = intersection(new.likely, old.likely)
+    likely = intersection_or_nearest(new.likely, old.likely)
     return Fact(
-        intersection(new.proven, old.proven), likely, all_within(new.specials, likely),
+        intersection_or_nearest(new.proven, old.proven), likely, all_within(new.specials, likely),
         frozenset() if likely.is_finite else new.taint & old.taint,
         new.finite_taint & (old.finite_taint | old.taint),
         new.imprecision & old.imprecision, new.is_unconstrained and old.is_unconstrained,
@@ -132,7 +132,7 @@ class Refiner:
         if whole is selection.whole.fact:
             return None
         fact = restricted(value.fact, whole.proven.merged()) if selection.is_exact else value.fact
-        likely = intersection(fact.likely, whole.likely.merged())
+        likely = intersection_or_nearest(fact.likely, whole.likely.merged())
         return replace(fact, likely=likely, specials=all_within(fact.specials, likely))
 
     def by_cases(self, value: Value) -> Fact | None:
@@ -155,8 +155,8 @@ class Refiner:
         fact = value.fact
         # Without special values the cases show no evidence for NaN or inf, so they cannot rule those out.
         finite = union(first.likely, second.likely).but(nan=True, pinf=True, ninf=True)
-        likely = intersection(finite, fact.likely)
-        proven = intersection(union(first.proven, second.proven), fact.proven)
+        likely = intersection_or_nearest(finite, fact.likely)
+        proven = intersection_or_nearest(union(first.proven, second.proven), fact.proven)
         return replace(fact, proven=proven, likely=likely, specials=all_within(fact.specials, likely))
 
     def learn(self, value: Value, allowed: Range, context: Context) -> list[tuple[Value, Alarm]]:
@@ -171,7 +171,9 @@ class Refiner:
             if not everywhere(overlap(*aligned(each.fact.likely, limit))):
                 # The likely range has nothing to say about a path that it does not expect.
                 fact = replace(
-                    fact, likely=intersection(fact.proven, _finite_part(fact.proven)), is_unconstrained=True
+                    fact,
+                    likely=intersection_or_nearest(fact.proven, _finite_part(fact.proven)),
+                    is_unconstrained=True,
                 )
             tested += [(each, fault) for fault in each.fact.taint - fact.taint]
             changed += [each] * _has_changed(each.fact, fact)
