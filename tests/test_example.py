@@ -303,7 +303,7 @@ def test_a_nan_that_is_tested_for_and_let_through_is_named_as_the_cause():
 @pytest.mark.parametrize(
     "use",
     [
-        lambda z: torch.distributions.Normal(z, 1.0).entropy(),
+        lambda z: torch.distributions.Normal(z, 1.0, validate_args=True).entropy(),
         lambda z: F.binary_cross_entropy(z.sigmoid(), torch.ones(3, 4)),
         lambda z: torch.multinomial(z.softmax(-1), 1),
     ],

@@ -35,8 +35,10 @@ pytestmark = pytest.mark.skipif(
 
 
 @pytest.fixture(autouse=True)
-def _in_the_root(monkeypatch):
+def _as_in_a_new_process(monkeypatch):
     monkeypatch.chdir(ROOT)
+    # Compiling anything turns these checks off for good.
+    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", True)
 
 
 def assert_matches(name, text):

@@ -199,7 +199,7 @@ def _other_batches(tracer: Tracer, example: Analysis, options: Options) -> Itera
         if isinstance(each, torch.Tensor) and each.dim()
     ]
     size = len(tensors[0]) if tensors and not any(each.is_nested for each in tensors) else 0
-    if size < 2 or options.dims or not any(_needs_two_rows(value) for value in example.values):
+    if size < 2 or options.dims or not any(_needs_two_rows(value, size) for value in example.values):
         return
     for rows in (size + 1, 1):
 
@@ -219,12 +219,10 @@ def _other_batches(tracer: Tracer, example: Analysis, options: Options) -> Itera
             yield rows, path
 
 
-def _needs_two_rows(value: Value) -> bool:
-    """Whether an op is a deviation, or divides a sum by one less than the number of its terms."""
-    total = match.unviewed(value.args[0]) if value.name == "div" and value.first else None
-    if total and total.has(Trait.TOTAL, Trait.CONTRACTION) and type(value.args[1]) is int:
-        return value.info.phase == "forward" and value.args[1] + 1 in (
-            *total.args[0].shape,
-            math.prod(total.args[0].shape),
-        )
-    return value.info.phase == "forward" and value.has(Trait.DEVIATION)
+def _needs_two_rows(value: Value, rows: int) -> bool:
+    """Whether an op is a deviation, or divides by one less than the batch or the terms of a sum."""
+    if value.name != "div" or value.first is None or type(value.args[1]) is not int:
+        return value.info.phase == "forward" and value.has(Trait.DEVIATION)
+    total = match.unviewed(value.first)
+    terms = total.args[0].shape if total.has(Trait.TOTAL, Trait.CONTRACTION) else (rows,)
+    return value.info.phase == "forward" and value.args[1] + 1 in (rows, *terms, math.prod(terms))
