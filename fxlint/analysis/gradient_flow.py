@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class GradientFlow:
-    """Works on nodes, not values: `x` and `x.detach()` are one value, but only one carries gradient."""
+    """The gradient's paths, by node: `x` and `x.detach()` are one value, but only one carries gradient."""
 
     def __init__(self, recording: Recording, values: Mapping[fx.Node, Value]) -> None:
         self._recording, self._values = recording, values
@@ -176,7 +176,7 @@ class GradientFlow:
         )
 
     def _lone_loss(self) -> list[fx.Node]:
-        """A trained model that returns one float and no gradient has lost it on the way."""
+        """The output of a trained model that returns one float without gradient, and so has lost it."""
         outputs = self._recording.outputs
         value = self._values[outputs[0]] if len(outputs) == 1 else None
         has_weights = any(self._values[node].is_weight for node in self._declared)

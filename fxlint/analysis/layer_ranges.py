@@ -83,7 +83,7 @@ def _rows(
 
 
 def _is_step(value: Value) -> bool:
-    """An op's later results are by-products, such as the statistics that a norm keeps for its gradient."""
+    """Whether a value is computed, and no by-product such as the statistics that a norm keeps."""
     return not (value.position or value.is_movement or value.is_weight or value.fact.is_constant)
 
 

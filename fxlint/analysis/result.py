@@ -39,7 +39,7 @@ class Analysis:
 
     @property
     def live_escapes(self) -> list[Escape]:
-        """Where the program went on with the example's value of something that can differ."""
+        """The escapes of values that are no constants."""
         return [
             escape
             for escape in self.recording.escapes
@@ -49,7 +49,7 @@ class Analysis:
 
     @property
     def proven_safe(self) -> int:
-        """What follows a value's escape may use it, or a size made from it, and so is not proven."""
+        """How many risky ops are proven safe. None after an escape counts, since it may use that value."""
         if any(gap.kind == "scalar" for gap in self.recording.unchecked):
             return 0
         end = min((self.by_node[each.node].index for each in self.live_escapes), default=len(self.values))

@@ -45,7 +45,7 @@ class Special:
     extent: int = 1
     """How many elements must take their special value at once for one element of this to."""
     shared: frozenset[int] = frozenset()
-    """Gaps of which it can fill any but not all: the rows and the columns of a reshaped histogram."""
+    """Unfillable axes of which it can fill any but not all, as the two axes of a reshaped histogram."""
 
     @cached_property
     def value(self) -> Any:

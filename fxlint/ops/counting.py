@@ -11,10 +11,9 @@ import numpy as np
 from fxlint.domain.arrays import anywhere, highest, with_rank
 from fxlint.domain.dtypes import INT64
 from fxlint.domain.ranges import Range, aligned
-from fxlint.ops.addressing import Addressing
+from fxlint.ops.addressing import Addressing, check_index
 from fxlint.ops.call import Call
 from fxlint.ops.casts import Operand, as_range, convert
-from fxlint.ops.indices import check_index
 from fxlint.ops.positions import Position, counting_along, fits, keep_axes, known, placed, zeros
 from fxlint.ops.scattering import scattered
 from fxlint.ops.table import model

@@ -13,6 +13,7 @@ from fxlint.domain.ranges import Range, union
 from fxlint.ops.addressing import (
     Addressing,
     advanced,
+    check_index,
     element_by_element,
     ends_on_axis,
     lone_mask,
@@ -21,7 +22,6 @@ from fxlint.ops.addressing import (
     true_positions,
 )
 from fxlint.ops.call import Call
-from fxlint.ops.indices import check_index
 from fxlint.ops.positions import Position, along, axis_of, keep_axes, known, layout_of, merged_where, placed
 from fxlint.ops.table import model, movement
 from fxlint.ops.traits import Trait

@@ -14,6 +14,7 @@ from fxlint.domain.dtypes import FLOAT64
 from fxlint.domain.hazards import Hazard
 from fxlint.domain.ranges import INF, Range, union
 from fxlint.domain.sizes import Size, Span
+from fxlint.ops.addressing import check_index
 from fxlint.ops.arithmetic import negated
 from fxlint.ops.call import Call
 from fxlint.ops.casts import as_range
@@ -25,7 +26,6 @@ from fxlint.ops.estimates import (
     with_rest_unknown,
     within,
 )
-from fxlint.ops.indices import check_index
 from fxlint.ops.losses import MEAN, NONE, SUM, share_of_each
 from fxlint.ops.table import model
 from fxlint.ops.terms import Terms, between, blend

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from fxlint.domain.ranges import Range, symbolic_bounds
+from fxlint.domain.ranges import INF, Range, symbolic_bounds
 from fxlint.domain.sizes import MAX_SIZE
 from fxlint.ops.call import Call
 from fxlint.ops.casts import Operand, as_range
@@ -35,3 +35,18 @@ def size(op: Call, low: Operand, high: Operand, counted: Range | None = None) ->
         return Range(op.dtype, least.min, max(least.max, _LIKELY_LENGTH))
     symbolic = (least.min, symbolic_bounds(greatest)[1]) if greatest.symbolic else None
     return Range(op.dtype, least.min, greatest.max, symbolic=symbolic)
+
+
+@model("fxlint::refused")
+def refused(op: Call, name: str, reason: str, dtype: str) -> list[Range]:
+    """It has no result. The op itself follows, in float32."""
+    return []
+
+
+@model("fxlint::running_statistic")
+def running_statistic(op: Call, before: Range, batch: Range) -> Range:
+    """Batch norm's running mean or variance, after a training step."""
+    if not op.proving:
+        return before.merged()
+    is_spoilt = not (before.is_finite and batch.is_finite)
+    return op.floats(-INF, INF, nan=is_spoilt, pinf=is_spoilt, ninf=is_spoilt)

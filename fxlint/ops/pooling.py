@@ -8,9 +8,9 @@ from typing import Any
 
 from fxlint.domain.ranges import Range, union
 from fxlint.domain.sizes import Size
+from fxlint.ops.addressing import check_index
 from fxlint.ops.call import Call
 from fxlint.ops.estimates import keeps_axes, mixes_last, or_zero
-from fxlint.ops.indices import check_index
 from fxlint.ops.table import model
 from fxlint.ops.terms import Terms, blend
 from fxlint.ops.traits import Trait

@@ -22,7 +22,7 @@ _PER_CHANNEL = "fake_quantize_per_channel_affine_cachemask"
 _SWITCHED = "_fake_quantize_per_tensor_affine_cachemask_tensor_qparams"
 _LEARNABLE = ("_fake_quantize_learnable_per_tensor_affine", "_fake_quantize_learnable_per_channel_affine")
 _OBSERVING = ("_fused_moving_avg_obs_fq_helper", "_fused_moving_avg_obs_fq_helper_functional")
-FAKE_QUANTIZERS = {_PER_TENSOR, _PER_CHANNEL, _SWITCHED, *_LEARNABLE, *_OBSERVING}
+
 
 _FALLBACK_SCALE = 0.1
 """What the fused observer takes for a scale that would be 0."""

@@ -131,8 +131,8 @@ def _gathered_back(op: Call, grad: Range, copies: dict[int, Span]) -> Range:
     """The gradient of an op that made this many copies of each element, along each of some axes."""
     op.map_axes(grad, [None if axis in copies else (axis,) for axis in range(len(grad.shape))])
     total = math.prod(low for low, _ in copies.values()), math.prod(high for _, high in copies.values())
-    arrivals = evenly(op, zeros(op), grad, copies, total)
-    return summed(op, arrivals, arrivals.start, stalls=False)
+    writes = evenly(op, zeros(op), grad, copies, total)
+    return summed(op, writes, writes.start, stalls=False)
 
 
 @model(*(f"{name}_backward" for name in _PADS), complex=True)
@@ -204,5 +204,5 @@ def unfold_backward(op: Call, grad: Range, _: Any, dim: int, size: int, step: in
         return zeros(op)
     windows = placed(grad, [*range(rank), None], grad.shape[:rank])
     is_covered = bool(rank) and step <= size and (windows.shape[axis] - 1) * step + size == op.shape[axis]
-    arrivals = evenly(op, zeros(op), windows, [axis], (int(is_covered), -(-size // step)))
-    return summed(op, arrivals, arrivals.start, stalls=False)
+    writes = evenly(op, zeros(op), windows, [axis], (int(is_covered), -(-size // step)))
+    return summed(op, writes, writes.start, stalls=False)

@@ -13,6 +13,7 @@ from fxlint.ops.accumulation import reduced, summed, weighted
 from fxlint.ops.addressing import (
     Addressing,
     advanced,
+    check_index,
     element_by_element,
     lone_mask,
     slice_by_slice,
@@ -21,13 +22,12 @@ from fxlint.ops.addressing import (
 from fxlint.ops.arithmetic import add
 from fxlint.ops.call import Call
 from fxlint.ops.casts import Operand, convert, fill_value
-from fxlint.ops.indices import check_index
 from fxlint.ops.logic import where
 from fxlint.ops.positions import Position, axis_of, keep_axes, known, placed, zeros
 from fxlint.ops.table import model
 from fxlint.ops.traits import Trait
 from fxlint.ops.views import reshaped, sliced
-from fxlint.ops.writes import Arrivals
+from fxlint.ops.writes import Writes
 
 _OUTCOMES = {
     "sum": "sum", "add": "sum", "mean": "mean", "prod": "product", "multiply": "product",
@@ -47,15 +47,13 @@ def scattered(
     """`values` combined into `start` by a named reduction, or written over it."""
     if 0 in addressing.shape:
         return start
-    arrivals = Arrivals(op, start, addressing, values)
-    result = (
-        reduced(op, arrivals, reduce, include_start) if reduce else arrivals.or_untouched(arrivals.incoming)
-    )
+    writes = Writes(op, start, addressing, values)
+    result = reduced(op, writes, reduce, include_start) if reduce else writes.or_untouched(writes.incoming)
     if not start.shape:
         return result
     axes = addressing.indexed_axes
-    if start.value is not None and anywhere(arrivals.fewest == 0) and result.value is None:
-        text = _why_untouched(op, arrivals, axes, reduce, index)
+    if start.value is not None and anywhere(writes.fewest == 0) and result.value is None:
+        text = _why_untouched(op, writes, axes, reduce, index)
         op.propose(start.value, text, unfillable=axes, segments_of=index)
     if not reduce and values.value is not None and not anywhere(result.is_only(values.value)):
         op.propose(values.value, "this writes {value} wherever the index points", unfillable=axes)
@@ -63,11 +61,11 @@ def scattered(
 
 
 def _why_untouched(
-    op: Call, arrivals: Arrivals, axes: tuple[int, ...], reduce: str | None, index: Range | None
+    op: Call, writes: Writes, axes: tuple[int, ...], reduce: str | None, index: Range | None
 ) -> str:
     if reduce is None:
         return "this stays {value} wherever the index does not point"
-    start, total = arrivals.start, arrivals.total
+    start, total = writes.start, writes.total
     slots = math.prod(start.shape[axis] for axis in axes)
     number = f"{slots} " if _has_a_name(slots) else ""
     places = number + ("rows" if axes == (0,) else "slots")
@@ -79,8 +77,8 @@ def _why_untouched(
         reason = f"{total} {'index' if total == 1 else 'indices'} cannot reach all {places}"
     else:
         reason = f"nothing makes the index reach all {places}"
-    if _OUTCOMES[reduce] == "sum" and arrivals.values.value == 1 and start.value == 0:
-        most = highest(arrivals.most) if isinstance(total, int) else total
+    if _OUTCOMES[reduce] == "sum" and writes.values.value == 1 and start.value == 0:
+        most = highest(writes.most) if isinstance(total, int) else total
         return (
             f"a count in [0, {most}]: {reason}" if _has_a_name(most) else f"a count that can be 0: {reason}"
         )
@@ -229,4 +227,4 @@ def embedding_backward(
         grad = union(grad, start).but(whole=False)
     elif known(padding_idx) != -1:
         grad = union(grad, start)
-    return summed(op, Arrivals(op, start, addressing, grad), start)
+    return summed(op, Writes(op, start, addressing, grad), start)

@@ -12,14 +12,13 @@ from fxlint.domain.dtypes import INT64
 from fxlint.domain.hazards import Hazard
 from fxlint.domain.ranges import Range, union
 from fxlint.ops.accumulation import evenly, reduced, summed, weighted
-from fxlint.ops.addressing import looked_up, slice_by_slice
+from fxlint.ops.addressing import check_index, looked_up, slice_by_slice
 from fxlint.ops.call import Call
 from fxlint.ops.casts import Operand, as_range, convert
-from fxlint.ops.indices import check_index
 from fxlint.ops.positions import axis_of, fits, placed, zeros
 from fxlint.ops.table import model
 from fxlint.ops.views import sliced
-from fxlint.ops.writes import Arrivals
+from fxlint.ops.writes import Writes
 
 _OF_NOTHING = {"sum": 0.0, "prod": 1.0, "mean": math.nan, "max": -math.inf, "min": math.inf}
 _BAG_MODES = ("sum", "mean", "max")
@@ -34,7 +33,7 @@ def _known_list(x: Range) -> Any | None:
 
 def _in_runs(
     op: Call, start: Range, data: Range, axis: int, edges: Any | None, lengths: Range | None
-) -> Arrivals:
+) -> Writes:
     """Each slot gets the elements between two `edges`. Failing those, `lengths` bounds how many."""
     count = data.shape[axis]
     if edges is not None and fits(count) and len(edges) == op.shape[axis] + 1:
@@ -42,7 +41,7 @@ def _in_runs(
         if edges[0] >= 0 and edges[-1] <= count and runs.min() >= 0 and used:
             index = Range.exactly(INT64, np.repeat(np.arange(len(runs)), runs)).but(shape=(used,))
             addressing = slice_by_slice(start, axis, index, index.shape)
-            return Arrivals(op, start, addressing, sliced(op, data, axis, int(edges[0]), used))
+            return Writes(op, start, addressing, sliced(op, data, axis, int(edges[0]), used))
     longest = op.span(count)[1]
     fewest, most = (
         (0, longest) if lengths is None else (min(max(end, 0), longest) for end in (lengths.min, lengths.max))
@@ -72,12 +71,12 @@ def segment_reduce(
         edges, lengths = _known_list(offsets), None
     elif lengths is not None and (runs := _known_list(lengths)) is not None:
         edges = np.concatenate([[0], runs.cumsum()])
-    arrivals = _in_runs(op, start, data, axis, edges, lengths)
+    writes = _in_runs(op, start, data, axis, edges, lengths)
     if not start.is_finite and initial is None:
-        op.flag(Hazard.EMPTY, np.asarray(arrivals.fewest == 0)[()], np.asarray(arrivals.most == 0)[()])
-    if anywhere(arrivals.fewest == 0) and start.value is not None:
+        op.flag(Hazard.EMPTY, np.asarray(writes.fewest == 0)[()], np.asarray(writes.most == 0)[()])
+    if anywhere(writes.fewest == 0) and start.value is not None:
         op.propose(start.value, "an empty segment gives {value}", [axis])
-    return reduced(op, arrivals, reduce, include_start=reduce != "mean")
+    return reduced(op, writes, reduce, include_start=reduce != "mean")
 
 
 @model("_segment_reduce_backward")
@@ -117,14 +116,14 @@ def embedding_bag(
             edges = np.append(edges, index.shape[0])
         elif edges[-1] != index.shape[0]:
             edges = None  # Kernels differ on whether the rest belongs to the last bag.
-    arrivals = _in_runs(op, zeros(op), rows, 0, edges, None)
-    if anywhere(arrivals.fewest == 0):
+    writes = _in_runs(op, zeros(op), rows, 0, edges, None)
+    if anywhere(writes.fewest == 0):
         op.propose(0, "an empty bag gives all 0", [0])
     if _BAG_MODES[mode] == "max" and anywhere(rows.nan):
         # The kernel keeps a NaN that comes first in its bag, and passes over any other.
-        bags = arrivals.or_untouched(arrivals.incoming)
+        bags = writes.or_untouched(writes.incoming)
     else:
-        bags = reduced(op, arrivals, _BAG_MODES[mode], include_start=mode == 0)
+        bags = reduced(op, writes, _BAG_MODES[mode], include_start=mode == 0)
     return [bags, *op.anything()[1:]]
 
 
@@ -137,7 +136,7 @@ def _bag_gradient(op: Call, grad: Range, index: Range, sample_weights: Range | N
     shares = union(grad.merged([0]), start).but(whole=False)
     if sample_weights is not None:
         shares = weighted(op, shares, sample_weights.merged())
-    return summed(op, Arrivals(op, start, slice_by_slice(start, 0, index, index.shape), shares), start)
+    return summed(op, Writes(op, start, slice_by_slice(start, 0, index, index.shape), shares), start)
 
 
 @model("_embedding_bag_backward", "_embedding_bag_dense_backward")
@@ -149,5 +148,5 @@ def embedding_bag_backward(op: Call, grad: Range, index: Range, *others: Any) ->
 @model("_embedding_bag_per_sample_weights_backward")
 def sample_weights_backward(op: Call, grad: Range, weight: Range, *_: Any) -> Range:
     products = weighted(op, grad.merged(), weight.merged()).but(shape=op.shape)
-    arrivals = evenly(op, zeros(op), products, range(len(op.shape)), (0, op.span(weight.shape[1])[1]))
-    return summed(op, arrivals, arrivals.start, stalls=False)
+    writes = evenly(op, zeros(op), products, range(len(op.shape)), (0, op.span(weight.shape[1])[1]))
+    return summed(op, writes, writes.start, stalls=False)

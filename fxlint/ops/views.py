@@ -16,9 +16,8 @@ from fxlint.domain.arrays import Array, excess_axes
 from fxlint.domain.dtypes import INT64
 from fxlint.domain.ranges import Range
 from fxlint.domain.sizes import Shape, Size, is_static
-from fxlint.ops.addressing import Addressing, looked_up, slice_by_slice
+from fxlint.ops.addressing import Addressing, check_index, looked_up, slice_by_slice
 from fxlint.ops.call import AxisMap, Call
-from fxlint.ops.indices import check_index
 from fxlint.ops.positions import (
     Position,
     along,

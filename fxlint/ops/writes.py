@@ -1,4 +1,4 @@
-"""Which elements of a scatter certainly reach each slot, and which possibly do."""
+"""Which elements of a scatter must write to each slot, and which may."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ from fxlint.ops.call import Call
 from fxlint.ops.positions import along, counting_along, fits, with_bounds_of
 
 
-class Arrivals:
+class Writes:
     """The elements of `values` on their way to the slots of `start`.
 
     Elements fall into cells, one for each position at which the bounds of the index or the values
@@ -100,18 +100,18 @@ class Arrivals:
             positions = along(np.arange(length), axis, rank)
             self._box = self._box & squeezed((positions >= first) & (positions <= last))
 
-    def over_certain(self, field: Array, combine: np.ufunc, neutral: Any) -> Array:
+    def over_must(self, field: Array, combine: np.ufunc, neutral: Any) -> Array:
         """Combine a bound or a flag over the cells that are certain to reach each slot."""
         return self._combined(self._is_certain, self._slot_of, self._slots, field, combine, neutral)
 
-    def over_uncertain(self, field: Array, combine: np.ufunc, neutral: Any) -> Array:
+    def over_may(self, field: Array, combine: np.ufunc, neutral: Any) -> Array:
         """The same over the cells that may reach it or not."""
         lines = self._combined(~self._is_certain, self._line_of, self._lines, field, combine, neutral)
         return pick(self._box, lines, neutral)
 
     def over_all(self, field: Array, combine: np.ufunc, neutral: Any) -> Array:
-        certain = self.over_certain(field, combine, neutral)
-        return combine(with_rank(certain, len(self._slots)), self.over_uncertain(field, combine, neutral))
+        certain = self.over_must(field, combine, neutral)
+        return combine(with_rank(certain, len(self._slots)), self.over_may(field, combine, neutral))
 
     def _combined(
         self,
@@ -134,7 +134,7 @@ class Arrivals:
     @cached_property
     def fewest(self) -> Array:
         """How many elements certainly reach each slot."""
-        return least(exactly(operator.mul, self.over_certain(1, np.add, 0), self.copies[0]), MAX_SIZE)
+        return least(exactly(operator.mul, self.over_must(1, np.add, 0), self.copies[0]), MAX_SIZE)
 
     @cached_property
     def most(self) -> Array:

@@ -81,7 +81,7 @@ def weigh(
 
 
 def _taint_in(value: Value, fact_of: FactOf) -> frozenset[Alarm]:
-    """A divisor that is 0 when the numerator is NaN already is the same fault, and not a second one."""
+    """The operands' taint. A divisor that is 0 when the numerator is NaN already is no second fault."""
     return (
         frozenset()
         if value.info.is_derivative
@@ -130,9 +130,7 @@ def _range_is_evidence(
         return False  # It is the NaN or inf that needs a cause.
     if hazard is Hazard.INEXACT and _is_a_count(value):
         return False
-    if hazard is Hazard.OVERFLOW and (
-        _divides_by_next_to_nothing(value) or _has_wide_sentinel(value, suspects)
-    ):
+    if hazard is Hazard.OVERFLOW and (_divisor_reaches_zero(value) or _has_wide_sentinel(value, suspects)):
         return False
     against = _imprecision_against(value, flag)
     return not (imprecision & against and _blames_all(value, flag)) and not any(
@@ -148,7 +146,7 @@ def _example_passes(value: Value, limit: int) -> bool:
 
 
 def _imprecision_against(value: Value, flag: Flag) -> Imprecision:
-    if flag.hazard is Hazard.OUT_OF_DOMAIN and _is_meant_to_touch_the_edge(value):
+    if flag.hazard is Hazard.OUT_OF_DOMAIN and _only_just_in_domain(value):
         return Imprecision.NONE
     if flag.limit == 0:
         return Imprecision.SIGN
@@ -157,16 +155,16 @@ def _imprecision_against(value: Value, flag: Flag) -> Imprecision:
     return Imprecision.ENDS | Imprecision.SIZE
 
 
-def _is_meant_to_touch_the_edge(value: Value) -> bool:
-    """A cosine, or a difference under a root: if it only just stays inside, rounding takes it out."""
+def _only_just_in_domain(value: Value) -> bool:
+    """Whether this is `acos(cosine)` or `sqrt(1 - x)`, whose argument rounding takes out of the domain."""
     if match.exponent_of(value) != 0.5:
         return value.has(Trait.ENDS_AT_ONE) and value.name != "acosh"
     step = match.linear_step(value.args[0]) or ()
     return sorted((weight > 0, number_in(part) is not None) for part, weight in step) == [(0, 0), (1, 1)]
 
 
-def _divides_by_next_to_nothing(value: Value) -> bool:
-    """That a range comes close to 0 is no more evidence than that it contains 0."""
+def _divisor_reaches_zero(value: Value) -> bool:
+    """Whether a quotient is large only since its divisor's range comes near 0, which is no evidence."""
     if (divisor := match.divisor_of(value)) is None:
         return False
     likely, tiny = divisor.fact.likely, divisor.dtype.smallest_normal
@@ -174,13 +172,13 @@ def _divides_by_next_to_nothing(value: Value) -> bool:
 
 
 def _has_wide_sentinel(value: Value, suspects: list[Fact]) -> bool:
-    """A fill of `finfo.min` stands at masked places only, so it takes a scenario to show an overflow."""
+    """Whether an operand holds a fill such as `finfo.min`, which stands at masked places only."""
     limit = value.dtype.max / 4
     return not value.dtype.is_narrow and any(highest(each.likely.magnitude) > limit for each in suspects)
 
 
 def _is_a_count(value: Value) -> bool:
-    """A count that is off by a rounding error does no harm, unlike a position or an id."""
+    """Whether the whole numbers that an op rounds are counts, for which that is harmless, unlike for ids."""
     whole_numbers = [each for each in value.inputs if each.fact.likely.whole]
     return bool(whole_numbers) and all(map(match.is_count, whole_numbers))
 

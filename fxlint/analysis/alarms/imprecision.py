@@ -78,7 +78,7 @@ def _can_cancel(value: Value, range_of: RangeOf, has_relation: bool) -> bool:
 
 
 def stretched_by(likely: Run, alarm: Alarm | None) -> Imprecision:
-    """A range that a hazard has stretched says nothing new by passing further limits."""
+    """The imprecision of a likely range that a hazard, such as a division by 0, has stretched."""
     hazards = {flag.hazard for flag in likely.call.flags}
     if hazards & _SCRAMBLING:
         return Imprecision.ALL
@@ -88,10 +88,10 @@ def stretched_by(likely: Run, alarm: Alarm | None) -> Imprecision:
     return Imprecision.ENDS | Imprecision.SIZE if is_stretched else Imprecision.NONE
 
 
-def confidence(
+def imprecision_of(
     value: Value, given: list[Fact], likely: Range, proven: Range, own: Imprecision, is_anchored: bool
 ) -> tuple[Imprecision, bool]:
-    """The doubt about a result, and whether it is vague. An anchored one owes its range to a relation."""
+    """A result's imprecision, and whether it is unconstrained. An anchored range comes from a relation."""
     sources = [fact for each, fact in zip(value.inputs, given, strict=True) if _sets_the_range(each, value)]
     imprecision, is_unconstrained = Imprecision.NONE, any(each.is_unconstrained for each in sources)
     for each in sources:

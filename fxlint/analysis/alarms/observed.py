@@ -50,7 +50,7 @@ class Failure:
 
 
 def failures_in(analysis: Analysis, tensors: Mapping[fx.Node, torch.Tensor]) -> list[Failure]:
-    """`tensors` has the value of each node on the example, as far as a tensor ever held it."""
+    """The example's failures. `tensors` has the value of each node that a tensor ever held."""
     with np.errstate(all="ignore"), plain_torch():
         observed, outlets = _Observed(analysis, tensors), list(outlets_of(analysis, with_assumed=False))
         if not (origins := origins_in(analysis, outlets, observed)):
@@ -73,7 +73,7 @@ def failures_in(analysis: Analysis, tensors: Mapping[fx.Node, torch.Tensor]) -> 
 
 
 def _reads_unwritten_memory(value: Value) -> bool:
-    """What such memory holds differs from run to run, and has a finding of its own."""
+    """Whether a value depends on unwritten memory, which differs between runs and has its own rule."""
     alarms: list[Alarm] = [*value.fact.taint, *value.fact.finite_taint]
     return any(alarm.hazard is Hazard.UNINITIALIZED for alarm in alarms)
 
@@ -168,7 +168,7 @@ class _Observed:
         return any(is_door(each) for each in steps if each in self._spoilt)
 
     def mask_behind(self, value: Value) -> Value | None:
-        """An input of 0 and -inf looks like a mask, until a layer takes it for its features."""
+        """An input of 0 and -inf that looked like a mask, if this layer takes it for its features."""
         factors = [value.argument(position) for position in value.model.factors] if value.model else []
         sources = (match.unmoved(each) for each in self.carriers(value) if each in factors)
         return next((each for each in sources if self.expected_behind(value).get(each) == "-inf"), None)

@@ -1,4 +1,4 @@
-"""Following the bad values that alarms make, until something removes them or they leave the graph."""
+"""Taint: which alarms' bad values each tensor can hold, and which ops remove them."""
 
 from __future__ import annotations
 
@@ -20,16 +20,16 @@ _MOST_ALARMS = 32
 
 
 def tainted(fact: Fact, alarm: Alarm) -> Fact:
-    """A fact that holds the result of an alarm."""
+    """A fact with an alarm added to its taint."""
     if fact.likely.is_finite:
         return replace(fact, finite_taint=fact.finite_taint | {alarm})
     return replace(fact, taint=fact.taint | {alarm})
 
 
-def without_unfounded(
+def without_unfounded_non_finite(
     likely: Range, given: list[Fact], verdict: Verdict, alarm: Alarm | None, position: int
 ) -> Range:
-    """A likely range keeps a new NaN or inf only where there is evidence for it."""
+    """A likely range without the new NaN and inf for which there is no evidence."""
     if likely.is_finite or any(each.taint for each in given):
         return likely
     if alarm is not None and (not verdict.outcomes or alarm.by_range or alarm.cancellation or position):
@@ -52,7 +52,7 @@ def without_unfounded(
 
 
 def with_taint(value: Value, fact: Fact, given: list[Fact]) -> Fact:
-    """Pass on the faults of the arguments, except those that the op is there to remove."""
+    """A fact with its arguments' taint, less what the op is there to remove."""
     if not any(each.taint or each.finite_taint for each in given):
         return fact
     taint = frozenset().union(*(each.taint for each in given))
@@ -86,7 +86,7 @@ def _merged(taint: frozenset[Alarm]) -> frozenset[Alarm]:
 
 
 def _leaves_finite_taint(fault: Alarm, result: Fact) -> bool:
-    """1 / inf is the right limit, unless the inf stands for a number that float32 would hold."""
+    """Whether an inf that became finite left a wrong value. `1 / inf` is right, unless float16 overflowed."""
     return not result.likely.dtype.is_float or (
         fault.hazard is Hazard.OVERFLOW and fault.value.dtype.is_narrow
     )

@@ -1,4 +1,4 @@
-"""Buffers that the forward pass writes: facts that hold on every step, not only the first."""
+"""The fixpoint over steps: facts on a program's state that hold on every call, not only the first."""
 
 from __future__ import annotations
 
@@ -116,7 +116,7 @@ def _joined(value: Value, current: Fact, after: Fact, rounds: int) -> Fact:
 
 
 def _zeros_left(value: Value, after: Fact) -> list[Special]:
-    """A 0 that one step has a reason to store is there on the next."""
+    """The special value 0 for a piece of state, if the step before has a reason to store it."""
     zeros = [each for each in after.specials if each.range.value == 0 and after.likely.shape == value.shape]
     if not zeros or value.info.source is None:
         return []
@@ -158,7 +158,7 @@ def _widened(value: Value, current: Fact, after: Fact, rounds: int, options: Opt
 
 
 def _can_grow_geometrically(old: Value, new: Value) -> bool:
-    """Such growth overflows in a few hundred steps, so it is not assumed away as that of a sum is."""
+    """Whether a step can multiply its state by more than 1, which overflows in a few hundred steps."""
     gains = {old: 1.0}
     steps = (
         match.producers([new], lambda each: each.index > old.index, math.inf) if old.dtype.is_float else []

@@ -283,7 +283,7 @@ def _tests_only_inputs(condition: Value) -> bool:
 
 
 def _unknown(fact: Fact) -> Fact:
-    """Nothing is known of an op without a model, so it is evidence for nothing either."""
+    """The fact on the result of an op without a model, which is evidence for nothing."""
     likely = Range.finite(fact.likely.dtype).but(shape=fact.likely.shape)
     return replace(
         fact, likely=fact.likely if fact.taint else likely, imprecision=Imprecision.ALL, is_unconstrained=True

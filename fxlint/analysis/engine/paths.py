@@ -191,7 +191,7 @@ def _unchecked(kind: Any, detail: str, site: Site) -> Unchecked:
 
 
 def _other_batches(tracer: Tracer, example: Analysis, options: Options) -> Iterator[tuple[int, Analysis]]:
-    """A deviation over the batch is NaN when the last batch, or the last slice of one, has one row."""
+    """The example's path at the batch sizes that leave one row, of which a deviation is NaN."""
     program = tracer.program
     tensors = [
         each

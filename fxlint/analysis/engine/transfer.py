@@ -1,4 +1,4 @@
-"""One step of the interpreter: from the facts on an op's arguments to the facts on its results."""
+"""The transfer function: from the facts on an op's arguments to the facts on its results."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from fxlint.analysis.alarms.evidence import Verdict, weigh
-from fxlint.analysis.alarms.imprecision import confidence, imprecision_from, stretched_by
-from fxlint.analysis.alarms.taint import with_taint, without_unfounded
+from fxlint.analysis.alarms.imprecision import imprecision_from, imprecision_of, stretched_by
+from fxlint.analysis.alarms.taint import with_taint, without_unfounded_non_finite
 from fxlint.analysis.context import Context, Run
 from fxlint.analysis.engine.bounding import ranges_of
 from fxlint.analysis.ir import Alarm, Fact, FactOf, Imprecision, Value
@@ -54,11 +54,13 @@ def transfer(value: Value, fact_of: FactOf, context: Context) -> Transfer:
             step.facts.append(None)
             continue
         ordinary = (
-            likely_range if is_constant else without_unfounded(likely_range, given, verdict, alarm, position)
+            likely_range
+            if is_constant
+            else without_unfounded_non_finite(likely_range, given, verdict, alarm, position)
         )
         if value.info.is_derivative and not alarm and all(each.likely.is_finite for each in given):
             ordinary = _finite_where_possible(ordinary)
-        imprecision, is_unconstrained = confidence(
+        imprecision, is_unconstrained = imprecision_of(
             value, given, ordinary, proven_range, own, weight is not None or related
         )
         imprecision |= stretched_by(likely, alarm)
@@ -75,7 +77,7 @@ def transfer(value: Value, fact_of: FactOf, context: Context) -> Transfer:
 
 
 def _finite_where_possible(likely: Range) -> Range:
-    """That a formula of torch's is not proven finite is no reason to expect inf in the code that reads it."""
+    """A derivative's likely range, without a NaN or inf that is only not proven absent."""
     if likely.is_finite:
         return likely
     certain = ~likely.has_finite

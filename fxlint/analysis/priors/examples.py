@@ -1,4 +1,4 @@
-"""What the values of an example say of its kind. Of a weightless tensor there is only a sample."""
+"""The kind of an input, told from its example's values, or from a sample of a weightless one."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def seen_in(example: torch.Tensor) -> Range:
 
 
 def axes_that_sum_to_one(example: torch.Tensor) -> list[int]:
-    """Probabilities and one-hot rows are never all 0 along their class axis."""
+    """The class axes of probabilities or one-hot rows, along which they are never all 0."""
     if example.layout is not torch.strided or example.is_complex() or example.is_meta or not example.numel():
         return []
     if (mark := mark_of(example)) and mark.sample is not None:

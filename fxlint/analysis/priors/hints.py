@@ -16,7 +16,7 @@ from fxlint.ops.traits import Trait
 
 @dataclass(frozen=True)
 class Table:
-    """An integer is used to pick from this many entries."""
+    """An axis that an integer input indexes, and so bounds."""
 
     length: Size
     is_binding: bool = False

@@ -29,7 +29,7 @@ def _is_quantized(weight: Value) -> bool:
 
 
 def restarted(likely: Range | None, proven: Range | None, weight: Value, scale: float) -> Range | None:
-    """Intervals explode through a deep net, so the output of each learned layer starts afresh."""
+    """A learned layer's likely output, reset to `scale` since intervals explode through a deep net."""
     if likely is None or proven is None or not likely.dtype.is_float:
         return likely
     is_trained = weight.fact.proven is not weight.fact.likely

@@ -1,4 +1,4 @@
-"""All that follows, for earlier values, from what is known about one."""
+"""Backward propagation: the ranges that a condition implies for the values before it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Carrying what is known about a result back to the op's arguments."""
+"""Inverse transfer functions: what one op's arguments must be, given its result."""
 
 from __future__ import annotations
 
@@ -194,7 +194,7 @@ def _beside(operand: Value, relation: str, other: Range, nan: bool) -> Range:
 
 
 def _without(operand: Value, excluded: Any, nan: bool) -> Range:
-    """A range can lose one value if that is 0, an infinity, or one of its ends."""
+    """An operand's values but one. A range can leave out only 0, an infinity, or one of its ends."""
     dtype, known = operand.dtype, operand.fact.proven.merged()
     if excluded is None or excluded != excluded:
         return Range.anything(dtype)

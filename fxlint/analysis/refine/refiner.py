@@ -16,8 +16,7 @@ from fxlint.analysis.refine.inverse import (
     between,
     truth,
 )
-from fxlint.analysis.refine.selections import choices_of
-from fxlint.analysis.refine.value_numbering import Selection, selection_of
+from fxlint.analysis.refine.selections import Selection, choices_of, numbered_selection
 from fxlint.analysis.relations.segments import overwritten_by
 from fxlint.analysis.specials.scenarios import all_within
 from fxlint.domain.arrays import anywhere, everywhere
@@ -120,7 +119,7 @@ class Refiner:
 
     def by_value_numbering(self, value: Value) -> Fact | None:
         """The fact on a value whose rows were selected by a test on that very expression."""
-        selection = selection_of(value, self._selections)
+        selection = numbered_selection(value, self._selections)
         if selection is None:
             return None
         self._selections[value] = selection

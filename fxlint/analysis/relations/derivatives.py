@@ -95,7 +95,7 @@ def _relates_operand_to_result(step: Value, forward: Value) -> bool:
 
 
 def _counts_ties(total: Value, forward: Value, known: Known) -> bool:
-    """A maximum shares its gradient among the elements that equal it. Without NaN there is at least one."""
+    """Whether a total counts the elements that equal a maximum. Without NaN there is at least one."""
     if forward.has(Trait.SCATTER):
         picks = total.name != "sum" and forward.argument(4) in ("amax", "amin")
     else:

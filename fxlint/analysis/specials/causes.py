@@ -43,7 +43,7 @@ def special(
 
 
 def fresh_specials(value: Value, run: Run, fact_of: FactOf, derived: Sequence[Special]) -> Iterator[Special]:
-    """Those that the op's model proposes, and those that depend on where its arguments come from."""
+    """An op's new special values: those that its model proposes, and those from its operands' origins."""
     for proposal in run.call.proposals:
         unfillable: Iterable[int] = proposal.unfillable
         index = run.operand_with(proposal.segments_of) if proposal.segments_of is not None else None
@@ -85,7 +85,7 @@ def fresh_specials(value: Value, run: Run, fact_of: FactOf, derived: Sequence[Sp
 
 
 def _is_offset_whole_number(value: Value, fact_of: FactOf) -> bool:
-    """`n - 1` is 0 for a count of 1: unlike a float, a whole number does take each value in its range."""
+    """Whether this is like `n - 1`, which is 0 for some `n`: a whole number takes each value in its range."""
     if value.first is None or not number_in(value.args[1]):
         return False
     whole = fact_of(value.first)

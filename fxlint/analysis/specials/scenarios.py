@@ -141,9 +141,9 @@ def _evaluated(
             extent, special.extent * math.prod(size if isinstance(size, int) else 2 for size in sizes)
         )
         landings = {
-            gap: unfillable_of(value, axis_map[gap] or ())
-            for gap in special.unfillable
-            if -gap <= len(axis_map)
+            axis: unfillable_of(value, axis_map[axis] or ())
+            for axis in special.unfillable
+            if -axis <= len(axis_map)
         }
         unfillable.update(*landings.values())
         if len(chosen) == 1 or not shared:
@@ -159,8 +159,8 @@ def _evaluated(
 
 
 def _still_shared(special: Special, landings: dict[int, frozenset[int]]) -> set[int]:
-    """The axes that share one gap after an op: those that did before, or the parts of a split axis."""
-    groups = [set().union(*(landings.get(gap, ()) for gap in special.shared)), *map(set, landings.values())]
+    """The axes that are unfillable together after an op: those that were, or the parts of a split one."""
+    groups = [set().union(*(landings.get(axis, ()) for axis in special.shared)), *map(set, landings.values())]
     return next((group for group in groups if len(group) > 1), set())
 
 
@@ -177,7 +177,7 @@ def _one_is_enough(value: Value, special: Special, fact_of: FactOf) -> bool:
 
 
 def _zeros_can_interleave(chosen: dict[Value, Special]) -> bool:
-    """In `softmax(x) * one_hot(y)` neither factor is 0 along a whole row, but the product can be."""
+    """Whether two factors' zeros can fill a row together, as in `softmax(x) * one_hot(y)`."""
     (a, first), (b, second) = chosen.items()
     return first.value == 0 and second.value == 0 and not a.origins & b.origins
 
