@@ -27,6 +27,21 @@ def vector_norm(
     return p_norm(op, x, 2 if order is None else order, op.reduces(x, dim, keepdim), keepdim)
 
 
+@model("linalg__powsum", Trait.REDUCTION, Trait.NORM, complex=True)
+@constant_options()
+def power_sum(
+    op: Call, x: Range, order: float = 2, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None
+) -> Range:
+    """`sum(abs(x) ** order)`: a norm before its root, which is what each shard of a tensor computes."""
+    axes, step = op.reduces(x, dim, keepdim), op.step()
+    size = abs_(step, x) if x.dtype.kind == "complex" else absolute(convert(step, x))
+    # A kernel may round each power to the result's dtype, or keep it wider.
+    wide = reround(step, power(step, size, order), ulps=1)
+    narrow = op.step(op.dtype)
+    terms = union(wide, convert(step, reround(narrow, wide))).but(ninf=False, shape=x.shape)
+    return reround(op, total(step, terms, axes, keepdim))
+
+
 @model("dist", Trait.NORM, Trait.DISTANCE)
 @constant_options(tensors=2)
 def dist(op: Call, a: Range, b: Range, order: float = 2) -> Range:

@@ -38,6 +38,15 @@ def test_sums_go_position_by_position(proving):
     assert rows.values.tolist() == [1, 2, 3, 4]
 
 
+def test_a_power_sum_is_a_norm_without_its_root():
+    _, squares = run(aten.linalg__powsum.default, span(-3, 2, (5, 4)), 2, [1])
+    assert bounds(squares) == (0, 36)
+    _, cubes = run(aten.linalg__powsum.default, constant([[1, -2], [3, 0]]), 3, [1])
+    assert cubes.values.tolist() == [9, 27]
+    call, _ = run(aten.linalg__powsum.default, span(-100, 100, (8,), "float16"))
+    assert hazards(call) == {"OVERFLOW": False}
+
+
 def test_a_sum_of_positive_terms_stays_positive_however_long():
     _, summed = run(aten.sum.default, span(1e-8, 1, (N,)), proving=True, n=(1, 1 << 40))
     assert summed.min >= np.float32(1e-8)

@@ -33,6 +33,15 @@ FLOAT_ONLY = {
         for order in (2, 1, 0, 3, 0.5, -1, -2.5, float("inf"), -float("inf"))
         for dim in (None, 2)
     ],
+    "power sum": lambda x: [
+        aten.linalg__powsum(x.detach(), order, dim)
+        for order in (2, 1, 0, 3, 0.5, -1, -2.5, float("inf"), -float("inf"))
+        for dim in (None, [2])
+    ],
+    "power sum in another dtype": lambda x: aten.linalg__powsum(
+        x.detach(), 2, [0], True, dtype=torch.float64
+    ),
+    "complex power sum": lambda x: aten.linalg__powsum(torch.complex(x.float(), x.flip(2).float()).detach()),
     "norm of one": lambda x: torch.linalg.vector_norm(x[..., None], dim=-1),
     "dist": lambda x: [x.dist(x[0].flip(0)), x.dist(x[:, :1], 3)],
     "logcumsumexp": lambda x: [x.detach().logcumsumexp(2), x.detach().logcumsumexp(0)],
