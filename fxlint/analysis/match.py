@@ -113,7 +113,8 @@ def linear_form(value: Value, is_transparent: Test, depth: int = DEPTH) -> Linea
     form = LinearForm()
 
     def visit(part: Any, factor: float, joined_at: Value | None, depth: int) -> None:
-        if (constant := number_in(part)) is not None:
+        is_pending = part is value and not hasattr(value, "fact")  # As the op that a relation bounds is.
+        if not is_pending and (constant := number_in(part)) is not None:
             form.constant += factor * float(constant)
         elif isinstance(part, Value):
             step = (linear_step(part) or ([(part.first, 1)] if is_transparent(part) else [])) if depth else []

@@ -41,6 +41,7 @@ RELATED = [
     "F.one_hot(i, len(i)).sum(0).to(A.dtype)[i]", "i.bincount(minlength=len(i))[j]", "i.bincount()[i]",
     "torch.zeros_like(A).index_put((i,), A.abs(), accumulate=True)[i] - A.abs()",
     "torch.zeros_like(A).index_add(0, i, A * 0 + K).to(T)[i]", "(segment(A, 'amax') + K).relu()[i]",
+    "~A~ + B - ~A~ * B", "A.sigmoid() - A.sigmoid() * B + B",
 ]  # fmt: skip
 SELECTING = [
     "torch.where(M, E, K)", "torch.where(A R K, E, K)", "torch.where(A R K, K, E)", "E[A R K]",
