@@ -36,7 +36,7 @@ def canonicalize(value: Value) -> None:
 def number_of(value: Value) -> Hashable:
     """The key for value numbering: it is equal for calls that give equal results."""
     args = key_of(value.args)
-    operands = frozenset(args) if value.name in _COMMUTATIVE and len(args) == 2 and not value.kwargs else args
+    operands = frozenset(args) if _commutes(value) else args
     return value.name, id(value.model), operands, key_of(sorted(value.kwargs.items())), tuple(value.results)
 
 
@@ -46,6 +46,20 @@ _ON_BOOLS = {
     "minimum": "logical_and", "bitwise_or": "logical_or", "add": "logical_or", "maximum": "logical_or",
 }  # fmt: skip
 _COMMUTATIVE = {"add", "mul", "maximum", "minimum", "logical_and", "logical_or"}
+
+
+def _commutes(value: Value) -> bool:
+    if value.name not in _COMMUTATIVE or len(value.args) != 2 or value.kwargs:
+        return False
+    dtype = value.dtype
+
+    def fits(factor: Any) -> bool:
+        if isinstance(factor, Value) and dtype.holds(factor.dtype):
+            return True
+        return (number := number_in(factor)) is not None and float(dtype.round(number)) == number
+
+    # A 16-bit kernel rounds a wider scalar if it is the first factor, and not if it is the second.
+    return value.name != "mul" or dtype.opmath is dtype or all(map(fits, value.args))
 
 
 def _synonym(value: Value) -> Spelling | None:
@@ -59,7 +73,7 @@ def _synonym(value: Value) -> Spelling | None:
 
 def _constant_second(value: Value) -> Spelling | None:
     is_comparison = value.has(Trait.COMPARISON)
-    if not (is_comparison or value.name in _COMMUTATIVE) or len(value.args) != 2 or value.kwargs:
+    if not (is_comparison or _commutes(value)) or len(value.args) != 2 or value.kwargs:
         return None
     a, b = value.args
     if not isinstance(b, Value) or number_in(a) is None or number_in(b) is not None:
@@ -139,11 +153,17 @@ def _selected_limit(value: Value) -> Spelling | None:
     other = if_true if if_false is x else if_false if if_true is x else None
     if limit is None or not _is_like(x, value) or not x.dtype.min <= limit <= x.dtype.max:
         return None
+    if not x.dtype.is_float and _is_float(test.args[1]):
+        return None  # The test rounds the integers, where a clamp does not.
     if number_in(other) not in (limit, x.dtype.round(limit) if x.dtype.is_float else limit):
         return None
     if if_true is x and anywhere(x.fact.proven.nan):
         return None  # NaN fails the test and is replaced, where a clamp keeps it.
     return _limited(x, other, is_low=(test.name in ("lt", "le")) == (if_false is x))
+
+
+def _is_float(operand: Any) -> bool:
+    return operand.dtype.is_float if isinstance(operand, Value) else isinstance(operand, float)
 
 
 def _is_like(operand: Value, value: Value) -> bool:

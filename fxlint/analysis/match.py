@@ -288,7 +288,7 @@ def scatter_of(value: Value) -> Scatter | None:
         axis, index, source = value.args[1] % len(value.shape), *value.args[2:4]
         reduce = "add" if value.name.endswith("_add") else value.argument(4, "reduce")
         by_slices = value.name.startswith("index")
-    elif (only := _only_index(value)) and only[1].dtype.kind == "int":
+    elif only := _only_index(value):
         (axis, index), source, by_slices = only, value.args[2], True
         reduce = "add" if value.argument(3, "accumulate") else None
     else:
@@ -313,8 +313,7 @@ def gather_of(value: Value) -> tuple[int, Value] | None:
         return None
     if value.has(Trait.INDEXED_BY_AXIS):
         return value.args[1] % len(value.args[0].shape), value.args[2]
-    only = _only_index(value)
-    return only if only and only[1].dtype.kind == "int" else None
+    return _only_index(value)
 
 
 def indices_of(value: Value) -> list[tuple[int, Value]]:
@@ -324,8 +323,9 @@ def indices_of(value: Value) -> list[tuple[int, Value]]:
 
 
 def _only_index(value: Value) -> tuple[int, Value] | None:
+    """The one index, if it holds positions. A tensor of bytes is a mask."""
     indices = indices_of(value)
-    return indices[0] if len(indices) == 1 else None
+    return indices[0] if len(indices) == 1 and indices[0][1].dtype.name not in ("bool", "uint8") else None
 
 
 def arriving_element(scatter: Scatter, index_map: IndexMap) -> Element | None:

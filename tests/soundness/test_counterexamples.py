@@ -171,6 +171,50 @@ CASES = {
         F32,
         ANY,
     ),
+    "16-bit factors that do not commute": ("s = y[0, 0].float() * 0.37\nreturn s * x - x * s", torch.float16),
+    "a 16-bit constant that does not commute": (
+        "s = torch.tensor(0.1)\nreturn s * x - x * s",
+        torch.bfloat16,
+    ),
+    "integers against a float limit": (
+        "return x.masked_fill(x < 16777217.0, 16777217), torch.where(x > 16777216.0, 16777216, x)",
+        torch.int64,
+        (2**24 - 2, 2**24 + 4),
+    ),
+    "the sum of no elements": ("return x[:0].sum() - x.min()", F32, (1, 2)),
+    "the sum of a selection that may be empty": (
+        "k = x[x > 1.5]\n"
+        "return k.sum() - x.min(), x.min() / (k.sum() + 0.01), k.logsumexp(0).clamp(min=0) - x.min()",
+        F32,
+        (1, 2),
+    ),
+    "the sum of what may be no copies": (
+        "return x[0].expand((y > 1.5).sum().item(), 3).sum(0) - x[0]",
+        F32,
+        (1, 2),
+    ),
+    "the smallest by topk passes over NaN": (
+        "return torch.minimum(x, y.sqrt() + 5).topk(1, 1, largest=False)[0] - x",
+        F32,
+        (-1, 1),
+    ),
+    "an arange that wraps": (
+        "k = torch.arange(300, dtype=torch.uint8).long()\n"
+        "return torch.zeros(300).index_add(0, k, x[0, 0].expand(300))",
+        F32,
+        (1, 2),
+    ),
+    "an index that may be repeated no times": (
+        "n = (y > 1.5).sum().item()\n"
+        "return torch.zeros(3).index_add(0, torch.arange(3).repeat(n), x[0].repeat(n))",
+        F32,
+        (1, 2),
+    ),
+    "an arange of bytes is a mask": (
+        "return torch.zeros(3).index_put((torch.arange(3, dtype=torch.uint8),), x[0, :2].detach())",
+        F32,
+        (1, 2),
+    ),
 }
 
 # Capture cannot follow these, and must say so.
@@ -252,3 +296,16 @@ def test_a_derivative_that_fixes_a_named_size_is_reported():
 @pytest.mark.xfail(reason="a size that varies is taken to broadcast only if it is 1 on the example")
 def test_the_gradient_of_a_selection_of_one_that_broadcasts():
     assert_general_and_true(chain_of("return x[0][x[0] > -0.9] + y[0]", limits=(-1, 1)))
+
+
+@pytest.mark.xfail(reason="spellings of a maximum are one value, though their zeros may differ in sign")
+def test_the_sign_of_a_maximum_of_zeros():
+    body = "z = x * 0\nreturn (1 / torch.maximum(z, -z)).tanh() - (1 / torch.maximum(-z, z)).tanh()"
+    assert_general_and_true(chain_of(body, limits=(-1, 1)))
+
+
+@pytest.mark.xfail(reason="a sum or a norm in a divisor is taken to have elements")
+@pytest.mark.parametrize("size", ["k.sum(0)", "k.norm(dim=0)"])
+def test_a_divisor_made_of_what_may_be_no_copies(size):
+    body = f"k = x[0].expand((y > 1.5).sum().item(), 3)\nreturn x[0] / ({size} + 0.01)"
+    assert_general_and_true(chain_of(body, limits=(1, 2)))

@@ -6,7 +6,7 @@ Each statement here holds in floating point, since rounding never reverses an or
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 from fxlint.analysis import index_maps, match
@@ -14,7 +14,9 @@ from fxlint.analysis.index_maps import Element, IndexMap
 from fxlint.analysis.ir import Value, key_of
 from fxlint.analysis.relations.registry import Bound, Known, relation
 from fxlint.analysis.relations.segments import slot_read_by
+from fxlint.domain.arrays import anywhere
 from fxlint.domain.ranges import INF
+from fxlint.domain.sizes import Size
 from fxlint.ops.traits import Trait
 
 
@@ -67,18 +69,24 @@ def _orders(value: Value) -> list[tuple[Any, ...]]:
 
 def is_at_least(a: Element, b: Element, known: Known) -> bool:
     """Whether `a >= b` wherever neither is NaN."""
+    above = list(_bounded_by(*b, known, largest=False))
+    # Each of these tensors has an element, so none of its sizes is 0.
+    nonzero = {size for value, _ in (a, *above) for size in value.shape}
     below: dict[Value, list[IndexMap]] = {}
-    for value, index_map in _bounded_by(*a, known, largest=True):
+    for value, index_map in _bounded_by(*a, known, largest=True, nonzero=nonzero):
         below.setdefault(value, []).append(index_map)
     return any(
-        index_maps.maps_meet(index_map, other)
-        for value, index_map in _bounded_by(*b, known, largest=False)
-        for other in below.get(value, ())
+        index_maps.maps_meet(index_map, other) for value, index_map in above for other in below.get(value, ())
     )
 
 
 def _bounded_by(
-    value: Value, index_map: IndexMap, known: Known, largest: bool, depth: int = match.DEPTH
+    value: Value,
+    index_map: IndexMap,
+    known: Known,
+    largest: bool,
+    nonzero: Container[Size] = (),
+    depth: int = match.DEPTH,
 ) -> Iterator[Element]:
     """The elements that this one is at least as large as (or as small as), itself included."""
     yield value, index_map
@@ -91,7 +99,7 @@ def _bounded_by(
         steps = exact_operands(value, index_map)
     elif bounds_each_element(value, largest) or (largest and _sums_nonnegative(value, known)):
         inner = index_maps.reduced_map(value, index_map)
-        steps = [] if inner is None else [(value.first, inner)]
+        steps = [] if inner is None or _may_miss_elements(value, known, nonzero) else [(value.first, inner)]
     elif value.name == ("ceil" if largest else "floor"):
         steps = exact_operands(value, index_map)
     elif largest and value.dtype.is_float and value.name in ("abs", "add"):
@@ -101,7 +109,18 @@ def _bounded_by(
             if value.name == "abs" or adds_nonnegative_to(value, each[0], known)
         ]
     for step in steps:
-        yield from _bounded_by(*step, known, largest, depth - 1)
+        yield from _bounded_by(*step, known, largest, nonzero, depth - 1)
+
+
+def _may_miss_elements(reduction: Value, known: Known, nonzero: Container[Size]) -> bool:
+    """Whether a reduction can give a number though it has no elements, or though one of them is NaN."""
+    terms = reduction.args[0]
+    if reduction.name == "topk" and not match.is_extreme(reduction, largest=True):
+        return anywhere(known.range_of(terms).nan)  # NaN sorts last.
+    if reduction.name not in ("sum", "logsumexp"):
+        return False  # An extreme of nothing raises.
+    sizes = (terms.shape[axis] for axis in index_maps.reduced_axes(reduction))
+    return not all(size > 0 if isinstance(size, int) else size in nonzero for size in sizes)
 
 
 def bounds_each_element(value: Value, largest: bool) -> bool:

@@ -103,7 +103,8 @@ def reaches_every_slot(index: Value, axis: int, length: Size) -> bool:
     name = index.name
     if name == "arange":
         start, step = (index.args[0], index.argument(2, "step", 1)) if len(index.args) > 1 else (0, 1)
-        return number_in(start) == 0 and number_in(step) == 1 and index.shape[0] == length
+        wraps = index.dtype.max < (length if isinstance(length, int) else 2**31) - 1
+        return number_in(start) == 0 and number_in(step) == 1 and index.shape[0] == length and not wraps
     if name == "randperm" or (
         name == "sort" and index.position == 1 and axis in index_maps.reduced_axes(index)
     ):
@@ -124,9 +125,9 @@ def reaches_every_slot(index: Value, axis: int, length: Size) -> bool:
         )
     if index.first is None:
         return False
-    if index_maps.is_exact_cast(index) or (
-        name == "repeat" and len(index.shape) == 1 and index.shape[0] != 0
-    ):
+    # A number of copies that varies may be 0.
+    copies = index.args[1][0] if name == "repeat" and len(index.shape) == 1 else 0
+    if index_maps.is_exact_cast(index) or (isinstance(copies, int) and copies):
         return reaches_every_slot(index.first, axis, length)
     inner = index_maps.source_axis(index, index.first, axis) if index.is_movement else None
     return inner is not None and reaches_every_slot(index.first, inner, length)
