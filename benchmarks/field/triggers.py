@@ -20,10 +20,10 @@ def trigger(target, rule, file=None, function=None):
 
 
 @trigger("torchmetrics_pearson", "div-by-zero", "pearson.py", "_pearson_corrcoef_compute")
-def constant_predictions(model, inputs):
+def constant_predictions_and_targets(model, inputs):
     """The library notices the NaN, warns, and returns NaN on purpose."""
     predictions, target = inputs
-    return torch.ones_like(predictions, requires_grad=True), target
+    return torch.ones_like(predictions, requires_grad=True), torch.ones_like(target)
 
 
 @trigger(

@@ -12,6 +12,7 @@ from typing import Any
 from fxlint.analysis import index_maps, match
 from fxlint.analysis.ir import Value, key_of, number_in
 from fxlint.domain.arrays import anywhere
+from fxlint.domain.dtypes import OPAQUE
 from fxlint.ops.logic import MIRRORED
 from fxlint.ops.table import find_model
 from fxlint.ops.traits import Trait
@@ -24,20 +25,29 @@ class Spelling:
     kwargs: Mapping[str, Any] = field(default_factory=dict)
 
 
-def canonicalize(value: Value) -> None:
-    """Rewrite a new value's op and arguments. Those of its operands are canonical already."""
-    if value.dtype.kind == "complex" or all(each.fact.is_constant for each in value.inputs):
-        return
-    for rewrite in _REWRITES:
-        if spelling := rewrite(value):
-            value.respell(spelling.name, find_model(spelling.name), spelling.args, spelling.kwargs)
+def canonicalize(value: Value) -> Hashable:
+    """Rewrite a new value's op and arguments, and get its key for value numbering.
 
-
-def number_of(value: Value) -> Hashable:
-    """The key for value numbering: it is equal for calls that give equal results."""
+    Calls with equal keys give equal results. The value's operands are canonical already.
+    """
+    written = value.name, id(value.model), key_of(value.args)
+    if (
+        value.model
+        and value.dtype.kind != "complex"
+        and value.dtype is not OPAQUE
+        and not all(each.fact.is_constant for each in value.inputs)
+    ):
+        for rewrite in _REWRITES:
+            if spelling := rewrite(value):
+                value.respell(spelling.name, find_model(spelling.name), spelling.args, spelling.kwargs)
     args = key_of(value.args)
-    operands = frozenset(args) if _commutes(value) else args
-    return value.name, id(value.model), operands, key_of(sorted(value.kwargs.items())), tuple(value.results)
+    call = value.name, id(value.model), frozenset(args) if _commutes(value) else args
+    # Spellings of a maximum can pick different zeros, whose sign a division shows.
+    return (
+        written if value.has(Trait.CLAMP) else call,
+        key_of(sorted(value.kwargs.items())),
+        tuple(value.results),
+    )
 
 
 _SYNONYMS = {"true_divide": "div", "_is_any_true": "any", "_is_all_true": "all"}
@@ -49,17 +59,20 @@ _COMMUTATIVE = {"add", "mul", "maximum", "minimum", "logical_and", "logical_or"}
 
 
 def _commutes(value: Value) -> bool:
-    if value.name not in _COMMUTATIVE or len(value.args) != 2 or value.kwargs:
-        return False
+    is_commutative = value.name in _COMMUTATIVE and len(value.args) == 2 and not value.kwargs
+    return is_commutative and (value.has(Trait.CLAMP) or _rounds_alike(value))
+
+
+def _rounds_alike(value: Value) -> bool:
+    """False where a 16-bit kernel may round a wider scalar as its first operand, and not as its second."""
     dtype = value.dtype
 
-    def fits(factor: Any) -> bool:
-        if isinstance(factor, Value) and dtype.holds(factor.dtype):
+    def fits(operand: Any) -> bool:
+        if isinstance(operand, Value) and (operand.shape or dtype.holds(operand.dtype)):
             return True
-        return (number := number_in(factor)) is not None and float(dtype.round(number)) == number
+        return (number := number_in(operand)) is not None and float(dtype.round(number)) == number
 
-    # A 16-bit kernel rounds a wider scalar if it is the first factor, and not if it is the second.
-    return value.name != "mul" or dtype.opmath is dtype or all(map(fits, value.args))
+    return dtype.opmath is dtype or all(map(fits, value.args[:2]))
 
 
 def _synonym(value: Value) -> Spelling | None:
@@ -98,7 +111,7 @@ def _signs(value: Value) -> Spelling | None:
     subtracts = (value.name == "sub") == (alpha == 1)
     if positive := _negated(b):
         b, subtracts = positive, not subtracts
-    if not subtracts and (positive := _negated(a)):
+    if not subtracts and (positive := _negated(a)) and _rounds_alike(value):
         return Spelling("sub", (b, positive)) if isinstance(b, Value) else Spelling("rsub", (positive, b))
     spelling = Spelling("sub" if subtracts else "add", (a, b))
     return spelling if alpha != 1 or b is not value.args[1] else None

@@ -30,8 +30,6 @@ EQUAL = {
     "difference": lambda a, b: (a - b, a + (-b), -b + a, torch.add(a, b, alpha=-1), a + b * -1),
     "sum": lambda a, b: (a + b, b + a, a - (-b)),
     "square": lambda a, b: (a * a, a**2, a.square()),
-    "clamp": lambda a, b: (a.clamp(min=0.5), a.clamp_min(0.5), a.masked_fill(a < 0.5, 0.5)),
-    "maximum": lambda a, b: (a.maximum(b), b.max(a), a.clamp(min=b)),
     "mask": lambda a, b: (torch.where(a > 0, a, b), torch.where(~(a > 0), b, a)),
     "conjunction": lambda a, b: ((a > 0) & (b > 0), (b > 0).logical_and(a > 0), (a > 0) * (b > 0)),
 }
@@ -43,6 +41,21 @@ def test_exact_spellings_are_one_value(name, x):
     assert all(torch.equal(first, each) for each in others)
     (path,) = explore(Tracer(Program(EQUAL[name], (x, x.flip(0))), Options(), has_model), Options()).paths
     assert len({path.by_node[node] for node in path.recording.outputs}) == 1
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.clamp_min(0.5),
+        lambda x: torch.tensor(0.5).maximum(x),
+        lambda x: x.masked_fill(x < 0.5, 0.5),
+        lambda x: torch.where(x > 0.5, x, 0.5),
+    ],
+)
+def test_a_constant_limit_is_a_clamp(function, x):
+    assert torch.equal(function(x), x.clamp(min=0.5))
+    (path,) = explore(Tracer(Program(function, (x,)), Options(), has_model), Options()).paths
+    assert path.by_node[path.recording.outputs[0]].name == "clamp"
 
 
 def test_a_where_that_replaces_nan_is_no_clamp(x):

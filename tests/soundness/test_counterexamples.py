@@ -298,13 +298,11 @@ def test_the_gradient_of_a_selection_of_one_that_broadcasts():
     assert_general_and_true(chain_of("return x[0][x[0] > -0.9] + y[0]", limits=(-1, 1)))
 
 
-@pytest.mark.xfail(reason="spellings of a maximum are one value, though their zeros may differ in sign")
 def test_the_sign_of_a_maximum_of_zeros():
     body = "z = x * 0\nreturn (1 / torch.maximum(z, -z)).tanh() - (1 / torch.maximum(-z, z)).tanh()"
     assert_general_and_true(chain_of(body, limits=(-1, 1)))
 
 
-@pytest.mark.xfail(reason="a sum or a norm in a divisor is taken to have elements")
 @pytest.mark.parametrize("size", ["k.sum(0)", "k.norm(dim=0)"])
 def test_a_divisor_made_of_what_may_be_no_copies(size):
     body = f"k = x[0].expand((y > 1.5).sum().item(), 3)\nreturn x[0] / ({size} + 0.01)"

@@ -14,7 +14,7 @@ from torch import fx
 from fxlint.analysis import match
 from fxlint.analysis.alarms.outcomes import Outcomes
 from fxlint.analysis.alarms.taint import tainted
-from fxlint.analysis.canonical import canonicalize, number_of
+from fxlint.analysis.canonical import canonicalize
 from fxlint.analysis.context import Context
 from fxlint.analysis.engine.transfer import Transfer, transfer
 from fxlint.analysis.ir import Alarm, Fact, FactOf, Imprecision, Value
@@ -135,9 +135,7 @@ class Interpreter:
         if model and not model_for_dtypes(model, name, dtypes):
             kind = "a number format without a model" if OPAQUE in dtypes else "complex numbers"
             self._note_unchecked(info, f"aten.{name} on {kind}")
-        elif model:
-            canonicalize(value)
-        key = number_of(value)
+        key = canonicalize(value)
         if model and not value.has(Trait.RANDOM, Trait.UNDETERMINED) and key in self._known:
             return self._known[key]
         if name == "mul" and info.phase == "forward":

@@ -24,6 +24,7 @@ from fxlint.analysis.relations.scaling import (
     rounded_to_power_of_two,
 )
 from fxlint.domain.arrays import highest
+from fxlint.domain.sizes import Shape
 
 
 @relation("div", "mul")
@@ -36,6 +37,11 @@ def normalized(value: Value, known: Known) -> Bound | None:
     if not known.proving:
         limit = max(found.limit, inverse.floor * largest_top)
         return -limit, limit
+    if not all(
+        size > 0 if isinstance(size, int) else size in (*bound.base.shape, *value.shape)
+        for size in bound.sizes
+    ):
+        return None
     least_divisor = float(known.range_of(quotient.bottom[0]).min)
     if least_divisor <= 0 or max(bound.error, found.top.error, inverse.error) > 0.25:
         return None
@@ -62,6 +68,8 @@ class PowerBound:
     """The relative rounding error of the steps. It is inf where the bound is likely and no proof."""
     order: float = math.inf
     """If the index map has reduced axes, the bound also holds for this norm of `base` along them."""
+    sizes: Shape = ()
+    """Those of the axes that were added up. The bound holds only if none of them is 0."""
 
 
 def power_bounds(
@@ -75,7 +83,7 @@ def power_bounds(
     name, dtype = value.name, value.dtype
 
     def through(
-        steps: list[Element], factor: float = 1.0, exponent: float = 1.0, count: int = 1
+        steps: list[Element], factor: float = 1.0, exponent: float = 1.0, count: int = 1, summed: Shape = ()
     ) -> Iterator[PowerBound]:
         for step in steps:
             for bound in power_bounds(*step, known, depth - 1):
@@ -84,7 +92,15 @@ def power_bounds(
                     floor = max(bound.floor, (dtype.smallest_normal / scaled) ** (1 / power))
                     error = bound.error + dtype.eps + count * dtype.opmath.eps
                     order = min(bound.order, bound.power) if count > 1 else bound.order
-                    yield replace(bound, factor=scaled, power=power, floor=floor, error=error, order=order)
+                    yield replace(
+                        bound,
+                        factor=scaled,
+                        power=power,
+                        floor=floor,
+                        error=error,
+                        order=order,
+                        sizes=(*bound.sizes, *summed),
+                    )
 
     if kept := guarded(value) or rounded_to_power_of_two(value, "ceil"):
         bounds = through([(kept, index_maps.broadcast_map(index_map, kept))])
@@ -95,7 +111,7 @@ def power_bounds(
     inner = (
         index_maps.reduced_map(value, index_map) if not (value.is_pointwise or value.is_movement) else None
     )
-    sizes = [value.first.shape[axis] for axis in index_maps.reduced_axes(value)] if inner is not None else []
+    sizes = tuple(value.first.shape[axis] for axis in index_maps.reduced_axes(value) if inner is not None)
     count = math.prod(sizes) if all(isinstance(size, int) for size in sizes) else None
     if gathered := gathered_term(value, index_map, known, largest=True):
         yield from through([gathered])
@@ -121,10 +137,13 @@ def power_bounds(
         return
     elif name in ("sum", "mean") and known.range_of(value.first).is_nonnegative and (count or name == "sum"):
         yield from through(
-            [(value.first, inner)], 1 / count if count and name == "mean" else 1.0, count=count or 2
+            [(value.first, inner)],
+            1 / count if count and name == "mean" else 1.0,
+            count=count or 2,
+            summed=sizes,
         )
     elif bounds_each_element(value, largest=True):
-        yield from through([(value.first, inner)])
+        yield from through([(value.first, inner)], summed=sizes if value.name == "logsumexp" else ())
     elif (
         name == "linalg_vector_norm"
         and (order := value.argument(1, "ord", 2)) >= 1
@@ -132,7 +151,11 @@ def power_bounds(
     ):
         floor = dtype.smallest_normal ** (1 / order) if order < math.inf else 0.0
         yield PowerBound(
-            *index_maps.original(value.first, inner), floor=floor, error=16 * dtype.eps, order=order
+            *index_maps.original(value.first, inner),
+            floor=floor,
+            error=16 * dtype.eps,
+            order=order,
+            sizes=sizes,
         )
 
 
