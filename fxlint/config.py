@@ -65,8 +65,8 @@ class Options:
     """Take wide sums and products not to overflow unless their likely range does."""
     max_paths: int = 16
     """How many sides of data-dependent branches to record beyond the example's own path."""
-    confirm: bool = False
-    """Search for an input on which each finding really happens."""
+    confirm: bool | None = None
+    """Search for an input on which each finding really happens. By default only notes get a short search."""
     confirm_seconds: float = 5.0
     """How much CPU time that search may take for one warning."""
     severity: Mapping[str, Severity] = field(default_factory=dict)

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 import numpy as np
 
 from fxlint.analysis.alarms.observed import Failure, failures_in
 from fxlint.analysis.engine.fixpoint import analyse
 from fxlint.analysis.engine.paths import Exploration
-from fxlint.analysis.ir import Alarm
+from fxlint.analysis.ir import Alarm, Value
 from fxlint.analysis.result import Analysis
-from fxlint.capture.core.graph import Recording, info_of
+from fxlint.capture.core.graph import NodeInfo, Recording, info_of
 from fxlint.capture.core.observations import Observations, has_non_finite
 from fxlint.capture.core.program import Program, is_weightless
 from fxlint.capture.eager.tracer import Tracer
@@ -31,6 +32,7 @@ from fxlint.witness.search import really_running
 from fxlint.witness.trial import Runner
 
 _BY_DEFAULT = replace(THOROUGH, total_bytes=1 << 31, total_work=1 << 38)
+_TO_MEASURE = replace(THOROUGH, total_bytes=1 << 28, total_work=1 << 33)
 _MOST_READ = 16
 _TO_CONFIRM = replace(THOROUGH, total_bytes=1 << 33, total_work=1 << 44)
 
@@ -54,6 +56,30 @@ def evidence_from_example(program: Program, found: Exploration, options: Options
         hint = "" if options.confirm else " without `confirm`"
         evidence.assumptions.append(f"the example gives finite results, as it is too large to run{hint}")
     return evidence
+
+
+def sizes_on_example(
+    program: Program, recording: Recording, options: Options
+) -> Callable[[Value], float | None]:
+    """Gives the largest magnitude of a value. The example is run for that when first asked."""
+
+    @cache
+    def sizes() -> dict[object, float]:
+        found: dict[object, float] = {}
+        if not (is_weightless(program) or recording.is_cut_off) and _fits(recording, _TO_MEASURE):
+            Tracer(program, options, has_model).record_in_full(observations := Observations())
+            for node, tensor in observations.tensors.items():
+                if tensor.is_floating_point() and tensor.numel():
+                    key, size = _place_of(info_of(node)), float(tensor.nan_to_num(0, 0, 0).abs().max())
+                    found[key] = max(found.get(key, 0), size)
+        return found
+
+    return lambda value: sizes().get(_place_of(value.info))
+
+
+def _place_of(info: NodeInfo) -> object:
+    """What the nodes of two recordings share if they stand for the same op or source."""
+    return info.source.name if info.source else (info.site.stack, info.site.module, info.name, info.phase)
 
 
 def runs_unrecorded(program: Program, options: Options) -> bool:
@@ -197,4 +223,11 @@ def _census(failure: Failure) -> str:
 
 def _on_the_example(finding: Finding, symptom: str) -> Finding:
     failure = f"fails on the example input: {symptom}"
-    return replace(finding, severity="error", confirmed=True, failure=failure, trigger="example")
+    return replace(
+        finding,
+        severity="error",
+        confirmed=True,
+        failure=failure,
+        trigger="example",
+        condition="on this batch",
+    )

@@ -7,6 +7,7 @@ from typing import Literal
 
 Severity = Literal["error", "warning", "note"]
 Phase = Literal["forward", "backward"]
+Trigger = Literal["example", "input", "size", "weights"]
 Status = Literal["complete", "partial", "failed"]
 
 SEVERITY_RANK: dict[Severity, int] = {"note": 0, "warning": 1, "error": 2}
@@ -57,8 +58,10 @@ class Finding:
     """The input that `--confirm` found, in a sentence, and what then goes wrong."""
     advisory: bool = False
     """It is shown but fails no check, as it is in a dependency and the settings ask for that."""
-    trigger: Literal["example"] | None = None
-    """`example` if it happens on the very batch that was given."""
+    trigger: Trigger | None = None
+    """What it takes: the very batch that was given, another input, a larger size, or other weights."""
+    condition: str | None = None
+    """The same in words, such as "when a row of `mask` is all false"."""
 
     @property
     def file(self) -> str | None:

@@ -15,14 +15,14 @@ from fxlint.capture.eager.copies import in_dtype, materialised
 from fxlint.capture.eager.tracer import Tracer
 from fxlint.config import Options
 from fxlint.errors import TargetError
-from fxlint.example import evidence_from_example, nan_behind_exception, runs_unrecorded
+from fxlint.example import evidence_from_example, nan_behind_exception, runs_unrecorded, sizes_on_example
 from fxlint.finding import Finding, Severity
 from fxlint.ops.table import has_model
 from fxlint.policy import Policy
 from fxlint.report.baseline import read_baseline
 from fxlint.report.result import Report
 from fxlint.rules import non_finite_result
-from fxlint.rules._findings import finding_of, findings_from_alarms, flagged_in
+from fxlint.rules._findings import finding_of, flagged_alarms, flagged_in
 from fxlint.spelling import quoted
 from fxlint.targets.signatures import Call, Parameters
 from fxlint.witness.verdicts import OnConfirmed, confirmer
@@ -41,7 +41,10 @@ def lint(
     if options.dtype is not None:
         program = in_dtype(program, options.dtype)
     found, fatal = _explored(program, options)
-    confirm = confirmer(program, found, options, on_confirmed) if options.confirm else None
+    size_now = sizes_on_example(program, found.paths[0].recording, options)
+    for path in found.paths:
+        path.size_now = size_now
+    confirm = confirmer(program, found, options, on_confirmed) if options.confirm is not False else None
     evidence = evidence_from_example(program, found, options)
     report = report_on(found, options, ranges=ranges, revise=confirm, seen=[*fatal, *evidence.findings])
     assumed = (*report.assumptions, *program.assumed, *evidence.assumptions, *_left_out(program))
@@ -59,7 +62,8 @@ def report_on(
 ) -> Report:
     """`seen` has what went wrong on the example."""
     policy, coverage = Policy(options), Coverage(found.paths)
-    findings = [*seen, *findings_in(found), *_at_other_batch_sizes(found)]
+    at_larger_sizes = (each.finding for path in found.larger_tables for each in flagged_alarms(path))
+    findings = [*seen, *at_larger_sizes, *findings_in(found), *_at_other_batch_sizes(found)]
     findings = policy.apply(
         [*(map(revise, findings) if revise else findings), *policy.invalid_comments(coverage.files)]
     )
@@ -130,8 +134,8 @@ def _left_out(program: Program) -> Iterator[str]:
 
 def _at_other_batch_sizes(found: Exploration) -> Iterator[Finding]:
     for rows, path in found.other_batches.items():
-        note = f"this happens with a batch of {rows}, as the last one of an epoch may be"
-        for finding in findings_from_alarms(path):
+        when = f"with a batch of {rows}, as the last one of an epoch may be"
+        for finding, *_ in flagged_alarms(path):
             # Any deviation over the batch fails for one row; a slice that is left with one is the surprise.
             severity: Severity = "warning" if rows > 1 else "note"
-            yield replace(finding, severity=severity, notes=(*finding.notes, note))
+            yield replace(finding, severity=severity, trigger="size", condition=when)

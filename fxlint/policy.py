@@ -142,11 +142,12 @@ def _merged(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def in_source_order(findings: Iterable[Finding]) -> list[Finding]:
-    """What happens on the example itself comes first."""
+    """What happens on the example itself comes first, and what needs other weights comes last."""
 
-    def position(finding: Finding) -> tuple[bool, str, int, int, str]:
+    def position(finding: Finding) -> tuple[int, str, int, int, str]:
         place = own_location(finding) or finding.location or Location("", 0)
-        return finding.trigger != "example", place.file, place.line, place.column or 0, finding.rule
+        urgency = (finding.trigger == "weights") - (finding.trigger == "example")
+        return urgency, place.file, place.line, place.column or 0, finding.rule
 
     return sorted(findings, key=position)
 

@@ -44,6 +44,8 @@ def moved_map(value: Value, index_map: IndexMap) -> IndexMap:
     source = value.args[0]
     axis_map = value.axis_maps.get(source)
     touched = _touched_axis(value)
+    if value.name == "gather" and (picked := _picked_map(value, index_map)):
+        return picked
     if axis_map is not None and (value.has(Trait.VIEW) or touched is not None):
         labels: list[Hashable] = []
         for axis, (size, targets) in enumerate(zip(source.shape, axis_map, strict=True)):
@@ -59,6 +61,18 @@ def moved_map(value: Value, index_map: IndexMap) -> IndexMap:
             return tuple(labels)
     whole = (value.name, key_of(value.args[1:]), value.position, source.shape, index_map)
     return tuple(None if size == 1 else (whole, axis) for axis, size in enumerate(source.shape))
+
+
+def _picked_map(gather: Value, index_map: IndexMap) -> IndexMap | None:
+    """A `gather` keeps each element in its row, and picks the place there by all its coordinates."""
+    shape = gather.args[0].shape
+    axis = gather.args[1] % max(len(shape), 1)
+    if len(shape) != len(gather.shape) or any(
+        a != b for i, (a, b) in enumerate(zip(shape, gather.shape, strict=True)) if i != axis
+    ):
+        return None
+    place = (("gather", gather.args[2]), shape[axis], index_map) if shape and shape[axis] != 1 else None
+    return tuple(place if i == axis else label for i, label in enumerate(index_map))
 
 
 def _touched_axis(value: Value) -> tuple[int, Hashable] | None:

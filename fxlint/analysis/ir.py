@@ -96,6 +96,8 @@ class Value:
     """The hazards that the op is not proven free of."""
     is_proven_safe: bool = False
     """Whether the op is free of every hazard, wrap-around included."""
+    is_positive_by_contract: bool = False
+    """For an input, whether its example is positive and the program takes for granted that it is."""
     is_meant_non_finite: bool = False
     """For a source, whether its NaN or inf is a mask's, or one that the program tests for."""
 
@@ -210,6 +212,8 @@ class Alarm:
     lost_guard: LostGuard | None = None
     is_tested_for: bool = False
     """The program compares the operand with the bad point, so it expects to meet it."""
+    needs: Value | None = None
+    """The input that must be positive, if that is all that the op asks for."""
     slope_of: Value | None = None
     """For an alarm in one of torch's derivatives, the forward op."""
     in_formula: Hazard | None = None

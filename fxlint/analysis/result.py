@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -36,6 +37,8 @@ class Analysis:
     """The branches whose outcome shows that some fault's NaN is not there."""
     safe: list[Value] = field(default_factory=list)
     """The risky ops that are free of every hazard."""
+    size_now: Callable[[Value], float | None] = field(default=lambda _: None)
+    """The largest magnitude that a value has on the example, if that can be run."""
 
     @property
     def live_escapes(self) -> list[Escape]:

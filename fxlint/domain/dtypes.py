@@ -37,6 +37,11 @@ class DType:
         """Whether ordinary activations can overflow it, as in float16 and float8."""
         return self.is_float and self.max < 1e30
 
+    @property
+    def is_low_precision(self) -> bool:
+        """Whether it is a float of 16 bits or fewer."""
+        return self.opmath is not self
+
     @cached_property
     def is_float8(self) -> bool:
         return self.name.startswith("float8")

@@ -28,6 +28,10 @@ class Cause:
     rivals: tuple[frozenset[Cause], ...] = field(default=(), compare=False)
     """The sets of causes that bring about the opposite: a blank input makes `x == 0` true."""
     is_underflow: bool = field(default=False, compare=False)
+    onset: float | None = field(default=None, compare=False)
+    """For an op that saturates, the argument from which it does."""
+    condition: str | None = field(default=None, compare=False)
+    """What follows "when", unless the origin and its value say it all."""
 
 
 @dataclass(frozen=True, eq=False)

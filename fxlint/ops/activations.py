@@ -111,7 +111,9 @@ def softplus(op: Call, x: Range, beta: float = 1, threshold: float = 20) -> Rang
     scaled, switch = mul(inner, x, factor), opmath.round(threshold)
     gap = underflow_gap(op.dtype) - math.log(abs(beta)) * (op.dtype is not opmath)
     if scaled.min < -gap and beta > 0:
-        op.propose_underflow(f"softplus underflows to exactly 0 from -{math.ceil(gap / beta)} down")
+        op.propose_underflow(
+            f"softplus underflows to exactly 0 from -{math.ceil(gap / beta)} down", onset=-gap / beta
+        )
 
     def curve(value: Array) -> Array:
         return np.log1p(opmath.round(np.exp(value)))
@@ -125,7 +127,7 @@ def softplus(op: Call, x: Range, beta: float = 1, threshold: float = 20) -> Rang
     return reround(op, union(soft, straight.only_where(scaled.top > switch)))
 
 
-@pointwise("log_sigmoid_forward", saturates=True)
+@pointwise("log_sigmoid_forward", Trait.TAKES_LOGITS, saturates=True)
 def log_sigmoid(op: Call, x: Range) -> tuple[Range, Range]:
     result = image(op, x, lambda value: -np.logaddexp(0, -value), limits=(op.dtype.min, 0))
     # The second result keeps exp(-|x|) for the backward pass.

@@ -52,6 +52,7 @@ class Proposal:
     unfillable: tuple[int, ...]
     segments_of: Range | None = None
     is_underflow: bool = False
+    onset: float | None = None
 
 
 @dataclass
@@ -165,9 +166,17 @@ class Call:
         """
         self.proposals.append(Proposal(value, text, tuple(unfillable), segments_of))
 
-    def propose_underflow(self, text: str, unfillable: Iterable[int] = ()) -> None:
+    def propose_saturation(
+        self, value: float, onset: float, text: str, unfillable: Iterable[int] = ()
+    ) -> None:
+        """Name a value that the result takes once the argument, or for a softmax its spread, passes `onset`."""
+        self.proposals.append(Proposal(value, text, tuple(unfillable), onset=onset))
+
+    def propose_underflow(
+        self, text: str, unfillable: Iterable[int] = (), onset: float | None = None
+    ) -> None:
         """Name a 0 that stands for a number too small for the dtype."""
-        self.proposals.append(Proposal(0, text, tuple(unfillable), is_underflow=True))
+        self.proposals.append(Proposal(0, text, tuple(unfillable), is_underflow=True, onset=onset))
 
     # Building results.
 

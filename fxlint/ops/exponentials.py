@@ -37,14 +37,14 @@ def logistic(dtype: DType) -> Curve:
 @pointwise("exp", Trait.EXPONENTIAL, saturates=True)
 def exp(op: Call, x: Range) -> Range:
     if x.min < -(gap := underflow_gap(op.dtype)):
-        op.propose_underflow(f"exp underflows to exactly 0 from -{math.ceil(gap)} down")
+        op.propose_underflow(f"exp underflows to exactly 0 from -{math.ceil(gap)} down", onset=-gap)
     return image(op, x, np.exp, limits=(0, INF), exact=(1,), explosive=True)
 
 
 @pointwise("exp2", Trait.EXPONENTIAL, saturates=True)
 def exp2(op: Call, x: Range) -> Range:
     if x.min <= (last := math.log2(op.dtype.smallest) - 1):
-        op.propose_underflow(f"exp2 underflows to exactly 0 from {last:.0f} down")
+        op.propose_underflow(f"exp2 underflows to exactly 0 from {last:.0f} down", onset=last)
     return image(op, x, np.exp2, limits=(0, INF), exact=(1,), explosive=True)
 
 
@@ -53,12 +53,12 @@ def expm1(op: Call, x: Range) -> Range:
     return image(op, x, np.expm1, limits=(-1, INF), explosive=True)
 
 
-@pointwise("sigmoid", saturates=True)
+@pointwise("sigmoid", Trait.TAKES_LOGITS, saturates=True)
 def sigmoid(op: Call, x: Range) -> Range:
     if x.min < -(gap := min(underflow_gap(op.dtype), math.log(op.dtype.opmath.max))):
-        op.propose(0, f"sigmoid gives exactly 0 from -{math.ceil(gap)} down")
+        op.propose_saturation(0, -gap, f"sigmoid gives exactly 0 from -{math.ceil(gap)} down")
     if x.max > (gap := saturation_gap(op.dtype)):
-        op.propose(1, f"sigmoid gives exactly 1 from {math.ceil(gap)} up")
+        op.propose_saturation(1, gap, f"sigmoid gives exactly 1 from {math.ceil(gap)} up")
     return image(op, x, logistic(op.dtype), limits=(0, 1), exact=(0.5,))
 
 
@@ -66,9 +66,9 @@ def sigmoid(op: Call, x: Range) -> Range:
 def tanh(op: Call, x: Range) -> Range:
     flat = math.log(8 / op.dtype.eps) / 2
     if x.max > flat:
-        op.propose(1, f"tanh gives exactly 1 from {math.ceil(flat)} up")
+        op.propose_saturation(1, flat, f"tanh gives exactly 1 from {math.ceil(flat)} up")
     if x.min < -flat:
-        op.propose(-1, f"tanh gives exactly -1 from -{math.ceil(flat)} down")
+        op.propose_saturation(-1, -flat, f"tanh gives exactly -1 from -{math.ceil(flat)} down")
     return image(op, x, np.tanh, limits=(-1, 1))
 
 

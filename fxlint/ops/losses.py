@@ -181,7 +181,7 @@ def _softplus(x: Range) -> Range:
     return Range(FLOAT64, lo, hi, nan=x.nan, pinf=x.pinf)
 
 
-@model("binary_cross_entropy_with_logits", Trait.ELEMENTWISE_LOSS)
+@model("binary_cross_entropy_with_logits", Trait.ELEMENTWISE_LOSS, Trait.TAKES_LOGITS)
 def binary_cross_entropy_with_logits(
     op: Call,
     x: Range,

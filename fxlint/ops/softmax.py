@@ -94,17 +94,19 @@ def _propose_winner(op: Call, shares: _Shares, fold: Fold, value: int) -> None:
     if anywhere(shares.finite & ~shares.alone & (shares.hi > -math.exp(-gap))):
         name = "softmax" if value else "log_softmax"
         text = f"{name} gives exactly {value} once a logit leads the others by {math.ceil(gap)}"
-        op.propose(value, text, unfillable=fold.axes)
+        op.propose_saturation(value, gap, text, fold.axes)
 
 
-@model("_softmax", "_safe_softmax", Trait.SOFTMAX, saturates=True)
+@model("_softmax", "_safe_softmax", Trait.SOFTMAX, Trait.TAKES_LOGITS, saturates=True)
 def softmax(op: Call, x: Range, dim: int, half_to_float: Any = None, dtype: Any = None) -> Range:
     axes = op.mixes(x, dim)
     x = convert(op, x)
     fold = Fold.of(op, x, axes, keepdim=True)
     shares = _shares(op, x, fold)
     if anywhere(shares.finite & (shares.lo < -(gap := underflow_gap(op.dtype)))):
-        op.propose(0, f"softmax gives exactly 0 once a logit trails the largest by {math.ceil(gap)}", axes)
+        op.propose_saturation(
+            0, gap, f"softmax gives exactly 0 once a logit trails the largest by {math.ceil(gap)}", axes
+        )
     _propose_winner(op, shares, fold, 1)
     lo, hi = shares.lo, shares.hi
     if op.proving:
@@ -120,7 +122,7 @@ def softmax(op: Call, x: Range, dim: int, half_to_float: Any = None, dtype: Any 
     return op.floats(lo, hi, nan=nan, ulps=1 + coarse_ulp(op), error=error, limits=(floor, 1))
 
 
-@model("_log_softmax", saturates=True)
+@model("_log_softmax", Trait.TAKES_LOGITS, saturates=True)
 def log_softmax(op: Call, x: Range, dim: int, half_to_float: bool = False) -> Range:
     fold = Fold.of(op, x, op.mixes(x, dim), keepdim=True)
     shares = _shares(op, x, fold)

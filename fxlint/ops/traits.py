@@ -91,6 +91,8 @@ class Trait(Enum):
     PERIODIC = auto()
     ENDS_AT_ONE = auto()
     """Its domain ends at 1, with an infinite slope."""
+    TAKES_LOGITS = auto()
+    """Its first argument is a score of either sign and any size, whatever an example holds."""
     COMPARISON = auto()
     PREDICATE = auto()
     """A test of one operand, such as `isnan`."""

@@ -100,6 +100,8 @@ def _story(entry: Entry, repository: Path) -> Iterator[str]:
     for step in finding.steps:
         at = f" ({portable_position(step.location, repository)})" if step.location else ""
         yield f"{step.role}: {step.message}{at}"
+    if finding.condition:
+        yield f"happens: {finding.condition}"
     yield from (f"note: {note}" for note in finding.notes)
 
 

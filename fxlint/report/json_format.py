@@ -48,6 +48,7 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "confirmed": finding.confirmed,
         "failure": finding.failure,
         "trigger": finding.trigger,
+        "condition": finding.condition,
         "advisory": finding.advisory,
         "steps": [
             {"role": step.role, "message": step.message, **_location(step.location)} for step in finding.steps

@@ -149,6 +149,8 @@ class _Writer:
             yield f"This is at {portable_position(fault, self._repository)}."
         if finding := entry.finding:
             yield from (f"{step.role}: {step.message}" for step in finding.steps if step.location is None)
+            if finding.condition:
+                yield f"happens: {finding.condition}"
             yield from (f"note: {note}" for note in finding.notes)
             if finding.help:
                 yield f"help: {finding.help}"

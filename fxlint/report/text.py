@@ -74,6 +74,8 @@ def render_finding(finding: Finding) -> Text:
         lines += snippet.footnote("in module", finding.module)
     if finding.failure:
         lines += snippet.footnote("confirmed", finding.failure)
+    elif finding.condition:
+        lines += snippet.footnote("happens", finding.condition)
     for note in finding.notes:
         lines += snippet.footnote("note", note)
     if finding.advisory:

@@ -9,19 +9,23 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from fxlint.analysis.alarms.non_finite import Outlet, Proven, origins_in, outlets_of
 from fxlint.analysis.ir import Alarm, Value
 from fxlint.analysis.match import unmoved
-from fxlint.domain.arrays import NO
+from fxlint.domain.arrays import NO, highest
 from fxlint.domain.hazards import Hazard
 from fxlint.finding import SEVERITY_RANK, Finding, Severity, Step
 from fxlint.ops.call import Flag
+from fxlint.ops.traits import Trait
 from fxlint.rules import all_rules
 from fxlint.rules._rule import Diagnosis
 from fxlint.rules._stories import causes_of, effects_of
+from fxlint.rules._triggers import condition_of
 from fxlint.spelling import counted
 
 if TYPE_CHECKING:
     from fxlint.analysis.result import Analysis
     from fxlint.rules._rule import Link
     from fxlint.source.sites import Site
+
+_HUGE = 1e12
 
 
 class Flagged(NamedTuple):
@@ -32,14 +36,30 @@ class Flagged(NamedTuple):
     alarm: Alarm | None = None
 
 
-def findings_from_alarms(analysis: Analysis) -> Iterator[Finding]:
-    return (each.finding for each in _flagged_alarms(analysis))
-
-
 def flagged_in(analysis: Analysis) -> list[Flagged]:
     """All findings on a path. If there are none, no result of it can be NaN or inf."""
-    flagged = [*_flagged_alarms(analysis), *_flagged_by_searches(analysis)]
-    return [*flagged, *_unexplained(analysis, flagged)]
+    flagged = [*flagged_alarms(analysis), *_flagged_by_searches(analysis)]
+    flagged += _unexplained(analysis, flagged)
+    stretched = _stretched_by({each.alarm.value for each in flagged if each.alarm}, analysis)
+    return [each for each in flagged if not (each.alarm and _only_follows(each.alarm, stretched))]
+
+
+def _stretched_by(reported: set[Value], analysis: Analysis) -> set[Value]:
+    """The values that are not proven small because of one that has a finding."""
+    stretched: set[Value] = set()
+    for value in analysis.values if reported else ():
+        is_downstream = value in reported or not stretched.isdisjoint(value.inputs)
+        proven = value.fact.proven
+        if is_downstream and not (proven.is_finite and highest(proven.magnitude) < _HUGE):
+            stretched.add(value)
+    return stretched
+
+
+def _only_follows(alarm: Alarm, stretched: set[Value]) -> bool:
+    """Whether a note says no more than that a sum or product of such a value may be large too."""
+    is_overflow = Hazard.OVERFLOW in (alarm.hazard, alarm.in_formula) and not alarm.value.dtype.is_narrow
+    is_plain = is_overflow and not (alarm.has_evidence or alarm.value.has(Trait.EXPONENTIAL))
+    return is_plain and not stretched.isdisjoint(alarm.value.inputs)
 
 
 def explained(alarm: Alarm, analysis: Analysis) -> Flagged | None:
@@ -90,7 +110,7 @@ def _unexplained(analysis: Analysis, flagged: list[Flagged]) -> Iterator[Flagged
         yield found._replace(finding=replace(found.finding, severity="note"))
 
 
-def _flagged_alarms(analysis: Analysis) -> Iterator[Flagged]:
+def flagged_alarms(analysis: Analysis) -> Iterator[Flagged]:
     bad_indices: set[Value] = set()
     for alarm in sorted(analysis.alarms, key=lambda each: (each.slope_of or each.value).index):
         if alarm.has_evidence and not (alarm.reaches_output or alarm.reaches_gradient or alarm.raises_at):
@@ -135,10 +155,15 @@ def _completed(diagnosis: Diagnosis, alarm: Alarm, analysis: Analysis) -> Diagno
     if in_gradient_only and alarm.needs_optional_gradient:
         notes += ("this matters only if an input needs gradient, as it does inside a larger model",)
         diagnosis = replace(diagnosis, severity="note")
+    severity = diagnosis.severity or _severity(alarm, analysis)
+    if alarm.needs is not None and alarm.needs.info.source:
+        notes += (f"this needs `{alarm.needs.info.source.name}` > 0, which is up to the caller",)
     return replace(
         diagnosis,
         at=diagnosis.at or alarm.value,
-        severity=diagnosis.severity or _severity(alarm, analysis),
+        severity=severity,
+        condition=diagnosis.condition
+        or (condition_of(alarm, analysis) if alarm.has_cause or severity != "note" else None),
         phase=diagnosis.phase or ("backward" if in_gradient_only else alarm.value.info.phase),
         causes=diagnosis.causes or tuple(causes_of(alarm, analysis)),
         effects=diagnosis.effects or tuple(effects_of(alarm)),
@@ -149,6 +174,8 @@ def _completed(diagnosis: Diagnosis, alarm: Alarm, analysis: Analysis) -> Diagno
 def _severity(alarm: Alarm, analysis: Analysis) -> Severity:
     if not alarm.has_cause or alarm.on_unlikely_path:
         return "note"
+    if alarm.is_certain and analysis.recording.forced and analysis.live_escapes:
+        return "note"  # What left for Python has the example's value, and the example does not come this way.
     fails = alarm.always_shows or alarm.raises_at is alarm.value
     return "error" if alarm.is_certain and fails and analysis.is_only_path else "warning"
 
@@ -176,4 +203,6 @@ def finding_of(rule: str, diagnosis: Diagnosis) -> Finding:
         notes=diagnosis.notes,
         module=site.module,
         dtype=diagnosis.at.dtype.name if isinstance(diagnosis.at, Value) else None,
+        trigger=diagnosis.condition.trigger if diagnosis.condition else None,
+        condition=diagnosis.condition.text if diagnosis.condition else None,
     )

@@ -5,9 +5,9 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from fxlint.finding import Phase, Severity
+from fxlint.finding import Phase, Severity, Trigger
 
 if TYPE_CHECKING:
     from fxlint.analysis.ir import Alarm, Value
@@ -16,6 +16,13 @@ if TYPE_CHECKING:
 
     Link = tuple["Value | Site", str]
     """A place in the program, and what happens there."""
+
+
+class Condition(NamedTuple):
+    """What it takes for a finding to happen."""
+
+    trigger: Trigger
+    text: str | None
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,7 @@ class Diagnosis:
     causes: tuple[Link, ...] = ()
     effects: tuple[Link, ...] = ()
     notes: tuple[str, ...] = ()
+    condition: Condition | None = None
 
 
 @dataclass(frozen=True)

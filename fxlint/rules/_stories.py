@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from fxlint.analysis.ir import Alarm, CauseSet, Value
 from fxlint.analysis.match import unmoved
+from fxlint.analysis.priors.layers import is_trained
 from fxlint.domain.arrays import anywhere
 from fxlint.domain.hazards import Hazard
 from fxlint.ops.traits import Trait
@@ -27,18 +28,23 @@ _BAD_CASTS = {
 
 def causes_of(alarm: Alarm, analysis: Analysis) -> Iterator[Link]:
     if alarm.by_range and alarm.hazard.is_a_limit:
-        yield from _wide_ranges(alarm)
+        yield from _wide_ranges(alarm, analysis)
     elif alarm.is_certain or alarm.by_range:
         yield from _fixed_values(alarm)
     elif alarm.cause_sets:
-        # The fewest causes tell it best, and one inside the program says more than "the input can be 0".
-        def length(cause_set: CauseSet) -> tuple[int, int]:
-            origins = [analysis.values[cause.origin] for cause in cause_set.causes]
-            return len(origins), sum(each.info.source is not None for each in origins)
-
-        causes = min(alarm.cause_sets, key=length).causes
+        causes = plainest_cause_set(alarm, analysis).causes
         for cause in sorted(causes, key=lambda each: (each.origin, each.text)):
             yield analysis.values[cause.origin], cause.text
+
+
+def plainest_cause_set(alarm: Alarm, analysis: Analysis) -> CauseSet:
+    """The fewest causes tell it best, and one inside the program says more than "the input can be 0"."""
+
+    def length(cause_set: CauseSet) -> tuple[int, int]:
+        origins = [analysis.values[cause.origin] for cause in cause_set.causes]
+        return len(origins), sum(each.info.source is not None for each in origins)
+
+    return min(alarm.cause_sets, key=length)
 
 
 def _fixed_values(alarm: Alarm) -> Iterator[Link]:
@@ -61,14 +67,14 @@ def _fixed_values(alarm: Alarm) -> Iterator[Link]:
             return
 
 
-def _wide_ranges(alarm: Alarm) -> Iterator[Link]:
+def _wide_ranges(alarm: Alarm, analysis: Analysis) -> Iterator[Link]:
     is_about_result = alarm.hazard in (Hazard.OVERFLOW, Hazard.WRAP) and not alarm.flag.raises
     operands = alarm.value.inputs if is_about_result else [alarm.operand]
-    origins = dict.fromkeys(_origin_of_range(each) for each in operands if each and not each.fact.is_constant)
-    yield from ((origin, _range_story(origin)) for origin in list(origins)[:2])
+    origins = dict.fromkeys(origin_of_range(each) for each in operands if each and not each.fact.is_constant)
+    yield from ((origin, _range_story(origin, analysis)) for origin in list(origins)[:2])
 
 
-def _origin_of_range(operand: Value) -> Value:
+def origin_of_range(operand: Value) -> Value:
     """The source or layer that sets how large an operand gets, or else the operand itself."""
     value = operand
     for _ in range(_MAX_TRAIL):
@@ -97,14 +103,16 @@ def _sets_both_ends(value: Value) -> bool:
     return saturates and bool(value.dtype.min < proven.min and proven.max < value.dtype.max)
 
 
-def _range_story(value: Value) -> str:
+def _range_story(value: Value, analysis: Analysis) -> str:
     span = likely_span(value)
     if source := value.info.source:
         if value.fact.is_unconstrained:
             return f"nothing bounds `{source.name}`, so it is taken to span {span}"
         return f"`{source.name}` is taken to span {span}"
     if value.model and value.model.factors and any(each.is_weight for each in value.inputs):
-        return f"a learned layer's output can grow to {span} in training"
+        if is_trained(value) and not analysis.options.eval and value.node in analysis.gradient_flow.carrying:
+            return f"a learned layer's output can grow to {span} in training"
+        return f"a learned layer's output is taken to span {span}"
     return f"this {op_name(value)} spans {span}"
 
 

@@ -6,9 +6,8 @@ import ast
 from collections.abc import Mapping
 
 from fxlint.analysis.ir import Alarm, Value
-from fxlint.analysis.relations.wrapping import symbolic_reach
+from fxlint.analysis.relations.wrapping import first_sizes
 from fxlint.domain.dtypes import DType
-from fxlint.domain.sizes import first_size_past
 from fxlint.source.syntax import assigned_name, expression_at, short_text
 from fxlint.spelling import number
 
@@ -112,8 +111,7 @@ def margin(dtype: DType) -> str:
 
 def from_which_size(alarm: Alarm, dims: Mapping[str, tuple[int, int]]) -> str | None:
     """Such as "from N = 46,341", for a limit that a named size passes."""
-    reach, limit = symbolic_reach(alarm), alarm.flag.limit
-    sizes = first_size_past(reach, limit, dims) if reach is not None and isinstance(limit, int) else None
+    sizes = first_sizes(alarm, dims)
     if sizes is None:
         return None
     first, *others = (f"{name} = {number(size)}" for name, size in sizes.items())

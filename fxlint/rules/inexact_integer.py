@@ -3,6 +3,7 @@
 ## What it finds
 Whole numbers that are cast, promoted or counted into a float dtype past its last exact integer: 2^24
 in float32, 2,048 in float16 and 256 in bfloat16. Counts are exempt, since a rounded count does no harm.
+Also a 16-bit phase for `sin` or `cos` that is so large that its neighbours are a radian apart.
 
 ## Why it matters
 Neighbouring positions get the same embedding, ids name the wrong row, and 999 becomes 1000 in
@@ -23,10 +24,12 @@ def position_code(x):
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from fxlint.domain.dtypes import FLOAT32
 from fxlint.domain.hazards import Hazard
+from fxlint.rules._phases import coarse_phases
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import can, from_which_size
 from fxlint.spelling import number
@@ -49,4 +52,10 @@ def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
     return Diagnosis(message + (f", {when}" if when else ""), f"keep them in an integer dtype, or in {wider}")
 
 
-RULE = Rule("inexact-integer", __doc__, diagnose)
+def search(analysis: Analysis) -> Iterator[Diagnosis]:
+    for found in coarse_phases(analysis):
+        if found.running_sum is None:
+            yield found.diagnosis
+
+
+RULE = Rule("inexact-integer", __doc__, diagnose, search)

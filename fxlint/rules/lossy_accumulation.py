@@ -32,10 +32,10 @@ from fxlint.analysis import match
 from fxlint.analysis.index_maps import reduced_axes
 from fxlint.analysis.ir import Value
 from fxlint.analysis.match import unmoved
-from fxlint.domain.dtypes import DType
 from fxlint.domain.hazards import Hazard
 from fxlint.domain.sizes import is_static
 from fxlint.ops.traits import Trait
+from fxlint.rules._phases import coarse_phases
 from fxlint.rules._rule import Diagnosis, Rule
 from fxlint.rules._words import can, result_name
 from fxlint.spelling import number
@@ -60,7 +60,7 @@ def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
 def search(analysis: Analysis) -> Iterator[Diagnosis]:
     for source, update in analysis.recording.updates.items():
         old, new = analysis.by_node[source], analysis.by_node[update]
-        kept = _share_of(old, new, match.DEPTH) if _is_16_bit(new.dtype) else None
+        kept = _share_of(old, new, match.DEPTH) if new.dtype.is_low_precision else None
         name, dtype = result_name(old, "this state"), new.dtype
         if kept == 1 and (unmoved(new).has(Trait.ADDITION) or _adds_to_first(unmoved(new))):
             stall = number(dtype.exact_integers)
@@ -72,9 +72,10 @@ def search(analysis: Analysis) -> Iterator[Diagnosis]:
             message = f"{name} moves by {1 - kept:.2g} of the gap on each step, which {dtype} rounds away"
             yield Diagnosis(message, _HELP, at=new)
     yield from _long_loops(analysis)
+    yield from (each.diagnosis for each in coarse_phases(analysis) if each.running_sum)
     for value in analysis.values:
         is_new = (
-            _is_16_bit(value.dtype)
+            value.dtype.is_low_precision
             and value.info.phase == "forward"
             and not (value.alarm and value.alarm.has_cause)
         )
@@ -97,10 +98,6 @@ def _terms_in_a_total(value: Value) -> int:
     if is_signed or not is_static((*sizes, *slots)):
         return 0
     return int(math.prod(sizes) // max(math.prod(slots), 1))
-
-
-def _is_16_bit(dtype: DType) -> bool:
-    return dtype.is_float and dtype.opmath is not dtype
 
 
 def _share_of(old: Value, new: object, depth: int) -> float | None:
@@ -133,7 +130,7 @@ def _adds_to_first(value: Value) -> bool:
 def _long_loops(analysis: Analysis) -> Iterator[Diagnosis]:
     lengths: dict[Value, int] = {}
     for value in analysis.values:
-        if value.name == "add" and _is_16_bit(value.dtype) and value.info.phase == "forward":
+        if value.name == "add" and value.dtype.is_low_precision and value.info.phase == "forward":
             earlier = (
                 lengths[each]
                 for each in value.inputs

@@ -11,7 +11,7 @@ of a norm or distance of 0, and of the `std` of equal elements.
 The loss is finite, so nothing looks wrong until the weights are NaN. An epsilon outside the root
 protects the value only. So does `clamp(min=0)` in torch 2.13; in 2.16 it stops the gradient at its
 bound, and is safe. `torch.linalg.vector_norm` has slope 0 at 0, but its second derivative
-is NaN there.
+is NaN there. The slope of `atan2` and `angle` is 0 at the origin, and overflows just beside it.
 
 ## Example
 ```python
@@ -33,8 +33,9 @@ from typing import TYPE_CHECKING
 
 from fxlint.analysis.alarms.matrices import equal_eigenvalues_when
 from fxlint.analysis.relations.derivatives import KINKED, origin_of
-from fxlint.rules._rule import Diagnosis, Rule
+from fxlint.rules._rule import Condition, Diagnosis, Rule
 from fxlint.rules._words import can, epsilon, margin, off_the_pole, op_name, operand_code, subject
+from fxlint.spelling import number
 
 if TYPE_CHECKING:
     from fxlint.analysis.ir import Alarm, Value
@@ -96,6 +97,42 @@ def _pole(alarm: Alarm, forward: Value) -> tuple[str, str]:
 
 
 def search(analysis: Analysis) -> Iterator[Diagnosis]:
+    yield from _repeated_eigenvalues(analysis)
+    yield from _angles_of_tiny_vectors(analysis)
+
+
+def _angles_of_tiny_vectors(analysis: Analysis) -> Iterator[Diagnosis]:
+    """Torch masks the slope at the origin itself, but not where the squared length is subnormal."""
+    for value in analysis.values:
+        if value.name not in ("atan2", "angle") or value.info.phase != "forward":
+            continue
+        flow, dtype = analysis.gradient_flow, value.dtype
+        zeros = [{each.causes for each in part.fact.specials if each.value == 0} for part in value.inputs]
+        # In 32 bits a vector gets that small only by fading out, as a silent input or an underflow does.
+        fading = [
+            cause
+            for cause, *others in set.intersection(*zeros)
+            if not others
+            and (dtype.is_narrow or cause.is_underflow or analysis.values[cause.origin].info.source)
+        ]
+        if (
+            fading
+            and value.node in flow.carrying
+            and value.node in flow.receiving
+            and len(value.inputs) == len(value.args)
+        ):
+            cause, length = min(fading, key=lambda each: each.origin), number(float(f"{dtype.max**-0.5:.1g}"))
+            yield Diagnosis(
+                f"the slope of {op_name(value)} is 0 at the origin, but inf or NaN just beside it",
+                f"move short vectors away first, as in `torch.where(x.abs() < {epsilon(dtype)}, {epsilon(dtype)}, x)`",
+                at=value,
+                phase="backward",
+                causes=((analysis.values[cause.origin], cause.text),),
+                condition=Condition("input", f"when a vector is shorter than {length}, but not 0"),
+            )
+
+
+def _repeated_eigenvalues(analysis: Analysis) -> Iterator[Diagnosis]:
     for node, value in analysis.by_node.items():
         if value.position not in _VECTORS.get(value.name, ()) or node.meta["fxlint"].name != "getitem":
             continue
@@ -112,6 +149,7 @@ def search(analysis: Analysis) -> Iterator[Diagnosis]:
                 at=value,
                 phase="backward",
                 causes=tuple((analysis.values[cause.origin], cause.text) for cause in causes),
+                condition=Condition("input", "when the matrix is 0 or a multiple of the identity"),
             )
 
 

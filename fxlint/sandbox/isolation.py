@@ -57,7 +57,7 @@ def sandboxed(
     with locked() as of_process, ExitStack() as cleanup:
         if seed:
             of_process.enter_context(restoring_generators())
-            _seed_generators()
+            seed_generators(0)
         of_process.callback(torch.set_default_dtype, torch.get_default_dtype())
         of_process.enter_context(torch.autograd.set_detect_anomaly(False))
         of_process.enter_context(warnings.catch_warnings())
@@ -90,13 +90,13 @@ def restoring_generators() -> Iterator[None]:
         yield
 
 
-def _seed_generators() -> None:
-    random.seed(0)
-    np.random.seed(0)
+def seed_generators(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
     # `torch.manual_seed` would also queue a seed for devices that have not started yet.
-    torch.default_generator.manual_seed(0)
+    torch.default_generator.manual_seed(seed)
     for device in _started_gpus():
-        torch.cuda.default_generators[device].manual_seed(0)
+        torch.cuda.default_generators[device].manual_seed(seed)
 
 
 def _started_gpus() -> range:

@@ -282,7 +282,9 @@ class State:
     def _hold_attributes(self, owner: Any, *names: str) -> None:
         def write(contents: list[tuple[Any, Any]]) -> None:
             for name, item in contents:
-                if getattr(owner, name) is not item:
+                if name == "requires_grad" and not item and not owner.is_leaf:
+                    owner.detach_()  # A write with gradient has made it part of the graph.
+                elif getattr(owner, name) is not item:
                     setattr(owner, name, item)
 
         self._hold(lambda: [(name, getattr(owner, name)) for name in names], write)

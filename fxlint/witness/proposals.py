@@ -25,6 +25,14 @@ def single_edits(inputs: Sequence[Variable]) -> list[Edit]:
     return [edit for each in inputs for edit in edits_of(each, inputs)]
 
 
+def most_telling(edits: Sequence[Edit]) -> list[Edit]:
+    """For a short search: each kind of change to each input in turn, so that none waits for all the others."""
+    groups: dict[object, list[Edit]] = {}
+    for edit in edits:
+        groups.setdefault((edit.names[0], edit.kind, edit.value), []).append(edit)
+    return [edit for turn in itertools.zip_longest(*groups.values()) for edit in turn if edit]
+
+
 def guided(suspect: Suspect, edits: Sequence[Edit]) -> Iterator[Proposal]:
     alarm = suspect.alarm
     if alarm is None or (alarm.by_range and alarm.hazard.is_a_limit):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from fxlint.finding import Finding
+from fxlint.finding import Finding, Trigger
 from fxlint.spelling import number, quoted
 from fxlint.witness.edits import Edit, joined
 from fxlint.witness.proof import Symptom
@@ -27,14 +27,30 @@ class Witness:
     """How the sizes differ, as in "the batch has 49 rows"."""
 
     @property
+    def trigger(self) -> Trigger | None:
+        if self.symptom.sign is Sign.STALE_MEMORY:
+            return None
+        return (
+            "weights"
+            if self.changed.keys() - self.runner.inputs.keys()
+            else "size"
+            if self.setting
+            else "input"
+        )
+
+    @property
     def sentence(self) -> str:
         """Such as "fails when `mask[0]` is all false: the output holds NaN"."""
+        return f"fails {self.condition}{' (weights had to change)' * (self.trigger == 'weights')}: {self.symptom.text}"
+
+    @property
+    def condition(self) -> str:
         if self.symptom.sign is Sign.STALE_MEMORY:
-            return f"fails when that memory happens to hold NaN: {self.symptom.text}"
+            return "when that memory happens to hold NaN"
         weights = [name for name in self.changed if name not in self.runner.inputs]
-        parts = [*filter(None, [self.setting]), *self._changes(weights)]
-        condition = f"when {joined(parts)}" if parts else "on the example input"
-        return f"fails {condition}{' (weights had to change)' * bool(weights)}: {self.symptom.text}"
+        draws = f"the random seed is {self.runner.seed}" if self.runner.seed else ""
+        parts = [*filter(None, [self.setting, draws]), *self._changes(weights)]
+        return f"when {joined(parts)}" if parts else "on the example input"
 
     def _changes(self, weights: list[str]) -> list[str]:
         if self.edits is None:

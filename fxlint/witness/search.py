@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,25 +13,27 @@ from fxlint.capture.core.compiling import without_compiling
 from fxlint.capture.core.program import Program, at_sizes
 from fxlint.config import Options
 from fxlint.finding import SEVERITY_RANK, Finding
-from fxlint.rules._findings import flagged_in
+from fxlint.ops.traits import Trait
+from fxlint.rules._findings import Flagged, flagged_in
 from fxlint.sandbox.isolation import sandboxed
 from fxlint.torch_compat.dispatch import without_modes
 from fxlint.witness import proposals, sizes
+from fxlint.witness.budgets import Budget
 from fxlint.witness.descent import descend, goals_of
 from fxlint.witness.edits import Edit, applied, weight_edits
 from fxlint.witness.observer import LayerOutputs
 from fxlint.witness.proof import stale_memory, symptom_of
 from fxlint.witness.result import Witness
 from fxlint.witness.space import Variable, variables_of
-from fxlint.witness.suspects import Sign, Suspect, suspect_of
+from fxlint.witness.suspects import Sign, Suspect, suspect_of, upstream
 from fxlint.witness.trial import BrokenAssumption, Runner, Tensors
 
 Key = tuple[str, str | None, int | None]
 
 _COMBINATIONS = 300
-_SHARE_FOR_A_NOTE = 0.2
+_SEEDS = 40
 _SHARE_FOR_INPUTS = 0.6
-"""Of the time for one finding. The rest is kept for the weights, which a slow model would never come to."""
+"""Of the budget for one finding. The rest is kept for the weights, which a slow model would never come to."""
 
 
 class _Candidate(NamedTuple):
@@ -44,37 +45,54 @@ def key_of(finding: Finding) -> Key:
     return finding.rule, finding.file, finding.line
 
 
-def find_witnesses(
-    program: Program, found: Exploration, options: Options, is_wanted: Callable[[Finding], bool]
-) -> dict[Key, Witness]:
-    """By rule, file and line, an input for each finding that the search could bring about."""
-    analyses = [(None, path) for path in found.paths] + list(found.other_batches.items())
-    flagged = [
-        (rows, path, each) for rows, path in analyses for each in flagged_in(path) if is_wanted(each.finding)
+def suspects_in(found: Exploration, is_wanted: Callable[[Flagged], bool]) -> list[tuple[int | None, Suspect]]:
+    """The findings that a run could show, the gravest first, each with the batch size that it needs."""
+    # One row fails any deviation over the batch, and says nothing about the program.
+    analyses = [(None, path) for path in found.paths] + [
+        each for each in found.other_batches.items() if each[0] > 1
     ]
-    flagged.sort(key=lambda each: -SEVERITY_RANK[each[2].finding.severity])
+    suspects = [
+        (rows, suspect)
+        for rows, path in analyses
+        for each in flagged_in(path)
+        if is_wanted(each) and (suspect := suspect_of(each, path))
+    ]
+    return sorted(suspects, key=lambda each: -SEVERITY_RANK[each[1].finding.severity])
+
+
+def find_witnesses(
+    program: Program,
+    found: Exploration,
+    options: Options,
+    suspects: Sequence[tuple[int | None, Suspect]],
+    budget: Budget,
+) -> dict[Key, Witness]:
+    """By rule, file and line, an input for each suspect that the search could bring about."""
     witnesses: dict[Key, Witness] = {}
     spent: dict[Key, float] = {}
     with really_running():
         recordings = [path.recording for path in found.paths]
         example = Runner(program, options, recordings)
-        for rows, path, each in flagged:
-            key, is_note = key_of(each.finding), each.finding.severity == "note"
-            left = options.confirm_seconds * (_SHARE_FOR_A_NOTE if is_note else 1) - spent.get(key, 0)
-            # One row fails any deviation over the batch, and says nothing about the program.
-            if key in witnesses or left <= 0 or rows == 1 or (suspect := suspect_of(each, path)) is None:
+        for rows, suspect in suspects:
+            key, is_note = key_of(suspect.finding), suspect.finding.severity == "note"
+            left = (budget.for_a_note if is_note else budget.for_a_warning) - spent.get(key, 0)
+            if key in witnesses or left <= 0 or sum(spent.values()) >= budget.in_all:
                 continue
             if rows is not None:
                 settings = [(f"the batch has {rows} rows", sizes.with_batch_of(program, rows))]
             else:
-                settings = [("", program), *sizes.at_other_sizes(program, options)]
-            start = time.process_time()
+                settings = [
+                    ("", program),
+                    *(() if budget.is_short else sizes.at_other_sizes(program, options)),
+                ]
             for setting, resized in settings:
                 runner = example if resized is program else Runner(resized, options, recordings)
-                if witness := _Search(suspect, runner, setting, options, left / len(settings)).run():
+                search = _Search(suspect, runner, setting, options, budget, left / len(settings))
+                witness = search.run()
+                spent[key] = spent.get(key, 0) + search.spent
+                if witness:
                     witnesses[key] = witness
                     break
-            spent[key] = spent.get(key, 0) + time.process_time() - start
     return witnesses
 
 
@@ -87,23 +105,30 @@ def really_running() -> Iterator[None]:
 
 class _Search:
     def __init__(
-        self, suspect: Suspect, runner: Runner, setting: str, options: Options, seconds: float
+        self, suspect: Suspect, runner: Runner, setting: str, options: Options, budget: Budget, allowed: float
     ) -> None:
         self._suspect, self._runner, self._setting, self._options = suspect, runner, setting, options
         self._tensors = {**runner.weights, **runner.inputs}
         self._variables = [self._at_these_sizes(each) for each in variables_of(suspect, self._tensors)]
-        self._start, self._seconds = time.process_time(), seconds
+        self._budget, self._start, self._allowed = budget, budget.clock(runner), allowed
+
+    @property
+    def spent(self) -> float:
+        return self._budget.clock(self._runner) - self._start
 
     def run(self) -> Witness | None:
         inputs = [each for each in self._variables if not each.is_weight]
         weights = [each for each in self._variables if each.is_weight]
         edits = proposals.single_edits(inputs)
+        edits = proposals.most_telling(edits) if self._budget.is_short else edits
         guided = list(dict.fromkeys(proposals.guided(self._suspect, edits)))
         stale = stale_memory(self._suspect, self._runner)
         if witness := self._tried(_Candidate(stale, ())):
             return witness
         if self._suspect.sign in (Sign.NO_GRADIENT, Sign.STALE_MEMORY):
             return None
+        if witness := self._with_other_draws():
+            return witness
         stages = [(self._of_inputs(inputs, edits, guided), _SHARE_FOR_INPUTS if weights else 1)]
         if weights:
             stages.append((self._of_weights(weights, guided), 1))
@@ -111,15 +136,26 @@ class _Search:
             for candidate in candidates:
                 if candidate is not None and (witness := self._tried(candidate)):
                     return self._simplified(witness)
-                if time.process_time() - self._start > share * self._seconds:
+                if self.spent > share * self._allowed:
                     break
+        return None
+
+    def _with_other_draws(self) -> Witness | None:
+        draws = (each for each in upstream(self._suspect.values) if each.has(Trait.RANDOM))
+        # Nearly everything has a dropout before it, which decides nothing for a tensor of any size.
+        is_random = any(each.name != "native_dropout" for each in draws)
+        for seed in range(1, _SEEDS + 1) if is_random else ():
+            if witness := self._tried(_Candidate({}, ()), self._runner.with_seed(seed)):
+                return witness
         return None
 
     def _of_inputs(
         self, inputs: Sequence[Variable], edits: Sequence[Edit], guided: Sequence[proposals.Proposal]
     ) -> Iterator[_Candidate | None]:
         yield from map(self._edited, dict.fromkeys([*guided, *((edit,) for edit in edits)]))
-        yield from self._descents([each for each in inputs if _is_smooth(each)], [{}])
+        # Gradients can tune an input onto a single bad point, which data would hardly ever hit.
+        if not self._budget.is_short or (self._suspect.alarm and self._suspect.alarm.hazard.is_a_limit):
+            yield from self._descents([each for each in inputs if _is_smooth(each)], [{}])
         favoured = [edit for proposal in guided for edit in proposal]
         yield from map(self._edited, proposals.combined(edits, favoured, _COMBINATIONS))
 
@@ -127,6 +163,9 @@ class _Search:
         self, weights: Sequence[Variable], guided: Sequence[proposals.Proposal]
     ) -> Iterator[_Candidate | None]:
         changes = list(weight_edits(weights))
+        if self._budget.is_short:  # Weights grow in training, but do not land on 0.
+            yield from (self._edited(each) for each in changes if each[:1] and each[0].value != 0)
+            return
         yield from map(self._edited, changes)
         bases = [found.changed for proposal in guided[:8] if (found := self._edited(proposal))]
         yield from self._descents(weights, [{}, *bases[:2]])
@@ -145,8 +184,8 @@ class _Search:
         changed = applied(edits, self._tensors, self._variables)
         return None if changed is None else _Candidate(changed, edits)
 
-    def _tried(self, candidate: _Candidate) -> Witness | None:
-        runner, changed = self._runner, candidate.changed
+    def _tried(self, candidate: _Candidate, runner: Runner | None = None) -> Witness | None:
+        runner, changed = runner or self._runner, candidate.changed
         try:
             symptom = symptom_of(self._suspect, runner, changed, runner.run(changed))
             if symptom is None or not self._are_layers_in_range(changed):

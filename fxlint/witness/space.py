@@ -18,6 +18,8 @@ from fxlint.ops.traits import Trait
 from fxlint.witness.suspects import Sign, Suspect, sources_of
 
 _MAX_LANDMARKS = 6
+_BELOW_THE_EXAMPLE = 100
+"""How many times smaller than its example an input may get that must be positive."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +94,8 @@ def _variable(value: Value, analysis: Analysis, example: torch.Tensor, reaches_f
         return Variable(
             source.name, example, *((-scale, scale) if is_in_layer else (low, high)), is_weight=True
         )
+    if value.is_positive_by_contract:
+        low = float(example.min() / _BELOW_THE_EXAMPLE) if plain is float else 1
     landmarks = [
         plain(each)
         for each in _landmarks(value, fact, analysis)

@@ -18,7 +18,7 @@ from fxlint.capture.core.observations import widened
 from fxlint.capture.core.program import Program
 from fxlint.capture.eager.arguments import may_carry_gradient
 from fxlint.config import Options
-from fxlint.sandbox.isolation import sandboxed
+from fxlint.sandbox.isolation import sandboxed, seed_generators
 from fxlint.sandbox.passes import autocasting, gradients_of
 from fxlint.sandbox.structure import owned_tensors, tensors_in
 from fxlint.torch_compat.dispatch import restore_version, version_of
@@ -86,6 +86,8 @@ class Runner:
     def __init__(self, program: Program, options: Options, recordings: Sequence[Recording]) -> None:
         """`recordings` say which tensors the program writes to."""
         self.program, self._options = program, options
+        self.seed = 0
+        self.runs = 0
         self.owned = owned_tensors(program.function)
         self.inputs = program.inputs
         self.weights = {
@@ -98,10 +100,12 @@ class Runner:
         self._has_backward = not any(each.backward_error for each in recordings[:1])
         """False if the example's own backward pass raises, which then says nothing of other inputs."""
         is_marked = bool(self.weights) or any(each.requires_grad for each in self.inputs.values())
+        optional = (info_of(node).source for each in recordings[:1] for node in each.optional_gradients)
+        targets = {source.name for source in optional if source}
         self.differentiated = [
             name
             for name, each in self.inputs.items()
-            if (each.requires_grad if is_marked else may_carry_gradient(each))
+            if (each.requires_grad if is_marked else may_carry_gradient(each) and name not in targets)
         ]
         """The inputs that carry gradient."""
 
@@ -115,6 +119,7 @@ class Runner:
     ) -> Outcome:
         """Both passes. With `by`, only the forward pass, which stays differentiable by those tensors."""
         outcome, inputs = Outcome(), {}
+        self.runs += 1
         for name, example in self.inputs.items():
             inputs[name] = changed.get(name, example).detach().clone()
             if name in (self.differentiated if by is None else by):
@@ -142,6 +147,12 @@ class Runner:
                 outcome.error = error
         return outcome
 
+    def with_seed(self, seed: int) -> Runner:
+        """The same program with other random draws."""
+        other = copy.copy(self)
+        other.seed = seed
+        return other
+
     def holding(self, changed: Tensors) -> AbstractContextManager[None]:
         """Give the model those of these tensors that are its own, for a while."""
         names = changed.keys() & self.owned.keys() - self.inputs.keys()
@@ -156,7 +167,9 @@ class Runner:
 
     @contextmanager
     def _sandboxed(self) -> Iterator[None]:
-        with sandboxed(self.program.function, eval=self._options.eval) as sandbox:
+        with sandboxed(self.program.function, eval=self._options.eval, mute=True) as sandbox:
+            if self.seed:
+                seed_generators(self.seed)
             sandbox.cleanup.callback(self._restore_contents)
             yield
 

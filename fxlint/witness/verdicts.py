@@ -1,4 +1,4 @@
-"""Revising findings after the search: one with a failing input becomes a confirmed error."""
+"""Revising findings after the search: one with a failing input becomes a warning, or with `--confirm` an error."""
 
 from __future__ import annotations
 
@@ -10,9 +10,11 @@ from fxlint.capture.core.program import Program, is_weightless
 from fxlint.config import Options
 from fxlint.finding import Finding
 from fxlint.policy import Policy
+from fxlint.rules._findings import Flagged
 from fxlint.torch_compat.wrappers import is_opaque
+from fxlint.witness.budgets import short_budget, thorough_budget
 from fxlint.witness.result import Witness
-from fxlint.witness.search import find_witnesses, key_of
+from fxlint.witness.search import find_witnesses, key_of, suspects_in
 
 OnConfirmed = Callable[[Witness], str]
 """Does something with a failing input, and returns a note that says what."""
@@ -34,9 +36,16 @@ def confirmer(
     if is_large or any(map(is_opaque, program.inputs.values())):
         reason = "the model is too large to run" if is_large else "an input is not a plain tensor"
         note = f"no failing input was sought, since {reason}"
-        return lambda finding: replace(finding, notes=(*finding.notes, note))
+        return lambda finding: replace(finding, notes=(*finding.notes, note)) if options.confirm else finding
     policy = Policy(options)
-    witnesses = find_witnesses(program, found, options, lambda finding: bool(policy.apply([finding])))
+
+    def is_wanted(flagged: Flagged) -> bool:
+        return (options.confirm or _is_open_question(flagged)) and bool(policy.apply([flagged.finding]))
+
+    suspects = suspects_in(found, is_wanted)
+    places = {key_of(suspect.finding) for _, suspect in suspects}
+    budget = thorough_budget(options) if options.confirm else short_budget(found, len(places))
+    witnesses = find_witnesses(program, found, options, suspects, budget) if budget else {}
     notes = {key: (on_confirmed(each),) if on_confirmed else () for key, each in witnesses.items()}
 
     def revised(finding: Finding) -> Finding:
@@ -47,7 +56,25 @@ def confirmer(
             witness.finding.stack,
         ):
             return finding
-        all_notes = (*finding.notes, *notes[key])
-        return replace(finding, severity="error", confirmed=True, failure=witness.sentence, notes=all_notes)
+        if finding.trigger == "example":  # It has its failing input already.
+            return replace(finding, notes=(*finding.notes, *notes[key]))
+        return replace(
+            finding,
+            severity="error" if options.confirm else "warning",
+            confirmed=True,
+            failure=witness.sentence,
+            trigger=witness.trigger,
+            condition=witness.condition,
+            notes=(*finding.notes, *notes[key]),
+        )
 
     return revised
+
+
+def _is_open_question(flagged: Flagged) -> bool:
+    """Whether a finding is a note only for want of a cause, which a failing input would be."""
+    finding, _, alarm = flagged
+    if finding.severity != "note" or alarm is None or alarm.has_cause:
+        return False
+    is_cast_of_gradient = alarm.value.info.is_derivative and alarm.value.is_cast
+    return not (is_cast_of_gradient or alarm.needs_optional_gradient or alarm.flag.raises)

@@ -220,7 +220,7 @@ def test_a_first_cond_compiles_nothing_and_leaves_torch_compile_working():
         import sys, torch, fxlint
         gate = lambda x: torch.cond(x.sum() > 30, torch.log, torch.cos, (x,))
         assert "torch._dynamo" not in sys.modules
-        assert [each.rule for each in fxlint.check(gate, (torch.randn(4),)).shown] == ["domain"]
+        assert [each.rule for each in fxlint.check(gate, (torch.arange(4.0) - 1,)).shown] == ["domain"]
         graphs = []
         keep = lambda graph, _: graphs.append(graph) or graph
         torch.compile(gate, backend=keep, fullgraph=True)(torch.ones(4))

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from fxlint.analysis import match
 from fxlint.analysis.alarms import rounding
 from fxlint.analysis.alarms.matrices import singular_when
+from fxlint.analysis.alarms.tables import Rows
 from fxlint.analysis.context import Context, Run
 from fxlint.analysis.ir import Alarm, CauseSet, Fact, FactOf, Imprecision, Value, number_in, operands_at_fault
 from fxlint.analysis.match import unmoved
@@ -16,6 +19,7 @@ from fxlint.analysis.specials.scenarios import Scenario
 from fxlint.domain.arrays import anywhere, highest
 from fxlint.domain.hazards import Hazard
 from fxlint.domain.ranges import Range
+from fxlint.domain.specials import Cause
 from fxlint.ops.call import Flag
 from fxlint.ops.traits import Trait
 
@@ -66,8 +70,11 @@ def weigh(
             outcomes = _add_cause_sets(alarm, scenarios, suspects, taint | _taint_in(value, fact_of))
             if hazard in _BAD_POINTS and alarm.operand:
                 alarm.is_tested_for = _is_tested_for(alarm, forward, context)
+                alarm.needs = None if alarm.has_cause else _positive_input_behind(alarm.operand)
                 alarm.cancellation = rounding.cancellation(alarm.operand, fact_of)
                 alarm.lost_guard = rounding.lost_guard(value) if hazard is not Hazard.OUT_OF_DOMAIN else None
+                if not (taint or value.info.is_derivative) and (rows := Rows.of(value)):
+                    outcomes = _decide_by_rows(alarm, rows, outcomes)
         if value.has(Trait.NEEDS_FULL_RANK) and hazard in _BAD_POINTS and alarm.operand:
             alarm.cause_sets = singular_when(alarm.operand)
         if taint and (not alarm.has_cause or _follows_from_nonfinite(flag, suspects)):
@@ -78,6 +85,20 @@ def weigh(
         elif verdict.alarm is None and _is_worth_a_note(alarm, likely_flag is not None):
             verdict.alarm = alarm
     return verdict
+
+
+def _decide_by_rows(alarm: Alarm, rows: Rows, outcomes: list[Range]) -> list[Range]:
+    """The rows are all that can happen, so they stand in for any other evidence."""
+    flags = [flag for flag in rows.flags if flag.hazard is alarm.hazard and anywhere(flag.certain)]
+    if not flags:
+        alarm.by_range, alarm.cause_sets, alarm.cancellation = False, [], None
+    elif not alarm.cause_sets and rows.gather:
+        row = rows.first + int(np.argmax(flags[0].certain))
+        when = f"the index picks row {row}"
+        cause = Cause(rows.gather, row, f"this can pick row {row}", rows.gather.index, condition=when)
+        alarm.by_range, alarm.cause_sets = False, [CauseSet(frozenset({cause}), 1)]
+        return []
+    return outcomes
 
 
 def _taint_in(value: Value, fact_of: FactOf) -> frozenset[Alarm]:
@@ -97,6 +118,15 @@ def _is_tested_for(alarm: Alarm, forward: Value | None, context: Context) -> boo
         operand, limit = forward.first, int(forward.has(Trait.ENDS_AT_ONE))
     thresholds = context.thresholds.get(operand.node, ()) if operand else ()
     return any(abs(threshold - limit) <= _NEAR for threshold in thresholds)
+
+
+def _positive_input_behind(operand: Value) -> Value | None:
+    def is_factor(step: Value) -> bool:
+        return step.is_copy or step.name in ("mul", "div") or match.exponent_of(step) is not None
+
+    return next(
+        (each for each in match.producers([operand], is_factor) if each.is_positive_by_contract), None
+    )
 
 
 def _is_cast_of_gradient(value: Value) -> bool:
@@ -146,7 +176,9 @@ def _example_passes(value: Value, limit: int) -> bool:
 
 
 def _imprecision_against(value: Value, flag: Flag) -> Imprecision:
-    if flag.hazard is Hazard.OUT_OF_DOMAIN and _only_just_in_domain(value):
+    if flag.hazard is Hazard.OUT_OF_DOMAIN and (
+        _only_just_in_domain(value) or _is_root_of_discriminant(value)
+    ):
         return Imprecision.NONE
     if flag.limit == 0:
         return Imprecision.SIGN
@@ -161,6 +193,17 @@ def _only_just_in_domain(value: Value) -> bool:
         return value.has(Trait.ENDS_AT_ONE) and value.name != "acosh"
     step = match.linear_step(value.args[0]) or ()
     return sorted((weight > 0, number_in(part) is not None) for part, weight in step) == [(0, 0), (1, 1)]
+
+
+def _is_root_of_discriminant(value: Value) -> bool:
+    """Whether this is `sqrt(b² - 4ac)`, which is negative without a solution and rounds to that near one."""
+    if match.exponent_of(value) != 0.5:
+        return False
+    form = match.linear_form(value.args[0], lambda each: each.is_copy, match.NEAR)
+    terms = sorted(form.terms, key=lambda term: -term.factor)
+    if len(terms) != 2 or form.constant or not terms[0].factor > 0 > terms[1].factor:
+        return False
+    return match.is_square(terms[0].value) and terms[1].value.name == "mul"
 
 
 def _divisor_reaches_zero(value: Value) -> bool:

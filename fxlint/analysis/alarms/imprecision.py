@@ -18,6 +18,7 @@ _STRETCHING = {Hazard.ZERO_DIVISOR, Hazard.OVERFLOW, Hazard.STALL}
 _SCRAMBLING = {Hazard.WRAP, Hazard.BAD_CAST, Hazard.UNINITIALIZED}
 _SMALL_ENOUGH_TO_BE_MEANT = 2.0**62
 _ROUNDS_THAT_COMPOUND = 8
+_NUDGE = 0.01
 
 
 def imprecision_from(value: Value, range_of: RangeOf, has_relation: bool) -> Imprecision:
@@ -44,6 +45,8 @@ def imprecision_from(value: Value, range_of: RangeOf, has_relation: bool) -> Imp
     if value.round >= _ROUNDS_THAT_COMPOUND and value.dtype.is_float:
         return Imprecision.SIZE  # What a product of related factors overstates grows with each round.
     if value.has(Trait.ADDITION):
+        if _is_covariance(value):
+            return Imprecision.ENDS
         cancels = _can_cancel(value, range_of, has_relation)
         return Imprecision.SIGN | Imprecision.ENDS if cancels else Imprecision.NONE
     divides = value.has(Trait.DIVISION) or quotient_parts(value, index_maps.identity_map(value))
@@ -59,6 +62,28 @@ def _leads_to(factor: Value, other: Value, depth: int = match.NEAR - 1) -> bool:
     factor, other = match.unviewed(factor), match.unviewed(other)
     earlier = match.factors_of(other) or (other.inputs if match.multiple_of(other) else ())
     return factor is other or (bool(depth) and any(_leads_to(factor, each, depth - 1) for each in earlier))
+
+
+def _is_covariance(value: Value) -> bool:
+    """Whether this is `E[ab] - E[a]E[b]` of unrelated `a` and `b`, which does take both signs."""
+    if value.name != "sub":
+        return False
+    moment, means = value.inputs
+    products = (
+        match.through(moment, lambda each: each.is_copy or each.has(Trait.LINEAR) or _filters(each)),
+        means,
+    )
+    pairs = [match.factors_of(each) for each in products if each.is_pointwise]
+    is_unrelated = all(
+        len(pair) == 2 and pair[0].origins and pair[1].origins and not pair[0].origins & pair[1].origins
+        for pair in pairs
+    )
+    return len(pairs) == 2 and is_unrelated and products[0] is not moment
+
+
+def _filters(value: Value) -> bool:
+    """Whether an op is a convolution with a fixed window."""
+    return value.name == "convolution" and not value.args[1].origins
 
 
 def _can_cancel(value: Value, range_of: RangeOf, has_relation: bool) -> bool:
@@ -106,7 +131,13 @@ def imprecision_of(
         or _levels_off(value, proven)
     ):
         return own, False
-    if imprecision & (Imprecision.ENDS | Imprecision.SIZE) and _shifts(value):
+    if value.name == "div" and len(given) == 2 and _takes_both_signs(given[0]):
+        imprecision &= ~Imprecision.SIGN  # So does the quotient, whatever the divisor's sign is.
+    if (
+        imprecision & (Imprecision.ENDS | Imprecision.SIZE)
+        and _shifts(value)
+        and not _only_nudges(value, given)
+    ):
         imprecision |= Imprecision.SIGN  # `1 - ratio` is negative only if the ratio gets as far as 1.
     if imprecision & Imprecision.SIGN and _turns_round(value):
         imprecision |= Imprecision.ENDS  # `exp(-form)` overflows only if the form gets negative.
@@ -124,6 +155,17 @@ def _sets_the_range(operand: Value, value: Value) -> bool:
 
 def _shifts(value: Value) -> bool:
     return value.has(Trait.ADDITION, Trait.LOGARITHM, Trait.PERIODIC) or value.name == "lerp"
+
+
+def _takes_both_signs(fact: Fact) -> bool:
+    return bool(fact.likely.min < 0 < fact.likely.max) and not fact.imprecision & Imprecision.SIGN
+
+
+def _only_nudges(value: Value, given: list[Fact]) -> bool:
+    """Whether an op adds a stabiliser that is too small to keep a value from either sign."""
+    constant = number_in(value.args[1]) if value.name == "add" and _takes_both_signs(given[0]) else None
+    reach = min(-given[0].likely.min, given[0].likely.max, 1)
+    return constant is not None and bool(abs(constant) < _NUDGE * reach)
 
 
 def _turns_round(value: Value) -> bool:

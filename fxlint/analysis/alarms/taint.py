@@ -161,3 +161,16 @@ def without_hidden_taint(fact: Fact, condition: Fact, outcome: bool) -> Fact:
         specials=tuple(each for each in fact.specials if not any(causes <= each.causes for causes in hidden)),
     )
     return replace(fact, taint=taint, likely=without_taint(fact))
+
+
+def without_lone_infinities(scores: Fact, axis: int) -> Fact:
+    """Drop the faults that put -inf in part of a row only, which a softmax turns into 0."""
+    lone = [each.causes for each in scores.specials if each.value == -np.inf and axis in each.unfillable]
+    is_absorbed = all(
+        not alarm.by_range and alarm.cause_sets and all(each.causes in lone for each in alarm.cause_sets)
+        for alarm in scores.taint
+    )
+    if not (scores.taint and is_absorbed) or anywhere(scores.likely.nan | scores.likely.pinf):
+        return scores
+    kept = replace(scores, specials=tuple(each for each in scores.specials if each.causes not in lone))
+    return replace(kept, likely=without_taint(kept), taint=frozenset())

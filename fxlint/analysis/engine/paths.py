@@ -4,33 +4,26 @@ from __future__ import annotations
 
 import dis
 import itertools
-import math
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-import torch
-
-from fxlint.analysis import match
 from fxlint.analysis.engine.fixpoint import Key, analyse, carried_between
 from fxlint.analysis.engine.later_steps import Record, first_paths_of_steps
-from fxlint.analysis.ir import Fact, Value
+from fxlint.analysis.engine.other_sizes import at_other_batches, with_larger_tables
+from fxlint.analysis.ir import Fact
 from fxlint.analysis.result import Analysis
 from fxlint.capture.core.graph import Branch, Recording, info_of, type_of
 from fxlint.capture.eager.tracer import Tracer
 from fxlint.config import Options
-from fxlint.domain.hazards import Hazard
 from fxlint.finding import Unchecked
-from fxlint.ops.traits import Trait
 from fxlint.source.frames import entries_of, module_of
 from fxlint.source.sites import Site, raised_at
-from fxlint.torch_compat.dispatch import map_leaves
 
 _MAX_PATHS_FOR_EVERY_COMBINATION = 8
 _MAX_NODES_IN_ALL = 400_000
-_FROM_SIZES = (Hazard.EMPTY, Hazard.ZERO_DIVISOR)
 
 
 @dataclass
@@ -45,6 +38,8 @@ class Exploration:
     """A branch of which both sides were analysed, but not with every outcome of the other branches."""
     other_batches: dict[int, Analysis] = field(default_factory=dict)
     """The example's path at other batch sizes, with only the alarms that come from a size."""
+    larger_tables: list[Analysis] = field(default_factory=list)
+    """The example's path with the length of a tensor that ids index as a symbol, and the alarms on that."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +82,8 @@ def explore(tracer: Tracer, options: Options) -> Exploration:
         carried |= wider
     for path in found.paths:
         found.unchecked += [*path.recording.unchecked, *path.unchecked, *_escapes(path)]
-    found.other_batches = dict(_other_batches(tracer, found.paths[0], options))
+    found.other_batches = dict(at_other_batches(tracer, found.paths[0], options))
+    found.larger_tables = list(with_larger_tables(tracer.program, found.paths[0], options))
     return found
 
 
@@ -140,7 +136,7 @@ def explore_example(recording: Recording, options: Options, tracer: Tracer | Non
     ]
     unchecked = [*recording.unchecked, *path.unchecked, *_escapes(path), *unseen]
     untried_at = next((turn.branch.site for turn in turns if turn.side in seen), None)
-    other_batches = dict(_other_batches(tracer, path, options) if tracer else ())
+    other_batches = dict(at_other_batches(tracer, path, options) if tracer else ())
     return Exploration([path], unchecked, not turns, untried_at, other_batches)
 
 
@@ -188,41 +184,3 @@ def _escapes(path: Analysis) -> Iterator[Unchecked]:
 def _unchecked(kind: Any, detail: str, site: Site) -> Unchecked:
     location = site.location
     return Unchecked.at(location, kind, detail)
-
-
-def _other_batches(tracer: Tracer, example: Analysis, options: Options) -> Iterator[tuple[int, Analysis]]:
-    """The example's path at the batch sizes that leave one row, of which a deviation is NaN."""
-    program = tracer.program
-    tensors = [
-        each
-        for each in (*program.args, *program.kwargs.values())
-        if isinstance(each, torch.Tensor) and each.dim()
-    ]
-    size = len(tensors[0]) if tensors and not any(each.is_nested for each in tensors) else 0
-    if size < 2 or options.dims or not any(_needs_two_rows(value, size) for value in example.values):
-        return
-    for rows in (size + 1, 1):
-
-        def resized(value: Any, rows: int = rows) -> Any:
-            if not (isinstance(value, torch.Tensor) and value.dim() and len(value) == size):
-                return value
-            return value.detach()[torch.arange(rows) % size].requires_grad_(value.requires_grad)
-
-        args, kwargs = map_leaves(resized, (program.args, dict(program.kwargs)))
-        recording = tracer.record(program=replace(program, args=args, kwargs=kwargs, declared={}))
-        # A program need not take every batch size, so failing here is neither a finding nor a gap.
-        if recording.error is None:
-            path = analyse(recording, options)
-            path.alarms = [each for each in path.alarms if each.hazard in _FROM_SIZES and each.is_certain]
-            for alarm in path.alarms:  # It is certain at this size, which is only one that can occur.
-                alarm.is_certain, alarm.by_range = False, True
-            yield rows, path
-
-
-def _needs_two_rows(value: Value, rows: int) -> bool:
-    """Whether an op is a deviation, or divides by one less than the batch or the terms of a sum."""
-    if value.name != "div" or value.first is None or type(value.args[1]) is not int:
-        return value.info.phase == "forward" and value.has(Trait.DEVIATION)
-    total = match.unviewed(value.first)
-    terms = total.args[0].shape if total.has(Trait.TOTAL, Trait.CONTRACTION) else (rows,)
-    return value.info.phase == "forward" and value.args[1] + 1 in (rows, *terms, math.prod(terms))

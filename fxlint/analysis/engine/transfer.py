@@ -13,7 +13,7 @@ from fxlint.analysis.engine.bounding import ranges_of
 from fxlint.analysis.ir import Alarm, Fact, FactOf, Imprecision, Value
 from fxlint.analysis.priors.layers import weight_of
 from fxlint.analysis.relations.derivatives import is_at_kink, singular_op
-from fxlint.analysis.specials.causes import fresh_specials
+from fxlint.analysis.specials.causes import flat_gradient, fresh_specials, tested_zero
 from fxlint.analysis.specials.scenarios import Scenario, all_within, scenarios_of
 from fxlint.domain.ranges import Range
 from fxlint.domain.specials import Special, most_useful
@@ -70,7 +70,12 @@ def transfer(value: Value, fact_of: FactOf, context: Context) -> Transfer:
             )  # What multiplies this quotient shrinks with its divisor.
         fact = Fact(proven_range, ordinary, imprecision=imprecision, is_unconstrained=is_unconstrained)
         if has_specials:
-            fact = replace(fact, specials=_specials(value, position, ordinary, likely, scenarios, fact_of))
+            specials = _specials(value, position, ordinary, likely, scenarios, fact_of)
+            if value.node in context.thresholds and all(each.value != 0 for each in specials):
+                specials += all_within(tested_zero(value, ordinary, context.thresholds[value.node]), ordinary)
+            fact = replace(fact, specials=specials)
+        elif not is_constant:
+            fact = replace(fact, specials=all_within(flat_gradient(value), ordinary))
         step.facts.append(fact := with_taint(value, fact, given))
         step.absorbed = frozenset().union(*(each.taint for each in given)) - fact.taint - fact.finite_taint
     return step

@@ -8,12 +8,25 @@ from fxlint.domain.dtypes import dtype_named
 from fxlint.domain.ranges import Range
 from fxlint.ops.tensors import range_of
 from fxlint.sandbox.weightless.tensors import has_no_values, mark_of, sample_of
+from fxlint.torch_compat.wrappers import is_opaque
+
+_ROWS_TRIED = 64
 
 
 def seen_in(example: torch.Tensor) -> Range:
     """One range for all positions."""
     seen = range_of(sample_of(example) if has_no_values(example) else example, by_position=False)
     return seen.but(shape=tuple(example.shape))
+
+
+def first_zero_row(weights: torch.Tensor) -> int | None:
+    """The first row that is all 0. A vector or a number counts as one row."""
+    is_plain = weights.layout is torch.strided and weights.is_floating_point() and weights.itemsize > 1
+    if not (is_plain and weights.numel()) or has_no_values(weights) or is_opaque(weights):
+        return None
+    rows = weights if weights.dim() > 1 else weights.reshape(1, -1)
+    starts_with_zero = (rows.as_strided(rows.shape[:1], rows.stride()[:1]) == 0).nonzero()[:_ROWS_TRIED, 0]
+    return next((row for row in starts_with_zero.tolist() if not rows[row].any()), None)
 
 
 def axes_that_sum_to_one(example: torch.Tensor) -> list[int]:

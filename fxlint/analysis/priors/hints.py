@@ -13,6 +13,8 @@ from fxlint.domain.sizes import Size
 from fxlint.ops.table import traits_of
 from fxlint.ops.traits import Trait
 
+_ROOTS = ("sqrt", "rsqrt")
+
 
 @dataclass(frozen=True)
 class Table:
@@ -31,6 +33,9 @@ class Hints:
     tables: dict[fx.Node, list[Table]] = field(default_factory=dict)
     tested_for_nan: set[fx.Node] = field(default_factory=set)
     tested_for_inf: set[fx.Node] = field(default_factory=set)
+    must_be_positive: set[fx.Node] = field(default_factory=set)
+    """The values that the program divides by, or takes a log or root of, as they are or as a factor."""
+    logits: set[fx.Node] = field(default_factory=set)
     written: set[fx.Node] = field(default_factory=set)
     """The sources that the program updates."""
     thresholds: dict[fx.Node, list[float]] = field(default_factory=dict)
@@ -69,8 +74,13 @@ def find_hints(graph: fx.Graph) -> Hints:
                 )
             if Trait.EXPECTS_INF in traits:
                 hints.tested_for_inf.add(first)
+            if Trait.TAKES_LOGITS in traits:
+                hints.logits.add(first)
+            hints.must_be_positive.update(_with_pole_at_zero(node))
+            if node in hints.must_be_positive:
+                hints.must_be_positive.update(_factors_of(node))
         for source in _copied_from(node):
-            for group in (hints.tested_for_nan, hints.tested_for_inf):
+            for group in (hints.tested_for_nan, hints.tested_for_inf, hints.logits):
                 if node in group:
                     group.add(source)
             is_exact_cast = Trait.CAST in traits and type_of(node)[0].holds(type_of(source)[0])
@@ -85,6 +95,24 @@ def find_hints(graph: fx.Graph) -> Hints:
 
 def _traits(node: fx.Node) -> frozenset[Trait]:
     return traits_of(info_of(node).name, info_of(node).overload)
+
+
+def _with_pole_at_zero(node: fx.Node) -> list[fx.Node]:
+    name, traits = info_of(node).name, _traits(node)
+    args: Any = node.args
+    is_root = name == "reciprocal" or (name == "pow" and isinstance(args[1], int | float) and args[1] < 1)
+    is_log = Trait.LOGARITHM in traits and name != "log1p"
+    is_second = Trait.DIVISION in traits or name == "_pack_padded_sequence"
+    found = args[1:2] if is_second else args[:1] if is_root or is_log or name in _ROOTS else ()
+    return [each for each in found if isinstance(each, fx.Node)]
+
+
+def _factors_of(node: fx.Node) -> list[fx.Node]:
+    """The arguments of which a 0 makes this very element 0."""
+    name, traits = info_of(node).name, _traits(node)
+    is_unary = traits & {Trait.MOVEMENT, Trait.CAST} or name in ("div", "pow") or name in _ROOTS
+    found = node.args[: 2 if name == "mul" else 1 if is_unary else 0]
+    return [each for each in found if isinstance(each, fx.Node)]
 
 
 def _floor_divisor(node: fx.Node) -> int | None:

@@ -10,7 +10,7 @@ import sympy
 
 from fxlint.analysis.context import Context
 from fxlint.analysis.ir import Alarm, Fact, Imprecision, Value
-from fxlint.analysis.priors.examples import axes_that_sum_to_one, seen_in
+from fxlint.analysis.priors.examples import axes_that_sum_to_one, first_zero_row, seen_in
 from fxlint.analysis.priors.hints import Hints, Table
 from fxlint.analysis.specials.causes import special
 from fxlint.analysis.specials.scenarios import all_within
@@ -58,6 +58,9 @@ def source_fact(value: Value, hints: Hints, context: Context) -> Fact:
             if dtype.is_float
             else _integer_input(value, source, hints, context)
         )
+        if _is_positive_by_contract(value, source, hints):
+            value.is_positive_by_contract = True
+            fact = replace(fact, specials=tuple(each for each in fact.specials if each.value != 0))
     elif source.kind == "parameter":
         seen = seen_in(source.example)
         fact = Fact(Range.finite(dtype).but(nan=seen.nan, pinf=seen.pinf, ninf=seen.ninf), _near(seen))
@@ -67,12 +70,40 @@ def source_fact(value: Value, hints: Hints, context: Context) -> Fact:
         by_position = source.kind != "frozen" or source.example.numel() <= _LARGEST_HANDMADE_TABLE
         constant = range_of(source.example, by_position=by_position)
         fact = Fact(constant, constant)
+    if source.kind in ("parameter", "frozen") and not fact.is_constant:
+        fact = replace(fact, specials=_present_zeros(value, source, fact))
     if source.allocated_at is not None:
         value.alarm = Alarm(value, Flag(Hazard.UNINITIALIZED, YES, 0), by_range=True)
         fact = Fact(Range.anything(dtype), fact.likely.but(nan=YES), taint=frozenset({value.alarm}))
     elif not (fact.proven.is_finite or value.info.is_made_up):
         fact = _with_non_finite(value, source, fact, hints)
     return _shaped(value, fact)
+
+
+def _present_zeros(value: Value, source: Source, fact: Fact) -> tuple[Special, ...]:
+    """A bias that starts at 0, or a dead row, is there on the very next step."""
+    assert source.example is not None
+    if value.info.is_made_up or not fact.likely.contains(0) or not value.dtype.is_float:
+        return ()
+    if (row := first_zero_row(source.example)) is None:
+        return ()
+    if len(value.shape) > 1 and seen_in(source.example).value != 0:
+        when = f"row {row} of `{source.name}` is all 0"
+        return (special(value, 0, f"{when} now", [0], condition=f"{when}, as it is now"),)
+    # One cause for all of them, or each layer would add another.
+    when = "the weights that start at 0 are still 0"
+    return (special(value, 0, f"`{source.name}` starts at 0", subject="weights at 0", condition=when),)
+
+
+def _is_positive_by_contract(value: Value, source: Source, hints: Hints) -> bool:
+    """Whether 0 is the caller's fault, as for `std.log()`. Masks and probabilities do reach it."""
+    assert source.example is not None
+    if value.node not in hints.must_be_positive or value.node in hints.thresholds:
+        return False
+    seen = seen_in(source.example)
+    is_declared = source.declared is not None and source.declared.low is not None
+    is_mask = value.dtype.kind != "int" and seen.min == 1 == seen.max
+    return bool(seen.min > 0) and not (is_declared or is_mask or axes_that_sum_to_one(source.example))
 
 
 def carried_into(value: Value, fact: Fact) -> Fact:
@@ -173,7 +204,9 @@ def _float_input(value: Value, source: Source, hints: Hints, context: Context) -
 
     specials = [blank]
     scale = min(max(context.options.scale, float(highest(seen.magnitude))), dtype.max)
-    if seen.min >= 0 and 0 < seen.max <= 1:
+    if value.node in hints.logits and not (seen.whole or classes):
+        likely = Range(dtype, -scale, scale)
+    elif seen.min >= 0 and 0 < seen.max <= 1:
         likely = Range(dtype, 0, 1, whole=seen.whole)
         if not seen.whole:
             specials.append(special(value, 1, f"`{source.name}` can hold exactly 1", range(len(value.shape))))
@@ -237,7 +270,8 @@ def _integer_input(value: Value, source: Source, hints: Hints, context: Context)
         likely = Range(dtype, min(seen.min, 0), max(reach, seen.max))
         return Fact(proven, likely, tuple(specials), is_unconstrained=True)
 
-    likely = _below(min(tables, key=lambda table: _span(table.length, context)[1]), dtype, context)
+    shortest = min(tables, key=lambda table: _span(table.length, context)[1])
+    likely = _below(replace(shortest, negative_ok=False), dtype, context)
     # A value outside the table is a marker, such as an ignored label.
     markers = {end for end in (seen.min, seen.max) if not likely.contains(end)}
     markers |= {

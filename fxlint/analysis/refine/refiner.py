@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from fxlint.analysis import index_maps, match
-from fxlint.analysis.alarms.taint import without_hidden_taint
+from fxlint.analysis.alarms.taint import without_hidden_taint, without_lone_infinities
 from fxlint.analysis.context import Context
 from fxlint.analysis.index_maps import Element, IndexMap
 from fxlint.analysis.ir import Alarm, Fact, FactOf, Value, values_in
@@ -68,6 +68,8 @@ class Refiner:
                 r.merged().but(shape=value.shape) for r in (source.fact.proven, source.fact.likely)
             )
             return {value.args[0]: replace(source.fact, proven=proven, likely=likely, specials=())}
+        if value.has(Trait.SOFTMAX) and (scores := value.args[0]).fact.taint and (rank := len(scores.shape)):
+            return {scores: without_lone_infinities(scores.fact, value.args[1] % rank - rank)}
         choices = list(choices_of(value))
         for condition, outcome, (operand, index_map) in choices:
             is_on_both_sides = sum(each is operand for each in values_in(value.args)) > 1

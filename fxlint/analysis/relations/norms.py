@@ -57,13 +57,22 @@ def _norm_bound(value: Value, axis: int, order: int, known: Known, depth: int = 
         return math.inf
     if value.has(Trait.SOFTMAX) or (value.name == "exp" and source.name == "_log_softmax"):
         return 1.0 if axis in index_maps.reduced_axes(source if value.name == "exp" else value) else math.inf
+    if _is_one_hot_along(value, axis):
+        return 1.0
+    if value.name == "mean":  # A mean of lines is no longer than they are.
+        kept = (
+            each for each in range(len(source.shape)) if index_maps.intact_target(value, source, each) == axis
+        )
+        return _least(_norm_bound(source, each, order, known, depth - 1) for each in kept)
     if value.is_movement:
         inner = index_maps.source_axis(value, source, axis)
         return math.inf if inner is None else _norm_bound(source, inner, order, known, depth)
     if found := normalization_of(value, known):
         bound, (_, index_map) = found.divisor, found.top.element
         reduced = [i for i, label in enumerate(bound.index_map) if label == index_maps.EVERY]
-        if bound.order <= order and any(index_map[i] == axis - len(value.shape) for i in reduced):
+        label = axis - len(value.shape)
+        is_shared = label not in found.quotient.bottom[1] and value.shape[axis] != 1
+        if bound.order <= order and (is_shared or any(index_map[i] == label for i in reduced)):
             return found.limit
 
     def of_operand(operand: object) -> float:
@@ -82,6 +91,15 @@ def _norm_bound(value: Value, axis: int, order: int, known: Known, depth: int = 
         return of_operand(source) * abs(float(multiple[1]))
     factors = match.factors_of(value) if value.is_pointwise else ()
     return _least(of_operand(a) * _largest(b, known) for a, b in zip(factors, factors[::-1], strict=True))
+
+
+def _is_one_hot_along(value: Value, axis: int) -> bool:
+    if value.name == "fxlint::one_hot":
+        return axis == len(value.shape) - 1
+    scatter = match.scatter_of(value) if value.has(Trait.SCATTER) else None
+    if scatter is None or scatter.axis != axis or scatter.shape[axis] != 1:
+        return False
+    return number_in(scatter.start) == 0 and number_in(scatter.source) == 1
 
 
 def _largest(value: Value, known: Known) -> float:

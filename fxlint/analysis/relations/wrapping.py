@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import sympy
 
 from fxlint.analysis.ir import Alarm, Value
 from fxlint.domain.hazards import Hazard
 from fxlint.domain.ranges import symbolic_bounds
-from fxlint.domain.sizes import Size
+from fxlint.domain.sizes import Size, first_size_past
 
 
 def symbolic_reach(alarm: Alarm) -> Size | None:
@@ -33,3 +35,9 @@ def symbolic_reach(alarm: Alarm) -> Size | None:
 def _is_plain_sum(total: Value, term: Value) -> bool:
     is_sum = total.name == "add" and not total.kwargs and total.args[0] is not total.args[1]
     return is_sum and total.dtype is term.dtype
+
+
+def first_sizes(alarm: Alarm, dims: Mapping[str, tuple[int, int]]) -> dict[str, int] | None:
+    """The values of the named sizes from which an alarm's limit is passed."""
+    reach, limit = symbolic_reach(alarm), alarm.flag.limit
+    return first_size_past(reach, limit, dims) if reach is not None and isinstance(limit, int) else None

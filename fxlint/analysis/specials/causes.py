@@ -21,6 +21,8 @@ from fxlint.ops.logic import MIRRORED, OPPOSITE, OUTCOMES
 from fxlint.ops.traits import Trait
 from fxlint.spelling import number
 
+_TINY = 1e-3
+
 
 def special(
     value: Value,
@@ -31,10 +33,14 @@ def special(
     outcome: Hashable = None,
     *,
     is_underflow: bool = False,
+    onset: float | None = None,
+    condition: str | None = None,
 ) -> Special:
     text = text.replace("{value}", number(taken))
     subject, outcome = value if subject is None else subject, taken if outcome is None else outcome
-    cause = Cause(subject, outcome, text, value.index, is_underflow=is_underflow)
+    cause = Cause(
+        subject, outcome, text, value.index, is_underflow=is_underflow, onset=onset, condition=condition
+    )
     return Special(
         Range.exactly(value.dtype, taken).but(shape=value.shape),
         frozenset({cause}),
@@ -58,7 +64,12 @@ def fresh_specials(value: Value, run: Run, fact_of: FactOf, derived: Sequence[Sp
         if value.dtype.is_float or float(proposal.value).is_integer():
             if index is None:
                 yield special(
-                    value, proposal.value, proposal.text, unfillable, is_underflow=proposal.is_underflow
+                    value,
+                    proposal.value,
+                    proposal.text,
+                    unfillable,
+                    is_underflow=proposal.is_underflow,
+                    onset=proposal.onset,
                 )
             else:
                 # A slot is empty for its total and its maximum alike. With two indices, a row can be.
@@ -81,7 +92,25 @@ def fresh_specials(value: Value, run: Run, fact_of: FactOf, derived: Sequence[Sp
     if (spread := _spread_of(value)) is not None and not (
         spread.is_weight or unmoved(spread).has(Trait.RANDOM)
     ):
-        yield special(value, 0, "this is 0 when all the elements are equal", subject=("all equal", spread))
+        when = "all the elements are equal"
+        yield special(value, 0, f"this is 0 when {when}", subject=("all equal", spread), condition=when)
+
+
+def flat_gradient(step: Value) -> Iterator[Special]:
+    """The 0 in a gradient that the program goes on to compute with, as a gradient penalty does."""
+    readers = (each.meta.get("fxlint") for each in step.node.users)
+    if step.dtype.is_float and any(
+        info and info.phase == "forward" and not info.is_derivative for info in readers
+    ):
+        when = "the function is flat there, as behind dead units"
+        yield special(step, 0, f"this gradient is exactly 0 if {when}", condition=when)
+
+
+def tested_zero(value: Value, likely: Range, thresholds: Iterable[float]) -> Iterator[Special]:
+    """A size that the program compares with 0 or a tiny number, and so expects to vanish."""
+    is_size = value.dtype.is_float and likely.min == 0 and not (likely.whole or value.is_copy)
+    if is_size and any(0 <= each <= _TINY for each in thresholds):
+        yield special(value, 0, "the program tests this for being about 0")
 
 
 def _is_offset_whole_number(value: Value, fact_of: FactOf) -> bool:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from fxlint.analysis import match
 from fxlint.analysis.context import Context, Run
-from fxlint.analysis.ir import FactOf, Value
+from fxlint.analysis.ir import FactOf, Value, number_in
 from fxlint.analysis.relations.segments import index_identity
 from fxlint.domain.arrays import anywhere, everywhere
 from fxlint.domain.ranges import Range, aligned, choose, overlap
@@ -150,7 +150,8 @@ def _evaluated(
             shared = _still_shared(special, landings)
     if context.is_ruled_out(causes, extent):
         return None
-    if value.name == "mul" and len(chosen) == 2 and _zeros_can_interleave(chosen):
+    interleaves = value.name == "mul" and len(chosen) == 2 and _zeros_can_interleave(chosen)
+    if interleaves or (unfillable and _peak_can_be_masked(value, chosen, fact_of)):
         unfillable, shared = set(), set()
     run = context.run(value, lambda each: chosen[each].range if each in chosen else fact_of(each).likely)
     if any(not isinstance(size, int) and run.call.span(size)[1] == 0 for size in value.shape):
@@ -180,6 +181,21 @@ def _zeros_can_interleave(chosen: dict[Value, Special]) -> bool:
     """Whether two factors' zeros can fill a row together, as in `softmax(x) * one_hot(y)`."""
     (a, first), (b, second) = chosen.items()
     return first.value == 0 and second.value == 0 and not a.origins & b.origins
+
+
+def _peak_can_be_masked(value: Value, chosen: dict[Value, Special], fact_of: FactOf) -> bool:
+    """Whether a fixed mask can drop the one term of a row that does not underflow, as `1 - eye` can."""
+    (terms, special), *others = chosen.items()
+    if others or special.value != 0 or not all(cause.onset for cause in special.causes):
+        return False
+    if (selection := match.selection_of(value)) and 0 in map(number_in, selection[1:]):
+        mask, dropping = selection[0], selection[2] is terms
+    elif value.name == "mul" and len(value.inputs) == 2:
+        mask, dropping = next(each for each in value.inputs if each is not terms), False
+    else:
+        return False
+    kept, likely = aligned(fact_of(mask).likely, fact_of(terms).likely)
+    return anywhere(kept.is_only(int(dropping)) & (likely.hi >= likely.max))
 
 
 def unfillable_of(value: Value, axes: Iterable[int]) -> frozenset[int]:

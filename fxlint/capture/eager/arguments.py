@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -55,6 +56,11 @@ class Arguments:
             self.recorder.symbols.name_size(name, program.example_sizes[name])
         args = list(map(self._prepared, program.positional_names, program.args))
         return args, {name: self._prepared(name, value) for name, value in program.kwargs.items()}
+
+    def note_outputs(self, outputs: Sequence[torch.Tensor]) -> None:
+        """A function that returns one number is a loss. As in torch's, what follows its input is a target."""
+        if not self.is_any_marked and len(outputs) == 1 and not outputs[0].dim():
+            self.optional.update(list(self.leaves)[1:])
 
     def _prepared(self, name: str, value: Any) -> Any:
         declared = self._declared(name)

@@ -310,6 +310,7 @@ class _Call:
         """Returns the gradients that the program itself asks for."""
         recorder, recording, optional = self._recorder, self._recorder.recording, self.arguments.optional
         besides = {id(leaves[node]) for node in optional}
+        self.arguments.note_outputs(outputs)
         recording.differentiable_outputs = [
             recorder.node_of(each) for each in outputs if not besides or trains_anything(each, besides)
         ]

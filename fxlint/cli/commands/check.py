@@ -27,7 +27,9 @@ def add_arguments(parser: Parser) -> None:
     parser.section(
         "evidence",
         {
-            "--confirm": flags.switch("search for an input on which each finding really happens"),
+            "--confirm": flags.switch(
+                "search for an input on which each finding really happens; --no-confirm also skips the short search for notes"
+            ),
             "--confirm-seconds": {
                 "type": float,
                 "metavar": "SECONDS",

@@ -165,6 +165,7 @@ def _finding(finding: Finding, element: str, root: Path) -> Html:
     )
     own = own_location(finding) or finding.location
     facts = [
+        ("Happens", prose(finding.failure or finding.condition or "")),
         ("In module", prose(f"`{finding.module}`" if finding.module else "")),
         ("Called from", _callers(finding.stack, root)),
         *(("Note", prose(note)) for note in finding.notes),

@@ -94,7 +94,7 @@ class Script:
             running = f"with {', '.join(contexts)}:\n    {running}"
         if not isinstance(self._runner.run(self._witness.changed).error, AssertionError):
             running = _REJECTING.format(textwrap.indent(running, "    "))
-        lines += ["torch.manual_seed(0)", running, checks.rstrip()]
+        lines += [f"torch.manual_seed({self._witness.runner.seed})", running, checks.rstrip()]
         is_stale = symptom.sign is Sign.STALE_MEMORY
         test = (
             "@stale_memory()\n" * is_stale

@@ -1,0 +1,137 @@
+"""The example's path at sizes that nobody asked for: a last, short batch, and a larger graph or mesh."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from fxlint.analysis import match
+from fxlint.analysis.engine.fixpoint import analyse
+from fxlint.analysis.ir import Value
+from fxlint.analysis.priors.hints import find_hints
+from fxlint.analysis.relations.wrapping import first_sizes
+from fxlint.analysis.result import Analysis
+from fxlint.capture.core.program import Declaration, Program
+from fxlint.capture.eager.tracer import Tracer
+from fxlint.config import Options
+from fxlint.domain.hazards import Hazard
+from fxlint.domain.sizes import size_symbol
+from fxlint.errors import TargetError
+from fxlint.ops.table import has_model
+from fxlint.ops.traits import Trait
+from fxlint.torch_compat.dispatch import map_leaves
+
+_REAL_SIZE = 10_000_000
+"""The most rows that a tensor is expected to get. A limit that takes more is worth a note at most."""
+_ANY_SIZE = 1 << 40
+_MOST_TABLES = 2
+_FROM_SIZES = (Hazard.EMPTY, Hazard.ZERO_DIVISOR)
+
+
+def with_larger_tables(program: Program, example: Analysis, options: Options) -> Iterator[Analysis]:
+    """For ids that index an input and go into a key: the path with that input's length as a symbol."""
+    for length in [] if options.dims else _lengths_behind_keys(example)[:_MOST_TABLES]:
+        axes = {
+            name: each.shape.index(length) for name, each in program.inputs.items() if length in each.shape
+        }
+        if not axes:
+            continue
+        table, axis = max(axes.items(), key=lambda item: program.inputs[item[0]].is_floating_point())
+        size = f"{table}.size({axis})"
+        declared = dict(program.declared)
+        for name, axis in axes.items():
+            shape: list[Any] = list(program.inputs[name].shape)
+            shape[axis] = size_symbol(size)
+            declared[name] = replace(declared.get(name, Declaration()), shape=tuple(shape))
+        for name, given in (
+            *zip(program.positional_names, program.args, strict=True),
+            *program.kwargs.items(),
+        ):
+            if type(given) is int and given == length:
+                declared[name] = Declaration(None, size_symbol(size), size_symbol(size))
+        widest = replace(options, dims={size: (length, _ANY_SIZE)})
+        tracer = Tracer(replace(program, declared=declared, example_sizes={size: length}), widest, has_model)
+        try:
+            recording = tracer.record_example()
+        except TargetError:
+            continue  # The program need not take other sizes, so this is neither a finding nor a gap.
+        # What wraps at an absurd size would hide a later op that wraps at a real one.
+        for most, hazards in ((_REAL_SIZE, (Hazard.WRAP, Hazard.INEXACT)), (_ANY_SIZE, (Hazard.WRAP,))):
+            path = analyse(recording, replace(options, dims={size: (length, max(most, length))}))
+            path.alarms = [
+                each
+                for each in path.alarms
+                if each.hazard in hazards and first_sizes(each, path.options.dims)
+            ]
+            for alarm in path.alarms:
+                alarm.on_unlikely_path |= most == _ANY_SIZE
+            if path.alarms:
+                yield path
+                break
+
+
+def _lengths_behind_keys(example: Analysis) -> list[int]:
+    """The lengths of the axes that ids index, where those ids are also multiplied, shifted or narrowed."""
+
+    def can_wrap(value: Value) -> bool:
+        if value.is_cast:
+            return (
+                value.args[0].dtype.kind == "int"
+                and value.dtype.kind == "int"
+                and not value.dtype.holds(value.args[0].dtype)
+            )
+        is_product = value.name in ("mul", "fxlint::square") or "shift" in value.name
+        return (
+            is_product and all(each.fact.likely.whole for each in value.inputs) and value.fact.likely.max > 1
+        )
+
+    keys = [
+        each for each in example.values if each.info.phase == "forward" and each.origins and can_wrap(each)
+    ]
+    steps = match.producers(keys, lambda each: each.fact.likely.whole and each.dtype.kind != "bool", math.inf)
+    ids = [each for each in steps if each.info.source and each.info.source.kind == "input"]
+    tables = find_hints(example.recording.graph).tables if ids else {}
+    lengths = (table.length for each in ids for table in tables.get(each.node, ()))
+    return list(dict.fromkeys(each for each in lengths if isinstance(each, int) and each > 2))
+
+
+def at_other_batches(tracer: Tracer, example: Analysis, options: Options) -> Iterator[tuple[int, Analysis]]:
+    """The example's path at the batch sizes that leave one row, of which a deviation is NaN."""
+    program = tracer.program
+    tensors = [
+        each
+        for each in (*program.args, *program.kwargs.values())
+        if isinstance(each, torch.Tensor) and each.dim()
+    ]
+    size = len(tensors[0]) if tensors and not any(each.is_nested for each in tensors) else 0
+    if size < 2 or options.dims or not any(_needs_two_rows(value, size) for value in example.values):
+        return
+    for rows in (size + 1, 1):
+
+        def resized(value: Any, rows: int = rows) -> Any:
+            if not (isinstance(value, torch.Tensor) and value.dim() and len(value) == size):
+                return value
+            return value.detach()[torch.arange(rows) % size].requires_grad_(value.requires_grad)
+
+        args, kwargs = map_leaves(resized, (program.args, dict(program.kwargs)))
+        recording = tracer.record(program=replace(program, args=args, kwargs=kwargs, declared={}))
+        # A program need not take every batch size, so failing here is neither a finding nor a gap.
+        if recording.error is None:
+            path = analyse(recording, options)
+            path.alarms = [each for each in path.alarms if each.hazard in _FROM_SIZES and each.is_certain]
+            for alarm in path.alarms:  # It is certain at this size, which is only one that can occur.
+                alarm.is_certain, alarm.by_range = False, True
+            yield rows, path
+
+
+def _needs_two_rows(value: Value, rows: int) -> bool:
+    """Whether an op is a deviation, or divides by one less than the batch or the terms of a sum."""
+    if value.name != "div" or value.first is None or type(value.args[1]) is not int:
+        return value.info.phase == "forward" and value.has(Trait.DEVIATION)
+    total = match.unviewed(value.first)
+    terms = total.args[0].shape if total.has(Trait.TOTAL, Trait.CONTRACTION) else (rows,)
+    return value.info.phase == "forward" and value.args[1] + 1 in (rows, *terms, math.prod(terms))
