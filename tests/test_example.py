@@ -38,7 +38,7 @@ def test_the_op_where_a_nan_starts_is_an_error_and_comes_first():
     first, second = report.shown
     assert (first.severity, first.line, first.trigger) == ("error", line_of(loss, "y.sqrt()"), "example")
     assert first.failure == "fails on the example input: the output holds NaN"
-    assert (second.severity, second.trigger) == ("warning", None)
+    assert (second.severity, second.trigger) == ("warning", "input")
 
 
 def test_a_nan_that_is_dropped_is_not_blamed():
@@ -221,7 +221,7 @@ def test_made_up_inputs_are_no_evidence(tmp_path, capfd):
     main(["check", f"{tmp_path}/roots.py:roots", "--input", "x=float32[64]", "--format", "json", "--strict"])
     (target,) = json.loads(capfd.readouterr().out)["targets"]
     assert target["findings"]
-    assert all(each["severity"] != "error" and each["trigger"] is None for each in target["findings"])
+    assert all(each["severity"] != "error" and each["trigger"] != "example" for each in target["findings"])
 
 
 ILLEGAL = torch.tensor([False, False, False, True])

@@ -198,7 +198,7 @@ def test_both_passes_of_a_gan_are_analysed():
             if step == 9:
                 late = next_line()
                 generator(torch.randn(4, 3)).relu().log().mean().backward()
-    assert [each.line for each in report.shown] == [line, late]
+    assert [each.line for each in report.shown] == [late, line]  # What needs other weights comes last.
     assert report.status == "complete"
 
 

@@ -14,7 +14,7 @@ from fxlint.ops.traits import Trait
 from fxlint.rules._rule import Condition
 from fxlint.rules._stories import origin_of_range, plainest_cause_set
 from fxlint.rules._words import from_which_size, op_name, operand_code, result_name, subject
-from fxlint.source.syntax import expression_at
+from fxlint.source.syntax import expression_at, short_text
 from fxlint.spelling import number
 
 if TYPE_CHECKING:
@@ -43,7 +43,12 @@ def condition_of(alarm: Alarm, analysis: Analysis) -> Condition | None:
         return None
     if alarm.hazard is Hazard.NAN_INPUT:
         return Condition("input", f"when {_name(alarm.value)} holds NaN")
-    return Condition("input", "when an element lands on that point" if not alarm.by_range else None)
+    op = alarm.slope_of or alarm.value
+    operand = op.first if alarm.slope_of else alarm.operand
+    if alarm.by_range or operand is None:
+        return Condition("input", "for every input" if alarm.by_range else None)
+    point = "±1" if op.has(Trait.ENDS_AT_ONE) else number(0 if alarm.slope_of else alarm.flag.limit or 0)
+    return Condition("input", f"when {_name(operand)} is {point}")
 
 
 def _past_a_limit(alarm: Alarm, analysis: Analysis) -> Condition:
@@ -54,9 +59,9 @@ def _past_a_limit(alarm: Alarm, analysis: Analysis) -> Condition:
         limit = math.log(value.dtype.max, 2 if value.name == "exp2" else math.e)
         return _growing(value, limit, analysis)
     if alarm.hazard in _PASS_AT_THE_RESULT and not flag.raises:
-        limit = math.copysign(flag.limit, flag.reach)
+        limit = -abs(flag.limit) if flag.reach < 0 else flag.limit
         return growth(value, _name(value), _passing(limit), limit, analysis)
-    who = _name(alarm.operand) if alarm.operand else "the argument"
+    who = _name(alarm.operand) if alarm.operand and alarm.hazard is not Hazard.BAD_INDEX else "the index"
     verb = "passes" if flag.reach > flag.limit else "falls below"
     return Condition("input", f"when {who} {verb} {number(flag.limit)}")
 
@@ -75,7 +80,7 @@ def growth(value: Value, who: str, told: str, limit: float, analysis: Analysis) 
     """Such as "if `logvar` passes 177, about 60 times its size now"."""
     varying = [each for each in value.inputs if not each.fact.is_constant]
     origins = [origin_of_range(each) for each in (value, *varying * (not is_trained(value)))]
-    size = analysis.size_now(value) if value.dtype.is_float else None
+    size = analysis.size_now(value) if value.dtype.is_float and not value.fact.likely.whole else None
     factor = abs(limit) / size if size else 0
     times = f", about {number(float(f'{factor:.1g}'))} times its size now" * (factor >= _WORTH_SAYING)
     is_learned = value.dtype.is_float and any(map(is_trained, origins))
@@ -97,7 +102,7 @@ def _passing(limit: float) -> str:
 
 
 def _rounded(limit: float) -> str:
-    return number(float(f"{limit:.3g}") if abs(limit) < 1000 else limit)
+    return number(float(f"{limit:.3g}") if abs(limit) < 1000 else round(limit))
 
 
 def _of_causes(cause_set: CauseSet, analysis: Analysis) -> Condition:
@@ -128,9 +133,12 @@ def _of_cause(cause: Cause, extent: int, analysis: Analysis) -> Condition:
 
 
 def _name(value: Value) -> str:
-    """The variable that holds a value or a view of it, or else its op and line."""
+    """The variable that holds a value or a view of it, or else its code, or its op and line."""
     steps = match.producers([value], lambda each: each.is_copy)
     named = (result_name(each, "") for each in steps if each is value or each.dtype is value.dtype)
     line = f" on line {value.location.line}" if value.location else ""
     kind = "test" if value.dtype.kind == "bool" else op_name(value)
-    return next(filter(None, named), f"the {kind}{line}")
+    code = (
+        short_text(node) if value.dtype.kind == "bool" and (node := expression_at(value.location)) else None
+    )
+    return next(filter(None, named), f"`{code}`" if code else f"the {kind}{line}")

@@ -44,8 +44,8 @@ def short_budget(found: Exploration, notes: int) -> Budget | None:
     path = found.paths[0]
     tests = Counter(each.site.frames for each in recording.branches if not each.is_check)
     # On another input, a loop that tests a tensor might never end, and a number might ask for any memory.
-    may_run_away = max(tests.values(), default=0) > 1 or path.live_escapes or _has_free_size(path)
-    if not (notes and recording.is_real and recording.cost) or recording.is_cut_off or may_run_away:
+    may_run_away = max(tests.values(), default=0) > 1 or _has_free_size(path)
+    if not (notes and recording.is_real and recording.cost) or found.unchecked or may_run_away:
         return None
     cost = recording.cost.bytes // _BYTES_FOR_AN_OP + recording.cost.work // _WORK_FOR_AN_OP
     runs = _OPS_IN_ALL // (_OPS_TO_START_A_RUN + len(recording.graph.nodes) + cost)

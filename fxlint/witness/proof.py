@@ -62,7 +62,13 @@ def symptom_of(suspect: Suspect, runner: Runner, changed: Tensors, plain: Outcom
     if mended.damage < watched.damage:
         return _visible(watched, suspect.sign)
     if may_look_fine and suspect.sign is not Sign.STALE_MEMORY:
-        is_shown = watched.error is None and mended.error is None and watched.differs_from(mended)
+        # A rounded count, or a number that stays a float, is off by no more than any float is.
+        is_mild = suspect.sign is Sign.ROUNDS and suspect.finding.severity == "note"
+        is_shown = (
+            watched.error is None
+            and mended.error is None
+            and watched.differs_from(mended, in_integers=is_mild)
+        )
         return (
             Symptom(suspect.sign, "the output is finite but wrong", own[0].place.op, own[0].dtype)
             if is_shown

@@ -84,8 +84,8 @@ def suspect_of(flagged: Flagged, analysis: Analysis) -> Suspect | None:
         is_overflow = Hazard.OVERFLOW in (alarm.hazard, alarm.in_formula) and alarm.value.dtype.is_narrow
         if alarm.hazard is Hazard.NON_FINITE_SOURCE:
             return None  # No op is at fault.
-        if finding.severity == "note" and (alarm.needs or alarm.hazard is Hazard.INEXACT):
-            return None  # The caller would have broken its promise; a rounded count does no harm.
+        if finding.severity == "note" and alarm.needs:
+            return None  # The caller would have broken its promise.
         if finding.severity == "note" and is_overflow and alarm.value.info.is_derivative:
             return None  # Its size is that of the gradient that arrives, which a loss scaler sets.
         sign = _SIGNS.get(alarm.hazard, Sign.NON_FINITE)

@@ -21,7 +21,7 @@ from fxlint.config import Options
 from fxlint.sandbox.isolation import sandboxed, seed_generators
 from fxlint.sandbox.passes import autocasting, gradients_of
 from fxlint.sandbox.structure import owned_tensors, tensors_in
-from fxlint.torch_compat.dispatch import restore_version, version_of
+from fxlint.torch_compat.dispatch import restore_version, storage_id, version_of
 from fxlint.torch_compat.patches import replaced
 
 Tensors = Mapping[str, torch.Tensor]
@@ -44,11 +44,12 @@ class Outcome:
         groups = (self.outputs.values(), self.gradients.values())
         return self.error is not None, *(sum(map(count_non_finite, group)) for group in groups)
 
-    def differs_from(self, other: Outcome) -> bool:
+    def differs_from(self, other: Outcome, *, in_integers: bool = False) -> bool:
         if self.damage != other.damage or self.outputs.keys() != other.outputs.keys():
             return True
         pairs = ((dense(each), dense(other.outputs[name])) for name, each in self.outputs.items())
-        return not all(a.shape == b.shape and bool(((a == b) | (a != a)).all()) for a, b in pairs)
+        compared = (pair for pair in pairs if not (in_integers and pair[0].is_floating_point()))
+        return not all(a.shape == b.shape and bool(((a == b) | (a != a)).all()) for a, b in compared)
 
 
 def dense(tensor: torch.Tensor) -> torch.Tensor:
@@ -97,6 +98,7 @@ class Runner:
         state = [source.example for source in written if source and source.example is not None]
         state += [each for each in self.owned.values() if not isinstance(each, torch.nn.Parameter)]
         self._state = [(each, each.detach().clone(), version_of(each)) for each in state if each.is_leaf]
+        self._memory = [(each, each.data) for each in self.owned.values() if each.layout is torch.strided]
         self._has_backward = not any(each.backward_error for each in recordings[:1])
         """False if the example's own backward pass raises, which then says nothing of other inputs."""
         is_marked = bool(self.weights) or any(each.requires_grad for each in self.inputs.values())
@@ -175,6 +177,9 @@ class Runner:
 
     def _restore_contents(self) -> None:
         """No mode watches a run for writes, so the tensors that it may write to are compared with copies."""
+        for tensor, memory in self._memory:
+            if (storage_id(tensor), tensor.shape) != (storage_id(memory), memory.shape):
+                tensor.data = memory
         for tensor, contents, version in self._state:
             if tensor.layout is torch.strided and not torch.equal(tensor, contents):
                 tensor.data.copy_(contents)

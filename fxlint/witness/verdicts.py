@@ -8,6 +8,7 @@ from dataclasses import replace
 from fxlint.analysis.engine.paths import Exploration
 from fxlint.capture.core.program import Program, is_weightless
 from fxlint.config import Options
+from fxlint.domain.hazards import Hazard
 from fxlint.finding import Finding
 from fxlint.policy import Policy
 from fxlint.rules._findings import Flagged
@@ -76,5 +77,9 @@ def _is_open_question(flagged: Flagged) -> bool:
     finding, _, alarm = flagged
     if finding.severity != "note" or alarm is None or alarm.has_cause:
         return False
-    is_cast_of_gradient = alarm.value.info.is_derivative and alarm.value.is_cast
-    return not (is_cast_of_gradient or alarm.needs_optional_gradient or alarm.flag.raises)
+    # A gradient that only overflows is as large as the loss scale makes it.
+    is_in_formula = alarm.hazard is Hazard.NON_FINITE or (
+        alarm.value.info.is_derivative and alarm.value.is_cast
+    )
+    is_far_out = alarm.hazard is Hazard.INEXACT or alarm.flag.raises
+    return not (is_in_formula or is_far_out or alarm.needs_optional_gradient)

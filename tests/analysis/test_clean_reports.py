@@ -93,7 +93,7 @@ def in_place(x):
 
 @pytest.mark.parametrize("function", [in_place, lambda x: x.log().sum().item()])
 def test_a_result_need_not_be_a_returned_tensor(function):
-    assert [each.rule for each in fxlint.check(function, (torch.rand(4),)).shown] == ["domain"]
+    assert [each.rule for each in fxlint.check(function, (torch.rand(4),)).findings] == ["domain"]
 
 
 def test_numpy_in_a_custom_backward_is_listed():

@@ -54,6 +54,7 @@ def test_every_field(tmp_path, monkeypatch):
                         "confirmed": False,
                         "failure": None,
                         "trigger": None,
+                        "condition": None,
                         "advisory": False,
                         "steps": [
                             {

@@ -112,7 +112,7 @@ def test_a_note_that_is_reproduced_becomes_an_error():
     def inverse(x):
         return 1 / (x - 23.1)
 
-    assert [each.severity for each in fxlint.check(inverse, (rows(),)).findings] == ["note"]
+    assert [each.severity for each in fxlint.check(inverse, (rows(),), confirm=False).findings] == ["note"]
     assert failure(inverse, rows()).endswith("the output holds inf")
 
 

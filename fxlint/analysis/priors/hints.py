@@ -35,6 +35,7 @@ class Hints:
     tested_for_inf: set[fx.Node] = field(default_factory=set)
     must_be_positive: set[fx.Node] = field(default_factory=set)
     """The values that the program divides by, or takes a log or root of, as they are or as a factor."""
+    packed_lengths: set[fx.Node] = field(default_factory=set)
     logits: set[fx.Node] = field(default_factory=set)
     written: set[fx.Node] = field(default_factory=set)
     """The sources that the program updates."""
@@ -76,11 +77,13 @@ def find_hints(graph: fx.Graph) -> Hints:
                 hints.tested_for_inf.add(first)
             if Trait.TAKES_LOGITS in traits:
                 hints.logits.add(first)
+            if info.name == "_pack_padded_sequence":
+                hints.packed_lengths.update(node.all_input_nodes[1:])
             hints.must_be_positive.update(_with_pole_at_zero(node))
             if node in hints.must_be_positive:
                 hints.must_be_positive.update(_factors_of(node))
         for source in _copied_from(node):
-            for group in (hints.tested_for_nan, hints.tested_for_inf, hints.logits):
+            for group in (hints.tested_for_nan, hints.tested_for_inf, hints.logits, hints.packed_lengths):
                 if node in group:
                     group.add(source)
             is_exact_cast = Trait.CAST in traits and type_of(node)[0].holds(type_of(source)[0])
@@ -102,8 +105,7 @@ def _with_pole_at_zero(node: fx.Node) -> list[fx.Node]:
     args: Any = node.args
     is_root = name == "reciprocal" or (name == "pow" and isinstance(args[1], int | float) and args[1] < 1)
     is_log = Trait.LOGARITHM in traits and name != "log1p"
-    is_second = Trait.DIVISION in traits or name == "_pack_padded_sequence"
-    found = args[1:2] if is_second else args[:1] if is_root or is_log or name in _ROOTS else ()
+    found = args[1:2] if Trait.DIVISION in traits else args[:1] if is_root or is_log or name in _ROOTS else ()
     return [each for each in found if isinstance(each, fx.Node)]
 
 

@@ -98,7 +98,9 @@ def _present_zeros(value: Value, source: Source, fact: Fact) -> tuple[Special, .
 def _is_positive_by_contract(value: Value, source: Source, hints: Hints) -> bool:
     """Whether 0 is the caller's fault, as for `std.log()`. Masks and probabilities do reach it."""
     assert source.example is not None
-    if value.node not in hints.must_be_positive or value.node in hints.thresholds:
+    # An input with a line of its own is computed there, by way of NumPy or a list.
+    is_bare = value.node in hints.must_be_positive and value.location is None
+    if not (is_bare or value.node in hints.packed_lengths) or value.node in hints.thresholds:
         return False
     seen = seen_in(source.example)
     is_declared = source.declared is not None and source.declared.low is not None
