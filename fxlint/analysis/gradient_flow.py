@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ import networkx as nx
 from fxlint.analysis import match
 from fxlint.analysis.index_maps import reduced_axes
 from fxlint.analysis.ir import Value
+from fxlint.analysis.priors.layers import weight_of
 from fxlint.ops.traits import Trait
 
 if TYPE_CHECKING:
@@ -175,6 +176,43 @@ class GradientFlow:
             key=lambda node: node not in flat,
         )
 
+    def detached_loss_term(self) -> fx.Node | None:
+        """The addition of a term that is made from learned tensors, all of them without their gradient."""
+        cuts = [
+            node
+            for node in (self.data if self._declared else ())
+            if node not in self.carrying
+            and not (self.info(node).gradient_inputs or self.info(node).site.in_custom_function)
+            and self._values[node].dtype.is_float
+            and any(
+                each in self._learning and not self._values[each].is_weight
+                for each in self.data.predecessors(node)
+            )
+        ]
+        term = self.loss_term_behind(*cuts)
+        # What is taken off a loss, such as a teacher's entropy, only moves its zero.
+        return term if term is not None and self.info(term).name == "add" else None
+
+    def draws_without_slope(self) -> Iterator[fx.Node]:
+        """Each normal draw around a learned mean that a layer then takes, where no log-density scores it."""
+        for node in self.data if self._declared else ():
+            draw = self._values[node]
+            if (
+                draw.name != "normal"
+                or draw.first is None
+                or match.unmoved(draw.first).node not in self._learning
+            ):
+                continue
+            readers = match.consumers([draw], lambda each: each.is_copy or each.has(Trait.JOIN))
+            is_scored = any(
+                each.name == "sub" and each.inputs[-1].origins & draw.first.origins for each in readers
+            )
+            if not is_scored and any(
+                weight_of(each) and each.node in self.receiving and each.node in self.carrying
+                for each in readers
+            ):
+                yield node
+
     def _lone_loss(self) -> list[fx.Node]:
         """The output of a trained model that returns one float without gradient, and so has lost it."""
         outputs = self._recording.outputs
@@ -196,11 +234,11 @@ class GradientFlow:
         behind = _reachable(self.slopes.reverse(copy=False), self._operands(cut)) if starved else set()
         return [source.name for node in starved if node in behind and (source := self.info(node).source)]
 
-    def loss_term_behind(self, cut: fx.Node) -> fx.Node | None:
+    def loss_term_behind(self, *cuts: fx.Node) -> fx.Node | None:
         """The addition by which a reduced value that comes from a cut, and has no slope, joins the loss."""
-        if any(self._values[user].name == "nonzero" for user in self.data.successors(cut)):
+        if any(self._values[user].name == "nonzero" for cut in cuts for user in self.data.successors(cut)):
             return None  # That is a finding of its own.
-        pending, seen = [(cut, self.info(cut).leaves_autograd)], set()
+        pending, seen = [(cut, self.info(cut).leaves_autograd) for cut in cuts], set()
         while pending:
             node, is_reduced = pending.pop()
             user: fx.Node

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from fxlint.analysis.alarms.non_finite import Outlet, Proven, origins_in, outlets_of
-from fxlint.analysis.ir import Alarm, Value
+from fxlint.analysis.ir import Alarm, CauseSet, Value
 from fxlint.analysis.match import unmoved
 from fxlint.domain.arrays import NO, highest
 from fxlint.domain.hazards import Hazard
@@ -100,6 +101,9 @@ def _unexplained(analysis: Analysis, flagged: list[Flagged]) -> Iterator[Flagged
         if is_unchecked or origin.alarm in alarms or place in places or (origin in state and alarms):
             continue
         flag = next((each for each in origin.flags if each.hazard.gives_non_finite), None)
+        if (masked := _extreme_of_masked_row(origin, outlet, analysis)) is not None:
+            yield masked
+            continue
         found = explained(alarm_at(origin, flag, outlet, analysis), analysis) or explained(
             alarm_at(origin, None, outlet, analysis), analysis
         )
@@ -108,6 +112,20 @@ def _unexplained(analysis: Analysis, flagged: list[Flagged]) -> Iterator[Flagged
         alarms.add(found.alarm)
         places.update([place] if place else [])
         yield found._replace(finding=replace(found.finding, severity="note"))
+
+
+def _extreme_of_masked_row(origin: Value, outlet: Outlet, analysis: Analysis) -> Flagged | None:
+    """For a maximum that is a mask's -inf for a reason, where the same reason spoils a result."""
+    if not (origin.has(Trait.MAXIMUM, Trait.MINIMUM) and origin.has(Trait.REDUCTION)) or origin.fact.taint:
+        return None
+    alarm = alarm_at(origin, Flag(Hazard.INFINITE_TERM, NO, 0), outlet, analysis)
+    spoilt = [each.causes for each in outlet.value.fact.specials if not math.isfinite(each.value)]
+    alarm.cause_sets = [
+        CauseSet(each.causes, each.extent)
+        for each in origin.fact.specials
+        if math.isinf(each.value) and any(each.causes <= causes for causes in spoilt)
+    ]
+    return explained(alarm, analysis) if alarm.cause_sets else None
 
 
 def flagged_alarms(analysis: Analysis) -> Iterator[Flagged]:

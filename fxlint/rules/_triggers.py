@@ -63,6 +63,8 @@ def _past_a_limit(alarm: Alarm, analysis: Analysis) -> Condition:
         return growth(value, _name(value), _passing(limit), limit, analysis)
     who = _name(alarm.operand) if alarm.operand and alarm.hazard is not Hazard.BAD_INDEX else "the index"
     verb = "passes" if flag.reach > flag.limit else "falls below"
+    if alarm.operand and (origin := origin_of_range(alarm.operand)).is_weight and is_trained(origin):
+        return Condition("weights", f"if {who} {verb} {number(flag.limit)}")
     return Condition("input", f"when {who} {verb} {number(flag.limit)}")
 
 

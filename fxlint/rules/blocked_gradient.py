@@ -2,9 +2,9 @@
 
 ## What it finds
 `argmax`, rounding, a comparison, a cast to an integer, `.item()` or a softmax over one element,
-where a parameter
-affects the result only through that step, or where a whole term of the loss lies behind it. A
-straight-through estimator, `.detach()` and `no_grad` are taken as meant.
+where a parameter affects the result only through that step, or where a whole term of the loss lies
+behind it. Also a normal draw that is not reparameterised before a layer takes it. A straight-through
+estimator, `no_grad` and `.detach()` are taken as meant, unless a whole added term is detached.
 
 ## Why it matters
 Training runs and the loss falls, because the other terms learn. The blocked part adds nothing, and no
@@ -57,6 +57,20 @@ def search(analysis: Analysis) -> Iterator[Diagnosis]:
             effects = ((flow.info(term).site, "the term added here trains nothing"),)
             message = f"{step} has no slope, so the loss term built on it gives no gradient"
             yield Diagnosis(message, help, at=site, phase="backward", effects=effects)
+    if term := flow.detached_loss_term():
+        yield Diagnosis(
+            "a term that is added here is made from detached tensors alone, so it gives no gradient",
+            "drop the `detach` or `no_grad`, or leave the term out of the loss and only log it",
+            at=flow.info(term).site,
+            phase="backward",
+        )
+    for node in flow.draws_without_slope():
+        yield Diagnosis(
+            "this draw has no slope, so nothing after it trains its mean or its deviation",
+            "draw as `mean + std * torch.randn_like(mean)`, or with `rsample()`",
+            at=flow.info(node).site,
+            phase="backward",
+        )
 
 
 def _describe(value: Value) -> tuple[str, str]:

@@ -4,7 +4,7 @@
 `log`, `sqrt`, `acos`, `atanh`, a fractional power and the like, where the likely range leaves the
 domain, or where a special value lands on a pole: the log of a probability that underflows, `atanh` of
 a value clamped to 1. Also the inverse, Cholesky factor or `logdet` of a covariance or kernel matrix
-that equal samples make singular.
+that equal samples make singular, and the `logdet` of a learned matrix.
 
 ## Why it matters
 Outside the domain the result is NaN, and at a pole it is inf. Probabilities do reach exactly 0 and 1:
@@ -25,13 +25,24 @@ def surprise(logits):
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from fxlint.analysis.match import unmoved
+from fxlint.analysis.priors.layers import is_trained
 from fxlint.domain.hazards import Hazard
 from fxlint.ops.traits import Trait
-from fxlint.rules._rule import Diagnosis, Rule
-from fxlint.rules._words import can, epsilon, margin, off_the_pole, op_name, operand_code, subject
+from fxlint.rules._rule import Condition, Diagnosis, Rule
+from fxlint.rules._words import (
+    can,
+    epsilon,
+    margin,
+    off_the_pole,
+    op_name,
+    operand_code,
+    result_name,
+    subject,
+)
 from fxlint.spelling import number
 
 if TYPE_CHECKING:
@@ -98,4 +109,18 @@ def _help(alarm: Alarm, name: str, code: str | None) -> str:
     )
 
 
-RULE = Rule("domain", __doc__, diagnose)
+def search(analysis: Analysis) -> Iterator[Diagnosis]:
+    for value in analysis.values:
+        is_logdet = (
+            value.name == "_linalg_slogdet" and value.info.called_as == "logdet" and not value.position
+        )
+        if is_logdet and is_trained(matrix := unmoved(value.args[0])) and matrix.info.source:
+            yield Diagnosis(
+                f"nothing keeps the determinant of {result_name(matrix, '')} positive, and `logdet` is NaN otherwise",
+                "use `torch.linalg.slogdet(w).logabsdet`",
+                at=value,
+                condition=Condition("weights", "if an update takes the determinant past 0"),
+            )
+
+
+RULE = Rule("domain", __doc__, diagnose, search)

@@ -29,12 +29,15 @@ def entropy(logits, illegal):
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from fxlint.analysis.ir import Value
+from fxlint.domain.arrays import anywhere
 from fxlint.domain.hazards import Hazard
 from fxlint.ops.traits import Trait
-from fxlint.rules._rule import Diagnosis, Rule
+from fxlint.rules._rule import Condition, Diagnosis, Rule
 from fxlint.rules._words import can, op_name, result_name
 
 if TYPE_CHECKING:
@@ -91,4 +94,35 @@ def _masking_product(alarm: Alarm, analysis: Analysis) -> Value | None:
     return None
 
 
-RULE = Rule("inf-arithmetic", __doc__, diagnose)
+def search(analysis: Analysis) -> Iterator[Diagnosis]:
+    """A mask's inf passes through a product unharmed, but it is also the slope for the other factor."""
+    for value in analysis.values:
+        is_product = value.name in ("mul", "div") and len(value.inputs) == 2 and value.info.phase == "forward"
+        if (
+            not is_product
+            or value.info.is_derivative
+            or value.fact.taint
+            or not anywhere(value.fact.likely.inf)
+        ):
+            continue
+        flow = analysis.gradient_flow
+        for masked, factor in (value.inputs, value.inputs[::-1])[: 1 if value.name == "div" else 2]:
+            infinite = [each for each in masked.fact.specials if math.isinf(each.value)]
+            is_learned = any(
+                analysis.by_node[each] is factor and each in flow.carrying
+                for each in value.info.gradient_inputs
+            )
+            if not (anywhere(masked.fact.likely.inf) and is_learned and value.node in flow.receiving):
+                continue
+            causes = sorted(infinite[0].causes, key=lambda each: each.origin) if infinite else []
+            yield Diagnosis(
+                f"this {op_name(value)} takes a mask's inf, which makes the gradient of {result_name(factor, 'its other operand')} NaN",
+                "scale first and mask afterwards, or mask with a finite value",
+                at=value,
+                phase="backward",
+                causes=tuple((analysis.values[each.origin], each.text) for each in causes),
+                condition=Condition("input", "when any element is masked"),
+            )
+
+
+RULE = Rule("inf-arithmetic", __doc__, diagnose, search)

@@ -31,6 +31,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from fxlint.analysis import match
 from fxlint.analysis.alarms.matrices import equal_eigenvalues_when
 from fxlint.analysis.relations.derivatives import KINKED, origin_of
 from fxlint.rules._rule import Condition, Diagnosis, Rule
@@ -115,8 +116,13 @@ def _angles_of_tiny_vectors(analysis: Analysis) -> Iterator[Diagnosis]:
             if not others
             and (dtype.is_narrow or cause.is_underflow or analysis.values[cause.origin].info.source)
         ]
+        # Coordinates that are only assumed to need gradient mostly do not.
+        is_bare = flow.is_assumed and all(
+            each.dtype.kind != "complex" for each in match.producers([value], lambda _: True)
+        )
         if (
             fading
+            and not is_bare
             and value.node in flow.carrying
             and value.node in flow.receiving
             and len(value.inputs) == len(value.args)

@@ -14,7 +14,7 @@ from fxlint.capture.core.program import Program, at_sizes
 from fxlint.config import Options
 from fxlint.finding import SEVERITY_RANK, Finding
 from fxlint.ops.traits import Trait
-from fxlint.rules._findings import Flagged, flagged_in
+from fxlint.rules._findings import Flagged, flagged_alarms, flagged_in
 from fxlint.sandbox.isolation import sandboxed
 from fxlint.torch_compat.dispatch import without_modes
 from fxlint.witness import proposals, sizes
@@ -54,7 +54,7 @@ def suspects_in(found: Exploration, is_wanted: Callable[[Flagged], bool]) -> lis
     suspects = [
         (rows, suspect)
         for rows, path in analyses
-        for each in flagged_in(path)
+        for each in (flagged_in(path) if rows is None else flagged_alarms(path))
         if is_wanted(each) and (suspect := suspect_of(each, path))
     ]
     return sorted(suspects, key=lambda each: -SEVERITY_RANK[each[1].finding.severity])

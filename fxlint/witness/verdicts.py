@@ -57,6 +57,8 @@ def confirmer(
             witness.finding.stack,
         ):
             return finding
+        if not options.confirm and finding.severity != "note":
+            return finding
         if finding.trigger == "example":  # It has its failing input already.
             return replace(finding, notes=(*finding.notes, *notes[key]))
         return replace(

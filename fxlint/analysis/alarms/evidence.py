@@ -223,7 +223,7 @@ def _has_wide_sentinel(value: Value, suspects: list[Fact]) -> bool:
 def _is_a_count(value: Value) -> bool:
     """Whether the whole numbers that an op rounds are counts, for which that is harmless, unlike for ids."""
     whole_numbers = [each for each in value.inputs if each.fact.likely.whole]
-    return bool(whole_numbers) and all(map(match.is_count, whole_numbers))
+    return bool(whole_numbers) and value.name != "arange" and all(map(match.is_count, whole_numbers))
 
 
 def _add_cause_sets(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -25,16 +25,28 @@ from fxlint.ops.table import has_model
 from fxlint.ops.traits import Trait
 from fxlint.torch_compat.dispatch import map_leaves
 
-_REAL_SIZE = 10_000_000
-"""The most rows that a tensor is expected to get. A limit that takes more is worth a note at most."""
-_ANY_SIZE = 1 << 40
+
+class _Trial(NamedTuple):
+    most: int
+    hazards: tuple[Hazard, ...]
+    is_real: bool
+    """Whether data gets that large. A limit that takes more is worth a note at most."""
+
+
+_POSITIONS = _Trial(32_768, (Hazard.INEXACT,), is_real=True)
+_REAL_KEYS = _Trial(10_000_000, (Hazard.WRAP, Hazard.INEXACT), is_real=True)
+_ANY_KEYS = _Trial(1 << 40, (Hazard.WRAP,), is_real=False)
 _MOST_TABLES = 2
 _FROM_SIZES = (Hazard.EMPTY, Hazard.ZERO_DIVISOR)
 
 
 def with_larger_tables(program: Program, example: Analysis, options: Options) -> Iterator[Analysis]:
-    """For ids that index an input and go into a key: the path with that input's length as a symbol."""
-    for length in [] if options.dims else _lengths_behind_keys(example)[:_MOST_TABLES]:
+    """The path with an input's length as a symbol, if ids below it go into a key or into 16 bits."""
+    if options.dims:
+        return
+    trials = dict.fromkeys(_lengths_in_16_bits(example), (_POSITIONS,))
+    trials |= dict.fromkeys(_lengths_behind_keys(example), (_REAL_KEYS, _ANY_KEYS))
+    for length in list(trials)[-_MOST_TABLES:]:
         axes = {
             name: each.shape.index(length) for name, each in program.inputs.items() if length in each.shape
         }
@@ -53,14 +65,14 @@ def with_larger_tables(program: Program, example: Analysis, options: Options) ->
         ):
             if type(given) is int and given == length:
                 declared[name] = Declaration(None, size_symbol(size), size_symbol(size))
-        widest = replace(options, dims={size: (length, _ANY_SIZE)})
+        widest = replace(options, dims={size: (length, max(length, trials[length][-1].most))})
         tracer = Tracer(replace(program, declared=declared, example_sizes={size: length}), widest, has_model)
         try:
             recording = tracer.record_example()
         except TargetError:
             continue  # The program need not take other sizes, so this is neither a finding nor a gap.
         # What wraps at an absurd size would hide a later op that wraps at a real one.
-        for most, hazards in ((_REAL_SIZE, (Hazard.WRAP, Hazard.INEXACT)), (_ANY_SIZE, (Hazard.WRAP,))):
+        for most, hazards, is_real in trials[length]:
             path = analyse(recording, replace(options, dims={size: (length, max(most, length))}))
             path.alarms = [
                 each
@@ -68,7 +80,7 @@ def with_larger_tables(program: Program, example: Analysis, options: Options) ->
                 if each.hazard in hazards and first_sizes(each, path.options.dims)
             ]
             for alarm in path.alarms:
-                alarm.on_unlikely_path |= most == _ANY_SIZE
+                alarm.on_unlikely_path |= not is_real
             if path.alarms:
                 yield path
                 break
@@ -97,6 +109,15 @@ def _lengths_behind_keys(example: Analysis) -> list[int]:
     tables = find_hints(example.recording.graph).tables if ids else {}
     lengths = (table.length for each in ids for table in tables.get(each.node, ()))
     return list(dict.fromkeys(each for each in lengths if isinstance(each, int) and each > 2))
+
+
+def _lengths_in_16_bits(example: Analysis) -> Iterator[int]:
+    """The lengths of the `arange`s that are made in, or cast to, a float that counts only so far."""
+    for value in example.values:
+        if value.name == "arange" and isinstance(length := value.shape[0], int) and length > 2:
+            steps = match.consumers([value], lambda each: each.is_copy, match.NEAR)
+            if any(each.dtype.is_low_precision and length <= each.dtype.exact_integers for each in steps):
+                yield length
 
 
 def at_other_batches(tracer: Tracer, example: Analysis, options: Options) -> Iterator[tuple[int, Analysis]]:

@@ -26,6 +26,7 @@ class Table:
     negative_ok: bool = False
     ignored: int | None = None
     """A label outside the table that the program asked to have ignored."""
+    is_vocabulary: bool = False
 
 
 @dataclass
@@ -35,6 +36,10 @@ class Hints:
     tested_for_inf: set[fx.Node] = field(default_factory=set)
     must_be_positive: set[fx.Node] = field(default_factory=set)
     """The values that the program divides by, or takes a log or root of, as they are or as a factor."""
+    must_not_be_negative: set[fx.Node] = field(default_factory=set)
+    """The values that go into a log or a root as a term or a factor."""
+    markers: dict[fx.Node, set[int]] = field(default_factory=dict)
+    """The integers that a value is tested to be equal to."""
     packed_lengths: set[fx.Node] = field(default_factory=set)
     logits: set[fx.Node] = field(default_factory=set)
     written: set[fx.Node] = field(default_factory=set)
@@ -73,6 +78,8 @@ def find_hints(graph: fx.Graph) -> Hints:
                 hints.thresholds.setdefault(tested, []).extend(
                     (threshold, -threshold) if is_size else (threshold,)
                 )
+            if info.name in ("eq", "ne") and type(marker := node.args[1]) is int:
+                hints.markers.setdefault(first, set()).add(marker)
             if Trait.EXPECTS_INF in traits:
                 hints.tested_for_inf.add(first)
             if Trait.TAKES_LOGITS in traits:
@@ -82,7 +89,13 @@ def find_hints(graph: fx.Graph) -> Hints:
             hints.must_be_positive.update(_with_pole_at_zero(node))
             if node in hints.must_be_positive:
                 hints.must_be_positive.update(_factors_of(node))
+            if _needs_no_negative(node):
+                hints.must_not_be_negative.add(first)
+        if node in hints.must_not_be_negative:
+            hints.must_not_be_negative.update(_keeping_their_sign(node))
         for source in _copied_from(node):
+            if node in hints.markers and traits & {Trait.MOVEMENT, Trait.CAST}:
+                hints.markers.setdefault(source, set()).update(hints.markers[node])
             for group in (hints.tested_for_nan, hints.tested_for_inf, hints.logits, hints.packed_lengths):
                 if node in group:
                     group.add(source)
@@ -107,6 +120,19 @@ def _with_pole_at_zero(node: fx.Node) -> list[fx.Node]:
     is_log = Trait.LOGARITHM in traits and name != "log1p"
     found = args[1:2] if Trait.DIVISION in traits else args[:1] if is_root or is_log or name in _ROOTS else ()
     return [each for each in found if isinstance(each, fx.Node)]
+
+
+def _needs_no_negative(node: fx.Node) -> bool:
+    name = info_of(node).name
+    is_root = name == "pow" and isinstance(exponent := node.args[1], float) and not exponent.is_integer()
+    return is_root or name in _ROOTS or Trait.LOGARITHM in _traits(node)
+
+
+def _keeping_their_sign(node: fx.Node) -> list[fx.Node]:
+    name, traits = info_of(node).name, _traits(node)
+    is_linear = name == "add" or traits & {Trait.MOVEMENT, Trait.CAST, Trait.LINEAR}
+    is_product = name in ("mul", "div") and node.args[0] is not node.args[1]
+    return node.all_input_nodes if (is_linear or is_product) and Trait.CONTRACTION not in traits else []
 
 
 def _factors_of(node: fx.Node) -> list[fx.Node]:
@@ -141,7 +167,7 @@ def _index_uses(node: fx.Node) -> Iterator[tuple[fx.Node, Table]]:
     name, traits = info_of(node).name, _traits(node)
     args: Any = node.args
     if name == "embedding":
-        yield args[1], Table(type_of(args[0])[1][0], is_binding=True)
+        yield args[1], Table(type_of(args[0])[1][0], is_binding=True, is_vocabulary=True)
     elif name in ("_embedding_bag", "_embedding_bag_forward_only"):
         yield args[1], Table(type_of(args[0])[1][0])
         yield args[2], Table(type_of(args[1])[1][0])

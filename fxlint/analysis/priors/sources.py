@@ -64,6 +64,9 @@ def source_fact(value: Value, hints: Hints, context: Context) -> Fact:
     elif source.kind == "parameter":
         seen = seen_in(source.example)
         fact = Fact(Range.finite(dtype).but(nan=seen.nan, pinf=seen.pinf, ninf=seen.ninf), _near(seen))
+        if value.node in hints.must_not_be_negative and fact.likely.min > 0:
+            # No optimizer knows that it must stay positive.
+            fact = replace(fact, likely=fact.likely.but(lo=-fact.likely.hi))
     elif value.info.is_made_up:
         fact = _sampled(source, seen_in(source.example))
     else:
@@ -96,16 +99,16 @@ def _present_zeros(value: Value, source: Source, fact: Fact) -> tuple[Special, .
 
 
 def _is_positive_by_contract(value: Value, source: Source, hints: Hints) -> bool:
-    """Whether 0 is the caller's fault, as for `std.log()`. Masks and probabilities do reach it."""
+    """Whether 0 is the caller's fault, as for `std.log()`. Masks, counts and probabilities do reach it."""
     assert source.example is not None
-    # An input with a line of its own is computed there, by way of NumPy or a list.
-    is_bare = value.node in hints.must_be_positive and value.location is None
+    # Only an argument has a declaration. Other inputs are computed, by way of NumPy or a list.
+    is_bare = value.node in hints.must_be_positive and source.declared is not None
     if not (is_bare or value.node in hints.packed_lengths) or value.node in hints.thresholds:
         return False
     seen = seen_in(source.example)
     is_declared = source.declared is not None and source.declared.low is not None
-    is_mask = value.dtype.kind != "int" and seen.min == 1 == seen.max
-    return bool(seen.min > 0) and not (is_declared or is_mask or axes_that_sum_to_one(source.example))
+    is_count = value.dtype.kind != "int" and seen.whole
+    return bool(seen.min > 0) and not (is_declared or is_count or axes_that_sum_to_one(source.example))
 
 
 def carried_into(value: Value, fact: Fact) -> Fact:
@@ -239,8 +242,16 @@ def _integer_input(value: Value, source: Source, hints: Hints, context: Context)
         special(value, each, f"`{source.name}` can be all {words[each]}") for each in range(1 + is_mask)
     ]
     proven = Range.finite(dtype)
+    # A label that the program tests for or has ignored does occur, though it is no valid index.
+    expected = {table.ignored for table in tables} | hints.markers.get(value.node, set())
+    longest = max((_span(table.length, context)[1] for table in tables), default=math.inf)
+    outside = {
+        each for each in expected if each is not None and proven.contains(each) and not 0 <= each <= longest
+    }
+    if not tables or any(table.is_vocabulary and table.is_binding for table in tables):
+        outside = set()
     for table in tables:
-        if table.is_binding:
+        if table.is_binding and not outside:
             length = _span(table.length, context)[1]
             proven = intersection(
                 proven,
@@ -276,7 +287,7 @@ def _integer_input(value: Value, source: Source, hints: Hints, context: Context)
     likely = _below(replace(shortest, negative_ok=False), dtype, context)
     # A value outside the table is a marker, such as an ignored label.
     markers = {end for end in (seen.min, seen.max) if not likely.contains(end)}
-    markers |= {
+    markers |= outside | {
         table.ignored for table in tables if table.ignored is not None and proven.contains(table.ignored)
     }
     specials += [special(value, marker, f"`{source.name}` can be all {marker}") for marker in sorted(markers)]

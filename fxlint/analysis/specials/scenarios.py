@@ -42,11 +42,13 @@ def scenarios_of(value: Value, fact_of: FactOf, context: Context) -> list[Scenar
             if each.dtype.kind == "int" and (fact_of(each).imprecision or fact_of(each).is_unconstrained)
         ]
     if value.has(Trait.SCATTER):
-        # A slot that no index reaches is a cause of its own, whatever the index holds.
+        # A slot that no index reaches is a cause of its own, whatever the index holds but a marker.
         operands = [
             each
             for each in operands
-            if each.dtype.kind != "int" or (each.dtype is value.dtype and each is not value.argument(2))
+            if each.dtype.kind != "int"
+            or (each.dtype is value.dtype and each is not value.argument(2))
+            or (fact_of(each).is_unconstrained and match.unmoved(each).info.source)
         ]
     if not value.is_movement:
         operands += [size for size in context.sizes_in(value) if size not in operands]
