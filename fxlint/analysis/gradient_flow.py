@@ -238,7 +238,8 @@ class GradientFlow:
         """The addition by which a reduced value that comes from a cut, and has no slope, joins the loss."""
         if any(self._values[user].name == "nonzero" for cut in cuts for user in self.data.successors(cut)):
             return None  # That is a finding of its own.
-        pending, seen = [(cut, self.info(cut).leaves_autograd) for cut in cuts], set()
+        pending = [(cut, self.info(cut).leaves_autograd or _reduces(self._values[cut])) for cut in cuts]
+        seen = set()
         while pending:
             node, is_reduced = pending.pop()
             user: fx.Node
@@ -248,8 +249,7 @@ class GradientFlow:
                     if is_reduced and step.has(Trait.ADDITION) and self._is_summed_into_loss(user):
                         return user
                 elif step.name != "nonzero":
-                    reduces = step.has(Trait.LOSS, Trait.ELEMENTWISE_LOSS) or _adds_up(step)
-                    if (state := (user, is_reduced or reduces)) not in seen:
+                    if (state := (user, is_reduced or _reduces(step))) not in seen:
                         seen.add(state)
                         pending.append(state)
         return None
@@ -282,6 +282,10 @@ def _normalized_by(value: Value) -> tuple[Value, Value] | None:
         total and total.name == "sum" and total.first is value.first and value.args[0].shape == value.shape
     )
     return (value.args[0], total) if total and is_own else None
+
+
+def _reduces(value: Value) -> bool:
+    return value.has(Trait.LOSS, Trait.ELEMENTWISE_LOSS) or _adds_up(value)
 
 
 def _adds_up(value: Value) -> bool:

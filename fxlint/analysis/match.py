@@ -144,6 +144,19 @@ def difference_of(value: Value) -> tuple[Element, Element] | None:
     return None
 
 
+def passed_straight_through(value: Value) -> Value | None:
+    """The `y` of `x + (y - x)`, which has the values of `y` and the gradient of `x`."""
+    pairs = (
+        (value.inputs, value.inputs[::-1])
+        if value.name == "add" and len(value.inputs) == 2 and not value.kwargs
+        else ()
+    )
+    found = (
+        step.args[0] for x, step in pairs if step.name == "sub" and not step.kwargs and step.args[1] is x
+    )
+    return next((each for each in found if isinstance(each, Value) and each.shape == value.shape), None)
+
+
 def operand_pair(value: Value) -> tuple[Element, Element] | None:
     """The two operands of a pointwise op, if both are tensors of one dtype."""
     a, b = value.args[:2]

@@ -27,13 +27,18 @@ def rms_normalise(x):
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from fxlint.analysis.index_maps import reduced_axes
+from fxlint.domain.dtypes import FLOAT16
 from fxlint.domain.hazards import Hazard
+from fxlint.domain.sizes import is_static
 from fxlint.ops.float8 import saturates
 from fxlint.ops.scaled_products import SCALED_PRODUCTS
 from fxlint.ops.traits import Trait
-from fxlint.rules._rule import Diagnosis, Rule
+from fxlint.rules._rule import Condition, Diagnosis, Rule
 from fxlint.rules._words import can, op_name
 from fxlint.spelling import number
 
@@ -41,6 +46,8 @@ if TYPE_CHECKING:
     from fxlint.analysis.ir import Alarm, Value
     from fxlint.analysis.result import Analysis
     from fxlint.domain.dtypes import DType
+
+_SMALLEST_IMAGE = 64
 
 
 def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
@@ -110,4 +117,41 @@ def _float8_help(value: Value) -> str:
     return f"scale by `{end} / x.abs().amax().clamp(min=1e-12)`, or `.clamp(-{end}, {end})` before the cast"
 
 
-RULE = Rule("half-overflow", __doc__, diagnose)
+def search(analysis: Analysis) -> Iterator[Diagnosis]:
+    """A sum over the pixels of a toy image fits float16, and that over a real one does not."""
+    images = (each for each in analysis.values if each.info.source and each.info.source.kind == "input")
+    areas = {math.prod(each.shape[2:]) for each in images if len(each.shape) > 3 and is_static(each.shape)}
+    for total in analysis.values if areas else ():
+        if (
+            total.name != "sum"
+            or total.dtype is not FLOAT16
+            or total.info.phase != "forward"
+            or total.info.is_derivative
+        ):
+            continue
+        terms = total.args[0].fact
+        count = math.prod(total.args[0].shape[axis] for axis in reduced_axes(total))
+        is_over_pixels = isinstance(count, int) and any(
+            area >= _SMALLEST_IMAGE and count % area == 0 for area in areas
+        )
+        is_flagged = terms.taint or (total.alarm and total.alarm.has_cause)
+        if (
+            is_over_pixels
+            and not (is_flagged or terms.imprecision)
+            and terms.likely.min >= 0
+            and terms.likely.max >= 1
+        ):
+            if total.fact.likely.max * 2 < count * terms.likely.max:
+                continue  # Its terms share out one total, as those of a softmax do.
+            first = math.floor(FLOAT16.max / terms.likely.max) + 1
+            yield Diagnosis(
+                "this sum over all pixels passes 65,504, where float16 ends, on a larger image",
+                "compute this in float32, with `.float()` before it",
+                at=total,
+                condition=Condition(
+                    "size", f"from {number(first)} elements; the example has {number(count)}"
+                ),
+            )
+
+
+RULE = Rule("half-overflow", __doc__, diagnose, search)

@@ -98,11 +98,12 @@ def search(analysis: Analysis) -> Iterator[Diagnosis]:
     """A mask's inf passes through a product unharmed, but it is also the slope for the other factor."""
     for value in analysis.values:
         is_product = value.name in ("mul", "div") and len(value.inputs) == 2 and value.info.phase == "forward"
+        if not is_product or value.info.is_derivative or value.fact.likely.is_finite:
+            continue
         if (
-            not is_product
-            or value.info.is_derivative
-            or value.fact.taint
-            or not anywhere(value.fact.likely.inf)
+            value.alarm
+            and value.alarm.has_cause
+            and (value.alarm.reaches_output or value.alarm.reaches_gradient)
         ):
             continue
         flow = analysis.gradient_flow
@@ -112,7 +113,9 @@ def search(analysis: Analysis) -> Iterator[Diagnosis]:
                 analysis.by_node[each] is factor and each in flow.carrying
                 for each in value.info.gradient_inputs
             )
-            if not (anywhere(masked.fact.likely.inf) and is_learned and value.node in flow.receiving):
+            if masked.fact.taint or not (
+                anywhere(masked.fact.likely.inf) and is_learned and value.node in flow.receiving
+            ):
                 continue
             causes = sorted(infinite[0].causes, key=lambda each: each.origin) if infinite else []
             yield Diagnosis(

@@ -16,6 +16,7 @@ from fxlint.torch_compat.wrappers import is_opaque
 from fxlint.witness.budgets import short_budget, thorough_budget
 from fxlint.witness.result import Witness
 from fxlint.witness.search import find_witnesses, key_of, suspects_in
+from fxlint.witness.suspects import sources_of
 
 OnConfirmed = Callable[[Witness], str]
 """Does something with a failing input, and returns a note that says what."""
@@ -83,5 +84,8 @@ def _is_open_question(flagged: Flagged) -> bool:
     is_in_formula = alarm.hazard is Hazard.NON_FINITE or (
         alarm.value.info.is_derivative and alarm.value.is_cast
     )
-    is_far_out = alarm.hazard is Hazard.INEXACT or alarm.flag.raises
-    return not (is_in_formula or is_far_out or alarm.needs_optional_gradient)
+    # What raises on other integers is most likely refusing them, as it should.
+    refuses = alarm.flag.raises and any(
+        each.dtype.kind == "int" and each.origins for each in sources_of([alarm.operand or alarm.value])
+    )
+    return not (is_in_formula or refuses or alarm.hazard is Hazard.INEXACT or alarm.needs_optional_gradient)

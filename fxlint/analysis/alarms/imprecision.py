@@ -118,6 +118,8 @@ def imprecision_of(
 ) -> tuple[Imprecision, bool]:
     """A result's imprecision, and whether it is unconstrained. An anchored range comes from a relation."""
     sources = [fact for each, fact in zip(value.inputs, given, strict=True) if _sets_the_range(each, value)]
+    if kept := match.passed_straight_through(value):
+        return kept.fact.imprecision, kept.fact.is_unconstrained
     imprecision, is_unconstrained = Imprecision.NONE, any(each.is_unconstrained for each in sources)
     for each in sources:
         imprecision |= each.imprecision

@@ -65,6 +65,15 @@ def with_taint(value: Value, fact: Fact, given: list[Fact]) -> Fact:
     if fact.likely.is_finite:
         if not (value.saturates or value.has(Trait.COMPARISON)):
             finite_taint |= {fault for fault in taint if _leaves_finite_taint(fault, fact)}
+        elif (
+            value.has(Trait.COMPARISON)
+            and value.name not in ("eq", "ne")
+            and any(anywhere(each.likely.nan) for each in given)
+        ):
+            # An overflow that has become NaN fails the test without a word, whatever it stood for.
+            finite_taint |= {
+                fault for fault in taint if fault.hazard is Hazard.OVERFLOW and fault.value.dtype.is_narrow
+            }
         taint = frozenset()
     marker = fact.likely.dtype.unwritten
     if value.saturates and isinstance(marker, int) and not value.is_pointwise and fact.likely.min > marker:

@@ -1,4 +1,4 @@
-"""A value minus itself rounded, as in the weights of an interpolation."""
+"""A value minus itself rounded, as in the weights of an interpolation or a straight-through estimator."""
 
 from __future__ import annotations
 
@@ -26,3 +26,9 @@ def fractional_part(difference: Value, known: Known) -> Bound | None:
 
 def _rounds(step: Value) -> bool:
     return not (step.is_cast and step.dtype.is_float)
+
+
+@relation("add", proves=False)
+def straight_through(total: Value, known: Known) -> Bound | None:
+    kept = match.passed_straight_through(total)
+    return (known.range_of(kept).min, known.range_of(kept).max) if kept else None
