@@ -68,6 +68,8 @@ class GradientFlow:
             return value.fact.is_constant and not value.inputs[0].fact.is_constant
         if value.name == "native_layer_norm":
             return list(value.args[1]) == [1]
+        if _adds_up_all_shares(value):
+            return True
         later = self._recording.next_step
         if later and later.differences != self._recording.step.differences:
             return False  # A size of 1 may grow with the state.
@@ -235,13 +237,15 @@ class GradientFlow:
         return [source.name for node in starved if node in behind and (source := self.info(node).source)]
 
     def loss_term_behind(self, *cuts: fx.Node) -> fx.Node | None:
-        """The addition by which a reduced value that comes from a cut, and has no slope, joins the loss."""
+        """Where a reduced value that comes from a cut, and has no slope, joins the loss or is returned as one."""
         if any(self._values[user].name == "nonzero" for cut in cuts for user in self.data.successors(cut)):
             return None  # That is a finding of its own.
         pending = [(cut, self.info(cut).leaves_autograd or _reduces(self._values[cut])) for cut in cuts]
         seen = set()
         while pending:
             node, is_reduced = pending.pop()
+            if is_reduced and node in self._recording.differentiable_outputs and not self._values[node].shape:
+                return node
             user: fx.Node
             for user in self.data.successors(node):
                 step = self._values[user]
@@ -282,6 +286,17 @@ def _normalized_by(value: Value) -> tuple[Value, Value] | None:
         total and total.name == "sum" and total.first is value.first and value.args[0].shape == value.shape
     )
     return (value.args[0], total) if total and is_own else None
+
+
+def _adds_up_all_shares(value: Value) -> bool:
+    """Whether this is the sum or mean of a softmax along its own axis, which is a constant."""
+    shares = value.first if _adds_up(value) and not value.has(Trait.LOSS, Trait.CONTRACTION) else None
+    return (
+        shares is not None
+        and shares.has(Trait.SOFTMAX)
+        and bool(reduced_axes(shares))
+        and reduced_axes(shares) <= reduced_axes(value)
+    )
 
 
 def _reduces(value: Value) -> bool:

@@ -54,7 +54,7 @@ def search(analysis: Analysis) -> Iterator[Diagnosis]:
             message = f"{step} has no slope, so {quoted(starved, limit=3)} {verb} no gradient"
             yield Diagnosis(message, help, at=site, phase="backward")
         elif term := flow.loss_term_behind(node):
-            effects = ((flow.info(term).site, "the term added here trains nothing"),)
+            effects = ((flow.info(term).site, "this term trains nothing"),)
             message = f"{step} has no slope, so the loss term built on it gives no gradient"
             yield Diagnosis(message, help, at=site, phase="backward", effects=effects)
     if term := flow.detached_loss_term():
@@ -83,6 +83,11 @@ def _describe(value: Value) -> tuple[str, str]:
         return (
             "a layer norm over one element gives its bias and",
             "remove the norm, or put it before the last layer",
+        )
+    if value.has(Trait.TOTAL):
+        return (
+            f"the {op_name(value)} of a softmax along its own axis is constant and",
+            "reduce along another axis",
         )
     if "softmax" in value.name:
         return (

@@ -190,7 +190,9 @@ def _imprecision_against(value: Value, flag: Flag) -> Imprecision:
 def _only_just_in_domain(value: Value) -> bool:
     """Whether this is `acos(cosine)` or `sqrt(1 - x)`, whose argument rounding takes out of the domain."""
     if match.exponent_of(value) != 0.5:
-        return value.has(Trait.ENDS_AT_ONE) and value.name != "acosh"
+        multiple = match.multiple_of(value.args[0]) if value.first else None
+        is_shrunk = multiple is not None and abs(multiple[1]) < 1
+        return value.has(Trait.ENDS_AT_ONE) and value.name != "acosh" and not is_shrunk
     step = match.linear_step(value.args[0]) or ()
     return sorted((weight > 0, number_in(part) is not None) for part, weight in step) == [(0, 0), (1, 1)]
 

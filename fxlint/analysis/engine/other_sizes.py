@@ -33,7 +33,7 @@ class _Trial(NamedTuple):
     """Whether data gets that large. A limit that takes more is worth a note at most."""
 
 
-_POSITIONS = _Trial(32_768, (Hazard.INEXACT,), is_real=True)
+_POSITIONS = _Trial(32_768, (Hazard.INEXACT, Hazard.STALL), is_real=True)
 _REAL_KEYS = _Trial(10_000_000, (Hazard.WRAP, Hazard.INEXACT), is_real=True)
 _ANY_KEYS = _Trial(1 << 40, (Hazard.WRAP,), is_real=False)
 _MOST_TABLES = 2
@@ -112,8 +112,11 @@ def _lengths_behind_keys(example: Analysis) -> list[int]:
 
 
 def _lengths_in_16_bits(example: Analysis) -> Iterator[int]:
-    """The lengths of the `arange`s that are made in, or cast to, a float that counts only so far."""
+    """The lengths of the `arange`s and the counted indices in a float that counts only so far."""
     for value in example.values:
+        is_count = value.dtype.is_low_precision and value.has(Trait.SCATTER) and match.is_histogram(value)
+        if is_count and value.info.phase == "forward" and (scatter := match.scatter_of(value)):
+            yield from (each for each in scatter.index.shape[:1] if isinstance(each, int) and each > 2)
         if value.name == "arange" and isinstance(length := value.shape[0], int) and length > 2:
             steps = match.consumers([value], lambda each: each.is_copy, match.NEAR)
             if any(each.dtype.is_low_precision and length <= each.dtype.exact_integers for each in steps):

@@ -40,6 +40,17 @@ def sum_along_one_axis(value: Value, known: Known) -> Bound | None:
     return (-size, size) if size < math.inf else None
 
 
+@relation("sum", proves=False)
+def sum_of_one_term(value: Value, known: Known) -> Bound | None:
+    """Times a one-hot code, each line has one term at most."""
+    axes, terms = index_maps.reduced_axes(value), value.args[0]
+    factors = match.producers([terms], lambda each: each.name == "mul" or each.is_cast, match.NEAR)
+    codes = (each for each in factors if each.shape == terms.shape and len(axes) == 1)
+    if not any(_is_one_hot_along(each, *axes) for each in codes):
+        return None
+    return min(known.range_of(terms).min, 0), max(known.range_of(terms).max, 0)
+
+
 def _product_bound(a: tuple[Value, int], b: tuple[Value, int], value: Value, known: Known) -> float:
     bounds = [
         _norm_bound(*a, 1, known) * _largest(b[0], known),

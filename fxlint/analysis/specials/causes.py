@@ -108,7 +108,7 @@ def flat_gradient(step: Value) -> Iterator[Special]:
 
 def tested_zero(value: Value, likely: Range, thresholds: Iterable[float]) -> Iterator[Special]:
     """A size that the program compares with 0 or a tiny number, and so expects to vanish."""
-    is_size = value.dtype.is_float and likely.min == 0 and not (likely.whole or value.is_copy)
+    is_size = value.dtype.is_float and likely.min == 0 and not (likely.whole or unmoved(value).info.source)
     if is_size and any(0 <= each <= _TINY for each in thresholds):
         yield special(value, 0, "the program tests this for being about 0")
 
