@@ -62,8 +62,7 @@ def report_on(
 ) -> Report:
     """`seen` has what went wrong on the example."""
     policy, coverage = Policy(options), Coverage(found.paths)
-    at_larger_sizes = (each.finding for path in found.larger_tables for each in flagged_alarms(path))
-    findings = [*seen, *at_larger_sizes, *findings_in(found), *_at_other_batch_sizes(found)]
+    findings = [*seen, *_at_larger_lengths(found), *findings_in(found), *_at_other_batch_sizes(found)]
     findings = policy.apply(
         [*(map(revise, findings) if revise else findings), *policy.invalid_comments(coverage.files)]
     )
@@ -139,3 +138,13 @@ def _at_other_batch_sizes(found: Exploration) -> Iterator[Finding]:
             # Any deviation over the batch fails for one row; a slice that is left with one is the surprise.
             severity: Severity = "warning" if rows > 1 else "note"
             yield replace(finding, severity=severity, trigger="size", condition=when)
+
+
+def _at_larger_lengths(found: Exploration) -> Iterator[Finding]:
+    for path in found.larger_lengths:
+        ((size, (_, most)),) = path.options.dims.items()
+        for finding, *_ in flagged_alarms(path):
+            when = (
+                finding.condition if finding.trigger == "size" else f"as {size} grows, before it is {most:,}"
+            )
+            yield replace(finding, trigger="size", condition=when)

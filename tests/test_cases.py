@@ -15,7 +15,9 @@ from tests.checking import CLAMP_STOPS_GRADIENT_AT_BOUND
 
 CASES = sorted(Path(__file__).with_name("cases").glob("*.py"))
 MENDED_BY_TORCH = {"gaze_angle_clamped_to_closed_interval"} if CLAMP_STOPS_GRADIENT_AT_BOUND else set()
-each_case = pytest.mark.parametrize("case", CASES, ids=lambda path: path.stem)
+MORE = sorted(CASES[0].with_name("more").glob("*.py"))
+"""Further kinds of fault. To save time, only this file runs them."""
+each_case = pytest.mark.parametrize("case", CASES + MORE, ids=lambda path: path.stem)
 
 
 def check(case, name, adapt=lambda cls: cls):
@@ -58,6 +60,15 @@ def test_real_torch_shows_the_fault_and_not_after_the_repair(case):
     torch.manual_seed(0)
     assert bool(module["goes_wrong"](module["Model"])) == (case.stem not in MENDED_BY_TORCH)
     assert not module["goes_wrong"](module["Fixed"])
+
+
+@pytest.mark.parametrize(
+    "probe", sorted(Path(__file__).with_name("probes").glob("*.py")), ids=lambda path: path.stem
+)
+def test_a_probe_warns_only_if_its_name_says_so(probe):
+    report = check(probe, "Model")
+    assert all(gap.kind != "op" for gap in report.unchecked)
+    assert bool(report.shown) == probe.name.startswith("warn_")
 
 
 def shown_in(stem):

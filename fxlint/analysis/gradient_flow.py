@@ -12,7 +12,6 @@ import networkx as nx
 from fxlint.analysis import match
 from fxlint.analysis.index_maps import reduced_axes
 from fxlint.analysis.ir import Value
-from fxlint.analysis.priors.layers import weight_of
 from fxlint.ops.traits import Trait
 
 if TYPE_CHECKING:
@@ -210,7 +209,7 @@ class GradientFlow:
                 each.name == "sub" and each.inputs[-1].origins & draw.first.origins for each in readers
             )
             if not is_scored and any(
-                weight_of(each) and each.node in self.receiving and each.node in self.carrying
+                _is_layer(each) and each.node in self.receiving and each.node in self.carrying
                 for each in readers
             ):
                 yield node
@@ -237,14 +236,19 @@ class GradientFlow:
         return [source.name for node in starved if node in behind and (source := self.info(node).source)]
 
     def loss_term_behind(self, *cuts: fx.Node) -> fx.Node | None:
-        """Where a reduced value that comes from a cut, and has no slope, joins the loss or is returned as one."""
+        """Where a reduced value from a cut, which has no slope, joins the loss or is returned as one."""
         if any(self._values[user].name == "nonzero" for cut in cuts for user in self.data.successors(cut)):
             return None  # That is a finding of its own.
         pending = [(cut, self.info(cut).leaves_autograd or _reduces(self._values[cut])) for cut in cuts]
         seen = set()
         while pending:
             node, is_reduced = pending.pop()
-            if is_reduced and node in self._recording.differentiable_outputs and not self._values[node].shape:
+            if (
+                is_reduced
+                and cuts[0] in self.flat
+                and node in self._recording.differentiable_outputs
+                and not self._values[node].shape
+            ):
                 return node
             user: fx.Node
             for user in self.data.successors(node):
@@ -252,10 +256,9 @@ class GradientFlow:
                 if user in self.carrying:
                     if is_reduced and step.has(Trait.ADDITION) and self._is_summed_into_loss(user):
                         return user
-                elif step.name != "nonzero":
-                    if (state := (user, is_reduced or _reduces(step))) not in seen:
-                        seen.add(state)
-                        pending.append(state)
+                elif step.name != "nonzero" and (state := (user, is_reduced or _reduces(step))) not in seen:
+                    seen.add(state)
+                    pending.append(state)
         return None
 
     def _is_summed_into_loss(self, node: fx.Node) -> bool:
@@ -297,6 +300,10 @@ def _adds_up_all_shares(value: Value) -> bool:
         and bool(reduced_axes(shares))
         and reduced_axes(shares) <= reduced_axes(value)
     )
+
+
+def _is_layer(value: Value) -> bool:
+    return bool(value.model and value.model.factors) and any(each.is_weight for each in value.inputs)
 
 
 def _reduces(value: Value) -> bool:

@@ -169,7 +169,7 @@ class Call:
     def propose_saturation(
         self, value: float, onset: float, text: str, unfillable: Iterable[int] = ()
     ) -> None:
-        """Name a value that the result takes once the argument, or for a softmax its spread, passes `onset`."""
+        """Name the value once the argument, or for a softmax its spread, has passed `onset`."""
         self.proposals.append(Proposal(value, text, tuple(unfillable), onset=onset))
 
     def propose_underflow(

@@ -103,6 +103,8 @@ def log_normal(op: Call, _: Range, mean: Operand = 1.0, std: Operand = 2.0, **__
 
 @_random("exponential", shape_only=True)
 def exponential(op: Call, _: Range, rate: Operand = 1.0, **__: Any) -> Range:
+    if op.dtype.is_narrow:
+        op.propose(0, f"a small draw rounds to exactly 0 in {op.dtype}", _all_axes(op))
     return op.floats(0.0, _EXPONENTIAL_TAIL[op.proving] / np.float64(max(as_range(rate).min, 0)))
 
 

@@ -144,6 +144,8 @@ def flagged_alarms(analysis: Analysis) -> Iterator[Flagged]:
 def _flagged_by_searches(analysis: Analysis) -> Iterator[Flagged]:
     for rule in all_rules().values():
         for diagnosis in rule.search(analysis) if rule.search else ():
+            if diagnosis.condition is None and diagnosis.severity != "note":
+                diagnosis = replace(diagnosis, condition=rule.condition)
             yield Flagged(finding_of(rule.name, diagnosis), diagnosis)
 
 

@@ -35,7 +35,7 @@ def coarse_phases(analysis: Analysis) -> Iterator[CoarsePhase]:
         # The size that an input is taken to reach would flag every sine, so the example decides.
         size = analysis.size_now(phase) if phase.origins else float(highest(phase.fact.likely.magnitude))
         if size and (step := 2.0 ** math.floor(math.log2(size)) * phase.dtype.eps) >= _COARSE:
-            steps = match.producers([phase], lambda each: each.dtype is phase.dtype)
+            steps = match.producers([phase], lambda each: each.dtype.is_low_precision)
             total = next(
                 (each for each in steps if each.name == "cumsum" and each.dtype is phase.dtype), None
             )

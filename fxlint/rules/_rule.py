@@ -25,6 +25,9 @@ class Condition(NamedTuple):
     text: str | None
 
 
+ALWAYS = Condition("input", "for every input")
+
+
 @dataclass(frozen=True)
 class Diagnosis:
     """What a rule has to say. For an alarm, whatever is left out is taken from the alarm."""
@@ -51,6 +54,8 @@ class Rule:
     """Finds faults that lie in the shape of the graph, and not in one op's result."""
     precedence: int = 0
     """An alarm goes to one rule only. Rules that name a more specific cause are asked first."""
+    condition: Condition | None = None
+    """What it takes for a warning that `search` finds, unless its diagnosis says."""
 
     @property
     def summary(self) -> str:

@@ -11,7 +11,7 @@ from fxlint.analysis.ir import Alarm, CauseSet, Value
 from fxlint.analysis.priors.layers import is_trained
 from fxlint.domain.hazards import Hazard
 from fxlint.ops.traits import Trait
-from fxlint.rules._rule import Condition
+from fxlint.rules._rule import ALWAYS, Condition
 from fxlint.rules._stories import origin_of_range, plainest_cause_set
 from fxlint.rules._words import from_which_size, op_name, operand_code, result_name, subject
 from fxlint.source.syntax import expression_at, short_text
@@ -30,7 +30,7 @@ def condition_of(alarm: Alarm, analysis: Analysis) -> Condition | None:
     if when := from_which_size(alarm, analysis.options.dims):
         return Condition("size", when)
     if alarm.is_certain:
-        return Condition("input", "for every input")
+        return ALWAYS
     if alarm.by_range and alarm.hazard.is_a_limit:
         return _past_a_limit(alarm, analysis)
     if alarm.cause_sets:
@@ -46,7 +46,7 @@ def condition_of(alarm: Alarm, analysis: Analysis) -> Condition | None:
     op = alarm.slope_of or alarm.value
     operand = op.first if alarm.slope_of else alarm.operand
     if alarm.by_range or operand is None:
-        return Condition("input", "for every input" if alarm.by_range else None)
+        return ALWAYS if alarm.by_range else Condition("input", None)
     point = "±1" if op.has(Trait.ENDS_AT_ONE) else number(0 if alarm.slope_of else alarm.flag.limit or 0)
     return Condition("input", f"when {_name(operand)} is {point}")
 

@@ -30,7 +30,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from fxlint.rules._rule import Diagnosis, Rule
+from fxlint.rules._rule import ALWAYS, Diagnosis, Rule
 
 if TYPE_CHECKING:
     from fxlint.analysis.result import Analysis
@@ -72,4 +72,4 @@ def search(analysis: Analysis) -> Iterator[Diagnosis]:
             )
 
 
-RULE = Rule("autocast-unsafe", __doc__, search=search)
+RULE = Rule("autocast-unsafe", __doc__, search=search, condition=ALWAYS)

@@ -32,7 +32,7 @@ from typing import TYPE_CHECKING
 
 from fxlint.analysis.ir import Value
 from fxlint.ops.traits import Trait
-from fxlint.rules._rule import Diagnosis, Rule
+from fxlint.rules._rule import ALWAYS, Diagnosis, Rule
 from fxlint.rules._words import op_name
 from fxlint.spelling import quoted
 
@@ -122,4 +122,4 @@ def _describe(value: Value) -> tuple[str, str]:
     )
 
 
-RULE = Rule("blocked-gradient", __doc__, search=search)
+RULE = Rule("blocked-gradient", __doc__, search=search, condition=ALWAYS)

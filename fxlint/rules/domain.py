@@ -116,7 +116,8 @@ def search(analysis: Analysis) -> Iterator[Diagnosis]:
         )
         if is_logdet and is_trained(matrix := unmoved(value.args[0])) and matrix.info.source:
             yield Diagnosis(
-                f"nothing keeps the determinant of {result_name(matrix, '')} positive, and `logdet` is NaN otherwise",
+                f"nothing keeps the determinant of {result_name(matrix, '')} positive, "
+                "and `logdet` is NaN otherwise",
                 "use `torch.linalg.slogdet(w).logabsdet`",
                 at=value,
                 condition=Condition("weights", "if an update takes the determinant past 0"),

@@ -35,7 +35,7 @@ from fxlint.domain.arrays import highest
 from fxlint.domain.dtypes import FLOAT16
 from fxlint.domain.hazards import Hazard
 from fxlint.ops.traits import Trait
-from fxlint.rules._rule import Diagnosis, Rule
+from fxlint.rules._rule import Condition, Diagnosis, Rule
 from fxlint.rules._words import can
 from fxlint.spelling import number
 
@@ -166,4 +166,11 @@ def _narrow_before(value: Value) -> list[Value]:
     return [each for each in (value, *(cast.args[0] for cast in upcasts)) if each.dtype.is_narrow]
 
 
-RULE = Rule("fp16-attention", __doc__, diagnose, search, precedence=1)
+RULE = Rule(
+    "fp16-attention",
+    __doc__,
+    diagnose,
+    search,
+    precedence=1,
+    condition=Condition("weights", "if the queries, the keys or their gradients pass 65,504"),
+)

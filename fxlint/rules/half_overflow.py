@@ -4,6 +4,7 @@
 A cast, sum, square, product or fill constant in float16 whose likely range does not fit. A gradient
 that overflows only under loss scaling is a note, since `GradScaler` is there to absorb it. Also a
 cast to float8, or a `_scaled_mm` into it, of values that are not scaled or clamped to fit.
+A sum over all pixels is reported with the size from which it overflows, however small the example is.
 
 ## Why it matters
 256 squared is already too large. The inf does not always show: after `rsqrt` it is a plain 0, which

@@ -3,7 +3,8 @@
 ## What it finds
 Whole numbers that are cast, promoted or counted into a float dtype past its last exact integer: 2^24
 in float32, 2,048 in float16 and 256 in bfloat16. Counts are exempt, since a rounded count does no harm.
-Also a 16-bit phase for `sin` or `cos` that is so large that its neighbours are a radian apart.
+Also digits that are added up in a float and then cast to an integer, and a 16-bit phase
+for `sin` or `cos` that is so large that its neighbours are a radian apart.
 
 ## Why it matters
 Neighbouring positions get the same embedding, ids name the wrong row, and 999 becomes 1000 in
@@ -60,7 +61,8 @@ def search(analysis: Analysis) -> Iterator[Diagnosis]:
         if cast.is_cast and cast.dtype.kind == "int" and _outgrows_its_dtype(total := unmoved(cast.args[0])):
             limit, reach = total.dtype.exact_integers, highest(total.fact.likely.magnitude)
             yield Diagnosis(
-                f"whole numbers here can reach {number(reach)}, but {total.dtype} skips some above {number(limit)}",
+                f"whole numbers here can reach {number(reach)}, "
+                f"but {total.dtype} skips some above {number(limit)}",
                 "convert to an integer dtype before the arithmetic, not after it",
                 at=total,
                 effects=((cast, "the cast keeps the rounded number"),),

@@ -5,6 +5,7 @@
 empty group. A sum, mean or loss that takes in such an inf, as label smoothing does over masked logits.
 Also an input's NaN that is multiplied by a mask, which does not remove it. An inf that comes from
 another fault is reported there instead.
+Also a masked score that is then scaled by a learned factor, and the maximum of a row that is all masked.
 
 ## Why it matters
 A masked entry has probability 0 and log-probability -inf, so an entropy over it is NaN, though its
@@ -119,7 +120,8 @@ def search(analysis: Analysis) -> Iterator[Diagnosis]:
                 continue
             causes = sorted(infinite[0].causes, key=lambda each: each.origin) if infinite else []
             yield Diagnosis(
-                f"this {op_name(value)} takes a mask's inf, which makes the gradient of {result_name(factor, 'its other operand')} NaN",
+                f"this {op_name(value)} takes a mask's inf, "
+                f"which makes the gradient of {result_name(factor, 'its other operand')} NaN",
                 "scale first and mask afterwards, or mask with a finite value",
                 at=value,
                 phase="backward",

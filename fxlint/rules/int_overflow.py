@@ -1,8 +1,9 @@
 """Integer arithmetic or a cast that wraps around.
 
 ## What it finds
-A sum, product, shift or cast whose likely range does not fit its integer dtype. With `--dim`, the
-finding gives the size from which it wraps. An integer input that nothing bounds is taken to reach
+A sum, product, shift or cast whose likely range does not fit its integer dtype. With `--dim`, or for ids
+that index an input, the finding gives the size from which it wraps; past 10 million rows, that is a note.
+An integer input that nothing bounds is taken to reach
 2^40 in int64, 2^28 in int32 and the end of a narrower dtype; `--input` or `fxlint.assume` says otherwise.
 A wrapped value that goes into `^` or `&` counts as a hash, and is not reported.
 

@@ -36,7 +36,7 @@ from fxlint.domain.hazards import Hazard
 from fxlint.domain.sizes import is_static
 from fxlint.ops.traits import Trait
 from fxlint.rules._phases import coarse_phases
-from fxlint.rules._rule import Diagnosis, Rule
+from fxlint.rules._rule import Condition, Diagnosis, Rule
 from fxlint.rules._words import can, result_name
 from fxlint.spelling import number
 
@@ -144,4 +144,10 @@ def _long_loops(analysis: Analysis) -> Iterator[Diagnosis]:
                 yield Diagnosis(message, "accumulate in float32", at=value)
 
 
-RULE = Rule("lossy-accumulation", __doc__, diagnose, search)
+RULE = Rule(
+    "lossy-accumulation",
+    __doc__,
+    diagnose,
+    search,
+    condition=Condition("size", "once there have been enough terms or steps"),
+)

@@ -29,7 +29,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from fxlint.analysis.ir import Value
-from fxlint.rules._rule import Diagnosis, Rule
+from fxlint.rules._rule import ALWAYS, Diagnosis, Rule
 from fxlint.rules._words import operand_code, subject
 
 if TYPE_CHECKING:
@@ -71,4 +71,4 @@ def _has_varying_mask(value: Value) -> bool:
     return any(each and each.dtype.kind == "bool" and not each.fact.is_constant for each in value.args[1])
 
 
-RULE = Rule("nonzero-in-grad-path", __doc__, search=search)
+RULE = Rule("nonzero-in-grad-path", __doc__, search=search, condition=ALWAYS)

@@ -130,7 +130,8 @@ def _angles_of_tiny_vectors(analysis: Analysis) -> Iterator[Diagnosis]:
             cause, length = min(fading, key=lambda each: each.origin), number(float(f"{dtype.max**-0.5:.1g}"))
             yield Diagnosis(
                 f"the slope of {op_name(value)} is 0 at the origin, but inf or NaN just beside it",
-                f"move short vectors away first, as in `torch.where(x.abs() < {epsilon(dtype)}, {epsilon(dtype)}, x)`",
+                f"move short vectors away first, "
+                f"as in `torch.where(x.abs() < {epsilon(dtype)}, {epsilon(dtype)}, x)`",
                 at=value,
                 phase="backward",
                 causes=((analysis.values[cause.origin], cause.text),),

@@ -26,7 +26,7 @@ def single_edits(inputs: Sequence[Variable]) -> list[Edit]:
 
 
 def most_telling(edits: Sequence[Edit]) -> list[Edit]:
-    """For a short search: each kind of change to each input in turn, so that none waits for all the others."""
+    """For a short search: each kind of change to each input in turn, so that all get their chance."""
     groups: dict[object, list[Edit]] = {}
     for edit in edits:
         groups.setdefault((edit.names[0], edit.kind, edit.value), []).append(edit)

@@ -41,7 +41,8 @@ class Witness:
     @property
     def sentence(self) -> str:
         """Such as "fails when `mask[0]` is all false: the output holds NaN"."""
-        return f"fails {self.condition}{' (weights had to change)' * (self.trigger == 'weights')}: {self.symptom.text}"
+        remark = " (weights had to change)" * (self.trigger == "weights")
+        return f"fails {self.condition}{remark}: {self.symptom.text}"
 
     @property
     def condition(self) -> str:

@@ -1,4 +1,4 @@
-"""Revising findings after the search: one with a failing input becomes a warning, or with `--confirm` an error."""
+"""Revising findings after the search: a failing input makes a warning, or with `--confirm` an error."""
 
 from __future__ import annotations
 

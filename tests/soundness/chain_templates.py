@@ -27,6 +27,7 @@ RELATED = [
     "A / ((A * A).sum(D, True) + K).sqrt()", "A * (A.to(T).pow(2).mean(D, True) + K).rsqrt()",
     "A * (A.abs().amax(D, True) * K + K).reciprocal()", "A / (A.abs().max() / K).clamp(min=K)",
     "A.softmax(D).amax(D)", "A.softmax(D).sum(D)", "A.softmax(D).max()", "(A - A.amax(D, True)).exp().sum(D)",
+    "A.gather(-1, A.argsort(-1)) - A.amax(D, True)", "A.gather(0, A.argmin(0, True)) - ~A~",
     "A * A.sigmoid()", "A + (A == 0)", "A * M", "A * M + B * ~M", "A * A.sign()", "A - segment(A, 'amax')[i]",
     "A - segment(A, 'amin')[j]", "A / segment(A, 'sum')[i]", "segment(A, 'amax')[i]",
     "~A~ / (segment(A, 'sum') + K).index_select(0, i)", "A - segment(~A~, 'amax').index_select(D, i)",

@@ -1,8 +1,9 @@
-"""The example's path at sizes that nobody asked for: a last, short batch, and a larger graph or mesh."""
+"""The example's path at sizes that nobody asked for: a last, short batch, and a larger graph or sequence."""
 
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import torch
 
 from fxlint.analysis import match
 from fxlint.analysis.engine.fixpoint import analyse
-from fxlint.analysis.ir import Value
+from fxlint.analysis.ir import Alarm, Value
 from fxlint.analysis.priors.hints import find_hints
 from fxlint.analysis.relations.wrapping import first_sizes
 from fxlint.analysis.result import Analysis
@@ -36,54 +37,78 @@ class _Trial(NamedTuple):
 _POSITIONS = _Trial(32_768, (Hazard.INEXACT, Hazard.STALL), is_real=True)
 _REAL_KEYS = _Trial(10_000_000, (Hazard.WRAP, Hazard.INEXACT), is_real=True)
 _ANY_KEYS = _Trial(1 << 40, (Hazard.WRAP,), is_real=False)
-_MOST_TABLES = 2
+_POWERS = _Trial(8_192, (Hazard.OVERFLOW, Hazard.ZERO_DIVISOR, Hazard.POLE), is_real=True)
+_MOST_LENGTHS = 2
 _FROM_SIZES = (Hazard.EMPTY, Hazard.ZERO_DIVISOR)
 
 
-def with_larger_tables(program: Program, example: Analysis, options: Options) -> Iterator[Analysis]:
-    """The path with an input's length as a symbol, if ids below it go into a key or into 16 bits."""
-    if options.dims:
-        return
-    trials = dict.fromkeys(_lengths_in_16_bits(example), (_POSITIONS,))
-    trials |= dict.fromkeys(_lengths_behind_keys(example), (_REAL_KEYS, _ANY_KEYS))
-    for length in list(trials)[-_MOST_TABLES:]:
-        axes = {
-            name: each.shape.index(length) for name, each in program.inputs.items() if length in each.shape
-        }
-        if not axes:
-            continue
-        table, axis = max(axes.items(), key=lambda item: program.inputs[item[0]].is_floating_point())
-        size = f"{table}.size({axis})"
-        declared = dict(program.declared)
-        for name, axis in axes.items():
-            shape: list[Any] = list(program.inputs[name].shape)
-            shape[axis] = size_symbol(size)
-            declared[name] = replace(declared.get(name, Declaration()), shape=tuple(shape))
-        for name, given in (
-            *zip(program.positional_names, program.args, strict=True),
-            *program.kwargs.items(),
-        ):
-            if type(given) is int and given == length:
-                declared[name] = Declaration(None, size_symbol(size), size_symbol(size))
-        widest = replace(options, dims={size: (length, max(length, trials[length][-1].most))})
-        tracer = Tracer(replace(program, declared=declared, example_sizes={size: length}), widest, has_model)
+def at_larger_lengths(program: Program, example: Analysis, options: Options) -> Iterator[Analysis]:
+    """The path with an input's length as a symbol, if ids or positions below it go where size matters."""
+    trials: dict[int, list[_Trial]] = defaultdict(list)
+    for lengths, kinds in [] if options.dims else _KINDS:
+        for length in dict.fromkeys(lengths(example)):
+            trials[length] += kinds
+    for length in [each for each in trials if _axes_of(program, each)][:_MOST_LENGTHS]:
+        size, resizable = _with_symbol_for(program, length)
+        widest = replace(options, dims={size: (length, max(length, *(each.most for each in trials[length])))})
         try:
-            recording = tracer.record_example()
+            recording = Tracer(resizable, widest, has_model).record_example()
         except TargetError:
             continue  # The program need not take other sizes, so this is neither a finding nor a gap.
-        # What wraps at an absurd size would hide a later op that wraps at a real one.
-        for most, hazards, is_real in trials[length]:
-            path = analyse(recording, replace(options, dims={size: (length, max(most, length))}))
+        for trial in sorted(trials[length], key=lambda each: each.most):
+            path = analyse(recording, replace(options, dims={size: (length, max(trial.most, length))}))
             path.alarms = [
-                each
-                for each in path.alarms
-                if each.hazard in hazards and first_sizes(each, path.options.dims)
+                each for each in path.alarms if each.hazard in trial.hazards and _is_by_size(each, path)
             ]
             for alarm in path.alarms:
-                alarm.on_unlikely_path |= not is_real
-            if path.alarms:
+                alarm.on_unlikely_path |= not trial.is_real
+            if path.alarms:  # What fails only at a larger size would just hide it.
                 yield path
                 break
+
+
+def _axes_of(program: Program, length: int) -> dict[str, int]:
+    return {name: each.shape.index(length) for name, each in program.inputs.items() if length in each.shape}
+
+
+def _with_symbol_for(program: Program, length: int) -> tuple[str, Program]:
+    """A name for the length, and the program with that name on each axis and argument that equals it."""
+    axes, declared = _axes_of(program, length), dict(program.declared)
+    table, axis = max(axes.items(), key=lambda item: program.inputs[item[0]].is_floating_point())
+    symbol = size_symbol(size := f"{table}.size({axis})")
+    for name, axis in axes.items():
+        shape: list[Any] = list(program.inputs[name].shape)
+        shape[axis] = symbol
+        declared[name] = replace(declared.get(name, Declaration()), shape=tuple(shape))
+    arguments = (*zip(program.positional_names, program.args, strict=True), *program.kwargs.items())
+    numbers = (name for name, given in arguments if type(given) is int and given == length)
+    declared |= dict.fromkeys(numbers, Declaration(None, symbol, symbol))
+    return size, replace(program, declared=declared, example_sizes={size: length})
+
+
+def _is_by_size(alarm: Alarm, path: Analysis) -> bool:
+    """Whether a limit is passed from some size on, or the operand at fault depends on the size alone."""
+    if alarm.hazard not in _POWERS.hazards:
+        return first_sizes(alarm, path.options.dims) is not None
+    operands = alarm.value.inputs if alarm.hazard is Hazard.OVERFLOW else [alarm.operand or alarm.value]
+    steps = match.producers(operands, lambda _: True, math.inf)
+    kinds = {each.info.source.kind for each in steps if each.info.source and not each.fact.is_constant}
+    return alarm.has_cause and kinds == {"size"} and any(map(_is_power, (alarm.value, *steps)))
+
+
+def _is_power(value: Value) -> bool:
+    return value.has(Trait.EXPONENTIAL) or (value.name == "pow" and isinstance(value.args[1], Value))
+
+
+def _lengths_in_exponents(example: Analysis) -> Iterator[int]:
+    """The lengths of the `arange`s that something is raised to, as in `gamma ** arange(T)`."""
+    for value in example.values:
+        if value.name == "arange" and isinstance(length := value.shape[0], int) and length > 2:
+            steps = match.consumers(
+                [value], lambda each: not each.origins and (each.is_copy or each.is_pointwise)
+            )
+            if any(_is_power(each) and not each.origins for each in steps):
+                yield length
 
 
 def _lengths_behind_keys(example: Analysis) -> list[int]:
@@ -121,6 +146,13 @@ def _lengths_in_16_bits(example: Analysis) -> Iterator[int]:
             steps = match.consumers([value], lambda each: each.is_copy, match.NEAR)
             if any(each.dtype.is_low_precision and length <= each.dtype.exact_integers for each in steps):
                 yield length
+
+
+_KINDS = (
+    (_lengths_behind_keys, (_REAL_KEYS, _ANY_KEYS)),
+    (_lengths_in_16_bits, (_POSITIONS,)),
+    (_lengths_in_exponents, (_POWERS,)),
+)
 
 
 def at_other_batches(tracer: Tracer, example: Analysis, options: Options) -> Iterator[tuple[int, Analysis]]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from fxlint.analysis.engine.fixpoint import Key, analyse, carried_between
 from fxlint.analysis.engine.later_steps import Record, first_paths_of_steps
-from fxlint.analysis.engine.other_sizes import at_other_batches, with_larger_tables
+from fxlint.analysis.engine.other_sizes import at_larger_lengths, at_other_batches
 from fxlint.analysis.ir import Fact
 from fxlint.analysis.result import Analysis
 from fxlint.capture.core.graph import Branch, Recording, info_of, type_of
@@ -38,8 +38,8 @@ class Exploration:
     """A branch of which both sides were analysed, but not with every outcome of the other branches."""
     other_batches: dict[int, Analysis] = field(default_factory=dict)
     """The example's path at other batch sizes, with only the alarms that come from a size."""
-    larger_tables: list[Analysis] = field(default_factory=list)
-    """The example's path with the length of a tensor that ids index as a symbol, and the alarms on that."""
+    larger_lengths: list[Analysis] = field(default_factory=list)
+    """The example's path with the length of an input as a symbol, with only the alarms that come from it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +83,7 @@ def explore(tracer: Tracer, options: Options) -> Exploration:
     for path in found.paths:
         found.unchecked += [*path.recording.unchecked, *path.unchecked, *_escapes(path)]
     found.other_batches = dict(at_other_batches(tracer, found.paths[0], options))
-    found.larger_tables = list(with_larger_tables(tracer.program, found.paths[0], options))
+    found.larger_lengths = list(at_larger_lengths(tracer.program, found.paths[0], options))
     return found
 
 

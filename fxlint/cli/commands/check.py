@@ -28,7 +28,7 @@ def add_arguments(parser: Parser) -> None:
         "evidence",
         {
             "--confirm": flags.switch(
-                "search for an input on which each finding really happens; --no-confirm also skips the short search for notes"
+                "search for a failing input for each finding (default: a short search, for notes alone)"
             ),
             "--confirm-seconds": {
                 "type": float,
