@@ -13,15 +13,14 @@ from fxlint.config import Options
 from fxlint.witness.trial import Runner
 
 _SHARE_FOR_A_NOTE = 0.2
-_OPS_IN_ALL = 100_000
+_OPS_IN_ALL = 40_000
 """What the short search may spend, in small ops. Memory and multiplications are converted to those."""
-_OPS_TO_START_A_RUN = 120
+_OPS_TO_START_A_RUN = 60
 _BYTES_FOR_AN_OP = 1 << 12
 _WORK_FOR_AN_OP = 1 << 16
 _LARGEST_SIZE = 1 << 16
-_FEWEST_RUNS = 150
+_FEWEST_RUNS = 100
 """With fewer than this, the short search would find too little to be worth its time."""
-_FEWEST_RUNS_FOR_A_NOTE = 100
 
 
 @dataclass(frozen=True)
@@ -51,9 +50,7 @@ def short_budget(found: Exploration, notes: int) -> Budget | None:
     runs = _OPS_IN_ALL // (_OPS_TO_START_A_RUN + len(recording.graph.nodes) + cost)
     if runs < _FEWEST_RUNS:
         return None
-    return Budget(
-        lambda runner: runner.runs, 0, max(runs // notes, _FEWEST_RUNS_FOR_A_NOTE), runs, is_short=True
-    )
+    return Budget(lambda runner: runner.runs, 0, max(runs // notes, _FEWEST_RUNS), runs, is_short=True)
 
 
 def _has_free_size(path: Analysis) -> bool:

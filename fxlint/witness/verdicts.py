@@ -22,6 +22,8 @@ OnConfirmed = Callable[[Witness], str]
 """Does something with a failing input, and returns a note that says what."""
 
 _MOST_BYTES = 2 << 30
+_NOT_SOUGHT = (Hazard.INEXACT, Hazard.EMPTY, Hazard.UNINITIALIZED)
+"""The short search leaves these notes alone: what it can try is harmless, or is known not to reach them."""
 
 
 def is_worth_building_in_full(program: Program) -> bool:
@@ -88,4 +90,4 @@ def _is_open_question(flagged: Flagged) -> bool:
     refuses = alarm.flag.raises and any(
         each.dtype.kind == "int" and each.origins for each in sources_of([alarm.operand or alarm.value])
     )
-    return not (is_in_formula or refuses or alarm.hazard is Hazard.INEXACT or alarm.needs_optional_gradient)
+    return not (is_in_formula or refuses or alarm.hazard in _NOT_SOUGHT or alarm.needs_optional_gradient)

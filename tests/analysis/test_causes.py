@@ -126,6 +126,17 @@ def test_a_label_that_its_dtype_cannot_hold_is_never_ignored():
     assert warnings_in(loss, torch.randn(4, 5), tokens.to(torch.int16)) == ["empty-reduction"]
 
 
+def test_an_ignored_label_is_no_index_until_it_is_selected_away():
+    def picked(logits, labels, select):
+        known = labels != -100
+        logits, labels = (logits[known], labels[known]) if select else (logits * known[:, None], labels)
+        return logits.gather(1, labels[:, None]).sum()
+
+    logits, labels = torch.randn(4, 5), torch.tensor([0, 3, 2, 2])
+    assert by_analysis(picked, logits, labels, False) == ["index-out-of-bounds"]
+    assert by_analysis(picked, logits, labels, True) == []
+
+
 def test_the_gradient_of_a_target_counts_once_it_is_asked_for():
     def loss(prediction, target):
         return (prediction - target.square().sum(1, keepdim=True).sqrt()).square().mean()

@@ -80,6 +80,8 @@ class Refiner:
                 fact = self.under(
                     operand, index_map, consequences(*condition, truth(condition[0].dtype, outcome))
                 )
+                if value.is_movement:
+                    fact = _without_unselected(fact, condition[0].fact, outcome)
                 facts[operand] = without_hidden_taint(fact, condition[0].fact, outcome)
         return facts
 
@@ -196,6 +198,15 @@ class Refiner:
                 for user in _open_users(value) - queued:
                     queued.add(user)
                     heapq.heappush(pending, (user.index, user))
+
+
+def _without_unselected(fact: Fact, mask: Fact, outcome: bool) -> Fact:
+    """Drop the special values whose own causes make the mask leave them out, as `y[y != -100]` does."""
+    hidden = [
+        each.causes for each in mask.specials if each.range.value == (not outcome) and not each.unfillable
+    ]
+    kept = tuple(each for each in fact.specials if not any(causes <= each.causes for causes in hidden))
+    return fact if len(kept) == len(fact.specials) else replace(fact, specials=kept)
 
 
 def _never_falls(value: Value) -> bool:
