@@ -20,13 +20,14 @@ MORE = sorted(CASES[0].with_name("more").glob("*.py"))
 each_case = pytest.mark.parametrize("case", CASES + MORE, ids=lambda path: path.stem)
 
 
-def check(case, name, adapt=lambda cls: cls):
+def check(case, name, adapt=lambda cls: cls, **options):
     torch.manual_seed(0)
     module = runpy.run_path(str(case))
     with watch_allocations() as allocations:
         model = adapt(module[name])(*module.get("get_init_inputs", list)())
     return lint(
-        Program(model, tuple(module["get_inputs"]()), unwritten=allocations.unwritten(model)), Options()
+        Program(model, tuple(module["get_inputs"]()), unwritten=allocations.unwritten(model)),
+        Options(**options),
     )
 
 

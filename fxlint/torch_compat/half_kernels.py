@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -41,9 +42,19 @@ def _pool(call: Intercepted) -> Any:
     return rounded(call.op(*widened(call.args), **call.kwargs), dtypes[0])
 
 
+def _with_tensor_divisor(call: Intercepted) -> Intercepted:
+    """The number in `x / 2` arrives as a number, and the kernel that was replaced takes only tensors."""
+    if call.op is not torch.ops.aten.div.Tensor or len(call.tensors) != 1:
+        return call
+    dtype = torch.result_type(*call.args)
+    dtype = _WIDER.get(dtype, dtype) if call.tensors[0].dim() else dtype
+    args = [each if isinstance(each, torch.Tensor) else torch.tensor(each, dtype=dtype) for each in call.args]
+    return replace(call, args=tuple(args))
+
+
 def _on_spectrum(call: Intercepted) -> Any:
     if torch.complex32 not in half_dtypes_in(call):
-        return call.as_before()
+        return _with_tensor_divisor(call).as_before()
     asked = call.kwargs.get("dtype")
     kwargs = call.kwargs | {"dtype": _WIDER.get(asked, asked)} if asked else call.kwargs
     result = call.op(*widened(call.args), **kwargs)

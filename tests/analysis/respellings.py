@@ -444,7 +444,8 @@ def line_in(case, finding):
 
 
 def outcome_of(case, name, adapt):
-    report, marked = check(case, name, adapt), markers(case)
+    # A search for failing inputs would cover up for a spelling that the analysis does not read.
+    report, marked = check(case, name, adapt, confirm=False), markers(case)
     lines = [line_in(case, finding) for finding in report.shown]
     findings = [
         f"{line}: {each.rule}: {each.message}" for line, each in zip(lines, report.shown, strict=True)

@@ -60,6 +60,14 @@ def test_a_mask_before_the_maximum_is_quiet():
     )
 
 
+def test_causes_that_give_one_element_two_values_do_not_combine():
+    def blend(x):
+        share = x.clamp(-1, 1)
+        return (x.square() + (1 - share).square()).log()
+
+    assert by_analysis(blend, torch.randn(4)) == []
+
+
 def test_the_angle_of_a_fading_spectrum():
     def phase(wave):
         spectrum = torch.fft.rfft(wave)

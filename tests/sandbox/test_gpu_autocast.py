@@ -17,6 +17,7 @@ from fxlint.sandbox.environment import environment
 from fxlint.sandbox.gpu.stand_in import cpu_as_gpu
 from fxlint.torch_compat.autocast import cuda_autocast_on_cpu
 from fxlint.torch_compat.dispatch import DispatchMode, describe
+from fxlint.torch_compat.half_kernels import half_spectra
 from fxlint.torch_compat.kernels import op_named, registered_for
 from tests.checking import line_of, warnings_in
 
@@ -367,3 +368,11 @@ def test_an_op_that_cuda_cannot_run_in_16_bits_is_an_error_until_it_is_upcast(pr
     assert "autocast-unsafe" not in [
         each.rule for each in fxlint.check(repaired, (x,), autocast="float16").shown
     ]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.int64])
+def test_a_number_still_divides_while_half_spectra_are_supported(dtype):
+    x = torch.arange(4).to(dtype)
+    expected = x / 0.3
+    with half_spectra():
+        torch.testing.assert_close(x / 0.3, expected, rtol=0, atol=0)

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-
-from torch import fx
+from typing import TYPE_CHECKING
 
 from fxlint.analysis import match
 from fxlint.analysis.ir import Value
-from fxlint.capture.core.graph import info_of
 from fxlint.domain.arrays import clip, highest
 from fxlint.domain.dtypes import FLOAT16
 from fxlint.domain.ranges import Range
 from fxlint.ops.traits import Trait
+
+if TYPE_CHECKING:
+    from torch import fx
 
 
 def weight_of(value: Value) -> Value | None:
@@ -43,14 +44,16 @@ def _is_prototypes(weight: Value) -> bool:
 
     def readers(nodes: Iterable[fx.Node]) -> list[fx.Node]:
         users = (user for node in nodes for user in node.users if user.op == "call_function")
-        return [each for each in users if info_of(each).phase == "forward"]
+        return [each for each in users if each.meta["fxlint"].phase == "forward"]
 
     rows = match.through(weight, lambda each: each.is_copy).node
     uses = readers([rows, *(each for each in readers([rows]) if each.args == (rows,))])
     squares = (
-        each for each in uses if info_of(each).name in ("pow", "mul") and each.args[1] in (2, each.args[0])
+        each
+        for each in uses
+        if each.meta["fxlint"].name in ("pow", "mul") and each.args[1] in (2, each.args[0])
     )
-    return any(info_of(each).name == "sum" and len(each.args) > 1 for each in readers(squares))
+    return any(each.meta["fxlint"].name == "sum" and len(each.args) > 1 for each in readers(squares))
 
 
 def _is_quantized(weight: Value) -> bool:

@@ -35,11 +35,19 @@ def special(
     is_underflow: bool = False,
     onset: float | None = None,
     condition: str | None = None,
+    rivals: tuple[frozenset[Cause], ...] = (),
 ) -> Special:
     text = text.replace("{value}", number(taken))
     subject, outcome = value if subject is None else subject, taken if outcome is None else outcome
     cause = Cause(
-        subject, outcome, text, value.index, is_underflow=is_underflow, onset=onset, condition=condition
+        subject,
+        outcome,
+        text,
+        value.index,
+        rivals,
+        is_underflow=is_underflow,
+        onset=onset,
+        condition=condition,
     )
     return Special(
         Range.exactly(value.dtype, taken).but(shape=value.shape),
@@ -70,6 +78,7 @@ def fresh_specials(value: Value, run: Run, fact_of: FactOf, derived: Sequence[Sp
                     unfillable,
                     is_underflow=proposal.is_underflow,
                     onset=proposal.onset,
+                    rivals=_rivals(value, proposal.value, derived),
                 )
             else:
                 # A slot is empty for its total and its maximum alike. With two indices, a row can be.
@@ -94,6 +103,12 @@ def fresh_specials(value: Value, run: Run, fact_of: FactOf, derived: Sequence[Sp
     ):
         when = "all the elements are equal"
         yield special(value, 0, f"this is 0 when {when}", subject=("all equal", spread), condition=when)
+
+
+def _rivals(value: Value, taken: float, derived: Sequence[Special]) -> tuple[frozenset[Cause], ...]:
+    """The causes that give this very element another value, and so cannot hold along with this one."""
+    others = (each for each in derived if value.is_pointwise and each.range.value not in (None, taken))
+    return tuple(each.causes for each in others)
 
 
 def flat_gradient(step: Value) -> Iterator[Special]:
