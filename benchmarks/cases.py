@@ -1,6 +1,6 @@
 """Lint each program in tests/cases and its repair, by each route.
 
-Usage: python benchmarks/cases.py [check|dynamo|watch|confirm]...
+Usage: python benchmarks/cases.py [--folder DIR] [check|dynamo|watch|confirm]...
 """
 
 import argparse
@@ -21,7 +21,7 @@ from fxlint.config import Options
 from fxlint.linter import lint
 from fxlint.sandbox.structure import tensors_in
 
-CASES = sorted((Path(__file__).parents[1] / "tests" / "cases").glob("*.py"))
+FOLDER = Path(__file__).parents[1] / "tests" / "cases"
 OPTIONS = {"check": Options(), "dynamo": Options(capture="dynamo"), "confirm": Options(confirm=True)}
 ROUTES = [*OPTIONS, "watch"]
 
@@ -50,9 +50,9 @@ def is_marked(case, finding):
     return finding.rule in case.read_text().splitlines()[finding.line - 1].partition("# hazard:")[2]
 
 
-def measure(route):
+def measure(route, cases):
     totals, searches = Counter(), []
-    for case in CASES:
+    for case in cases:
         faulty, seconds = report_on(case, "Model", route)
         repaired, _ = report_on(case, "Fixed", route)
         right = [each for each in faulty.shown if is_marked(case, each)]
@@ -67,7 +67,7 @@ def measure(route):
         if repaired.shown:
             print(f"  false alarm: {case.stem}")
     print(
-        "{}: of {}, {found} found, {quiet} repairs quiet, {stray} stray".format(route, len(CASES), **totals)
+        "{}: of {}, {found} found, {quiet} repairs quiet, {stray} stray".format(route, len(cases), **totals)
     )
     if searches:
         print(f"  the median search adds {statistics.median(searches):.2f} s")
@@ -76,13 +76,17 @@ def measure(route):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("routes", nargs="*", metavar="ROUTE", help=f"some of {', '.join(ROUTES)}")
-    routes = parser.parse_args().routes or ROUTES
+    parser.add_argument("--folder", type=Path, default=FOLDER, help="where the cases are")
+    arguments = parser.parse_args()
+    routes, cases = arguments.routes or ROUTES, sorted(arguments.folder.resolve().glob("*.py"))
+    if not cases:
+        parser.error(f"there are no cases in {arguments.folder}")
     if not set(routes) <= set(ROUTES):
         parser.error(f"the routes are {', '.join(ROUTES)}")
     warnings.simplefilter("ignore")
-    sys.path.append(str(CASES[0].parent))
+    sys.path.append(str(cases[0].parent))
     for route in routes:
-        measure(route)
+        measure(route, cases)
 
 
 if __name__ == "__main__":

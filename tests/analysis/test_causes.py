@@ -68,6 +68,24 @@ def test_causes_that_give_one_element_two_values_do_not_combine():
     assert by_analysis(blend, torch.randn(4)) == []
 
 
+def test_a_blend_by_soft_labels_stays_between_its_ends():
+    def focal_weight(logits, other, y):
+        return (1 - (logits.sigmoid() * y + other.sigmoid() * (1 - y))) ** 1.5
+
+    assert by_analysis(focal_weight, torch.randn(4), torch.randn(4), torch.rand(4)) == []
+
+
+def test_a_gram_matrix_with_a_ridge_has_no_negative_trace():
+    def scale(x):
+        return torch.addmm(1e-5 * torch.eye(3), x, x.T).diagonal().sum().sqrt()
+
+    assert by_analysis(scale, torch.randn(3, 8)) == []
+
+
+def test_an_epsilon_of_zero_leaves_a_precondition_as_it_is():
+    assert by_analysis(lambda density: (density + 0.0).log(), torch.rand(4) + 0.1) == []
+
+
 def test_the_angle_of_a_fading_spectrum():
     def phase(wave):
         spectrum = torch.fft.rfft(wave)

@@ -34,9 +34,10 @@ def imprecision_from(value: Value, range_of: RangeOf, has_relation: bool) -> Imp
         # Terms of both signs would have to be at their largest, agree in sign, and all land in one slot.
         is_signed = value.dtype.is_float and Known(range_of).range_in(scatter.source).min < 0
         return Imprecision.ENDS | Imprecision.SIZE if is_signed else Imprecision.NONE
-    if len(value.inputs) != 2:
+    operands = match.factors_of(value) if match.bias_of(value) else value.inputs
+    if len(operands) != 2:
         return Imprecision.NONE
-    a, b = value.inputs
+    a, b = operands
     is_signed = match.factors_of(value) and all(range_of(each).min < 0 for each in (a, b))
     if is_signed and (_leads_to(a, b) or _leads_to(b, a)):
         return Imprecision.SIGN  # A quadratic form, perhaps, such as `x @ x` or `x * (x @ precision)`.

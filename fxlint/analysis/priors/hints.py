@@ -138,7 +138,10 @@ def _keeping_their_sign(node: fx.Node) -> list[fx.Node]:
 def _factors_of(node: fx.Node) -> list[fx.Node]:
     """The arguments of which a 0 makes this very element 0."""
     name, traits = info_of(node).name, _traits(node)
-    is_unary = traits & {Trait.MOVEMENT, Trait.CAST} or name in ("div", "pow") or name in _ROOTS
+    is_unguarded = name == "add" and node.args[1] == 0  # As with the default of `eps=0`.
+    is_unary = (
+        is_unguarded or traits & {Trait.MOVEMENT, Trait.CAST} or name in ("div", "pow") or name in _ROOTS
+    )
     found = node.args[: 2 if name == "mul" else 1 if is_unary else 0]
     return [each for each in found if isinstance(each, fx.Node)]
 

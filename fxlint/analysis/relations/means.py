@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 from fxlint.analysis import index_maps, match
 from fxlint.analysis.ir import Value, number_in
 from fxlint.analysis.relations.normalization import quotient_parts
@@ -37,3 +39,23 @@ def _weighted(product: Value, weights: object, known: Known) -> Value | None:
         return None
     pairs = (factors, factors[::-1])
     return next((terms for terms, each in pairs if match.unmoved(each) is match.unmoved(weights)), None)
+
+
+@relation("add", proves=False)
+def blend(total: Value, known: Known) -> Bound | None:
+    """`a * w + b * (1 - w)` lies between `a` and `b`, for a weight from 0 to 1."""
+    pairs = [match.factors_of(each) for each in total.inputs if each.is_pointwise]
+    if total.kwargs or len(pairs) != 2 or not all(pairs):
+        return None
+    for first, second in itertools.permutations(pairs):
+        for (a, weight), (b, rest) in itertools.product((first, first[::-1]), (second, second[::-1])):
+            is_rest = (
+                rest.name == "rsub"
+                and rest.args[0] is weight
+                and number_in(rest.args[1]) == 1
+                and not rest.kwargs
+            )
+            if is_rest and known.range_of(weight).min >= 0 and known.range_of(weight).max <= 1:
+                ends = known.range_of(a), known.range_of(b)
+                return min(each.min for each in ends), max(each.max for each in ends)
+    return None
