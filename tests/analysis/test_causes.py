@@ -86,6 +86,18 @@ def test_an_epsilon_of_zero_leaves_a_precondition_as_it_is():
     assert by_analysis(lambda density: (density + 0.0).log(), torch.rand(4) + 0.1) == []
 
 
+def test_a_size_that_is_tested_for_zero_must_be_selected_and_not_multiplied_away():
+    layer = nn.Linear(4, 3)
+
+    def direction(x, select):
+        length = layer(x).square().sum(1)
+        is_long = length > 1e-6
+        return (length[is_long].rsqrt() if select else length.rsqrt() * is_long).sum()
+
+    assert by_analysis(direction, torch.randn(4, 4), False) == ["div-by-zero"]
+    assert by_analysis(direction, torch.randn(4, 4), True) == []
+
+
 def test_the_angle_of_a_fading_spectrum():
     def phase(wave):
         spectrum = torch.fft.rfft(wave)

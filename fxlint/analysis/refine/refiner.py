@@ -18,6 +18,7 @@ from fxlint.analysis.refine.inverse import (
 )
 from fxlint.analysis.refine.selections import Selection, choices_of, numbered_selection
 from fxlint.analysis.relations.segments import overwritten_by
+from fxlint.analysis.specials.causes import TESTED
 from fxlint.analysis.specials.scenarios import all_within
 from fxlint.domain.arrays import anywhere, everywhere
 from fxlint.domain.ranges import INF, Range, aligned, intersection_or_nearest, is_within, overlap, union
@@ -201,10 +202,14 @@ class Refiner:
 
 
 def _without_unselected(fact: Fact, mask: Fact, outcome: bool) -> Fact:
-    """Drop the special values whose own causes make the mask leave them out, as `y[y != -100]` does."""
+    """Drop the special values whose own causes make the mask leave them out, as `y[y != -100]` does.
+
+    One that the program only tests for is taken to be what the mask is there for.
+    """
     hidden = [
         each.causes for each in mask.specials if each.range.value == (not outcome) and not each.unfillable
     ]
+    hidden += [each.causes for each in fact.specials if any(cause.outcome == TESTED for cause in each.causes)]
     kept = tuple(each for each in fact.specials if not any(causes <= each.causes for causes in hidden))
     return fact if len(kept) == len(fact.specials) else replace(fact, specials=kept)
 

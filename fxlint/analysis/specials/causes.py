@@ -21,6 +21,8 @@ from fxlint.ops.logic import MIRRORED, OPPOSITE, OUTCOMES
 from fxlint.ops.traits import Trait
 from fxlint.spelling import number
 
+TESTED = "tested"
+"""The outcome of a cause for which the only evidence is that the program tests for it."""
 _TINY = 1e-3
 
 
@@ -125,7 +127,9 @@ def tested_zero(value: Value, likely: Range, thresholds: Iterable[float]) -> Ite
     """A size that the program compares with 0 or a tiny number, and so expects to vanish."""
     is_size = value.dtype.is_float and likely.min == 0 and not (likely.whole or unmoved(value).info.source)
     if is_size and any(0 <= each <= _TINY for each in thresholds):
-        yield special(value, 0, "the program tests this for being about 0")
+        yield special(
+            value, 0, "the program tests this for being about 0", range(len(value.shape)), outcome=TESTED
+        )
 
 
 def _is_offset_whole_number(value: Value, fact_of: FactOf) -> bool:
