@@ -21,7 +21,9 @@ OTHER_FAILURES = {
     "batch_hard_triplet_one_identity": "torch rejects the max of nothing",
     "centroid_loss_from_where_indices": "a gradient is lost",
     "edge_agreement_after_argmax": "a gradient is lost",
+    "line_vote_loss_from_argwhere": "a gradient is lost",
     "quality_index_negative_variance_beats_epsilon": "a finite result is wrong",
+    "rotary_table_follows_cast_buffer": "a finite result is wrong",
     "row_ids_packed_with_floats": "a finite result is wrong",
     "teacher_average_in_bf16": "an average stalls",
     "top1_gate_softmax_of_one": "a gradient is lost",
@@ -64,7 +66,7 @@ def outcome_of(case, name, options):
             goes_wrong_unguarded(case, name, options["inductor"])
         except type(crash):
             return "torch.compile fails, unguarded too", None
-        raise
+        return f"FAILS ONLY UNDER THE GUARD: {str(crash).splitlines()[0]}", None
     if name == "Fixed":
         return "FALSE ALARM" if error else "quiet", error
     if error:

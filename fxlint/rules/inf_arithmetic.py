@@ -110,13 +110,12 @@ def search(analysis: Analysis) -> Iterator[Diagnosis]:
         flow = analysis.gradient_flow
         for masked, factor in (value.inputs, value.inputs[::-1])[: 1 if value.name == "div" else 2]:
             infinite = [each for each in masked.fact.specials if math.isinf(each.value)]
+            is_masked = bool(infinite) or anywhere(masked.fact.likely.inf & ~masked.fact.likely.has_finite)
             is_learned = any(
                 analysis.by_node[each] is factor and each in flow.carrying
                 for each in value.info.gradient_inputs
             )
-            if masked.fact.taint or not (
-                anywhere(masked.fact.likely.inf) and is_learned and value.node in flow.receiving
-            ):
+            if masked.fact.taint or not (is_masked and is_learned and value.node in flow.receiving):
                 continue
             causes = sorted(infinite[0].causes, key=lambda each: each.origin) if infinite else []
             yield Diagnosis(

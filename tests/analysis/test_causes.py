@@ -98,6 +98,21 @@ def test_a_size_that_is_tested_for_zero_must_be_selected_and_not_multiplied_away
     assert by_analysis(direction, torch.randn(4, 4), True) == []
 
 
+@pytest.mark.parametrize(("squash", "rules"), [(lambda x: x, ["inf-arithmetic"]), (torch.exp, [])])
+def test_a_learned_factor_on_masked_scores(squash, rules):
+    gain, later = nn.Parameter(torch.tensor(2.0)), torch.ones(4, 4).triu(1).bool()
+
+    def weights(x, hidden):
+        totals = x.cumsum(0)
+        scores = (totals[:, None] - totals[None]).masked_fill(hidden & later, -torch.inf)
+        return (squash(scores) * gain).softmax(-1)
+
+    found = by_analysis(weights, torch.randn(4), torch.zeros_like(later))
+    assert [each for each in found if each != "exp-overflow"] == rules
+    weights(torch.randn(4), later)[:, 0].sum().backward()
+    assert gain.grad.isnan() == bool(rules)
+
+
 def test_the_angle_of_a_fading_spectrum():
     def phase(wave):
         spectrum = torch.fft.rfft(wave)
