@@ -16,7 +16,7 @@ from tests.checking import CLAMP_STOPS_GRADIENT_AT_BOUND
 CASES = sorted(Path(__file__).with_name("cases").glob("*.py"))
 MENDED_BY_TORCH = {"gaze_angle_clamped_to_closed_interval"} if CLAMP_STOPS_GRADIENT_AT_BOUND else set()
 MORE = sorted(CASES[0].with_name("more").glob("*.py"))
-"""Further kinds of fault. To save time, only this file runs them."""
+"""Further kinds of fault. To save time, they have no snapshots and are not respelled."""
 each_case = pytest.mark.parametrize("case", CASES + MORE, ids=lambda path: path.stem)
 
 
