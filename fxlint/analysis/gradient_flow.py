@@ -192,7 +192,12 @@ class GradientFlow:
         ]
         term = self.loss_term_behind(*cuts)
         # What is taken off a loss, such as a teacher's entropy, only moves its zero.
-        return term if term is not None and self.info(term).name == "add" else None
+        if term is None or self.info(term).name != "add":
+            return None
+        # A shift that is taken off inside the other term and added back here is meant to have no slope.
+        fixed = (each for each in self.data.predecessors(term) if each not in self.carrying)
+        readers = {user for each in fixed for user in self.data.successors(each)} - {term}
+        return term if readers.isdisjoint(self.carrying) else None
 
     def draws_without_slope(self) -> Iterator[fx.Node]:
         """Each normal draw around a learned mean that a layer then takes, where no log-density scores it."""
@@ -201,6 +206,7 @@ class GradientFlow:
             if (
                 draw.name != "normal"
                 or draw.first is None
+                or draw.first not in draw.inputs  # `x.normal_()` reads only the shape.
                 or match.unmoved(draw.first).node not in self._learning
             ):
                 continue

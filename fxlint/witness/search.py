@@ -143,8 +143,9 @@ class _Search:
     def _with_other_draws(self) -> Witness | None:
         draws = (each for each in upstream(self._suspect.values) if each.has(Trait.RANDOM))
         # Nearly everything has a dropout before it, which decides nothing for a tensor of any size.
-        is_random = any(each.name != "native_dropout" for each in draws)
+        is_random = any("dropout" not in (each.info.called_as or each.name) for each in draws)
         for seed in range(1, _SEEDS + 1) if is_random else ():
+            self._runner.runs += 1  # The copy counts its own, and the budget reads this one.
             if witness := self._tried(_Candidate({}, ()), self._runner.with_seed(seed)):
                 return witness
         return None

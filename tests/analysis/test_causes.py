@@ -211,6 +211,22 @@ def test_a_draw_that_a_log_density_scores_needs_no_slope():
     assert by_analysis(reinforce, torch.randn(3, 4)) == []
 
 
+def test_noise_in_the_shape_of_a_learned_tensor_and_a_detached_shift_block_nothing():
+    encoder, decoder = nn.Linear(4, 4), nn.Linear(4, 1)
+
+    def with_noise(x):
+        code = encoder(x)
+        return code.sum() + decoder(code.detach().clone().normal_()).sum()
+
+    def shifted(x):
+        code = encoder(x)
+        shift = code.detach().mean()
+        return shift + (code - shift).tanh().mean()
+
+    assert by_analysis(with_noise, torch.randn(3, 4)) == []
+    assert by_analysis(shifted, torch.randn(3, 4)) == []
+
+
 def test_a_sum_after_an_unproven_quotient_gets_no_note_of_its_own():
     def ratios(x, y):
         ratio = x / (y - x + 3)

@@ -69,3 +69,10 @@ def test_a_key_of_ids_wraps_from_a_size_that_nobody_asked_about():
 def test_a_key_that_wraps_only_at_an_absurd_size_is_a_note():
     (finding,) = fxlint.check(edge_order, (torch.randn(10, 3), torch.randint(0, 10, (2, 30)))).findings
     assert (finding.severity, finding.condition) == ("note", "from x.size(0) = 3,037,000,500")
+
+
+def test_a_nested_input_beside_the_ids_has_no_length_to_widen():
+    ragged = torch.nested.nested_tensor([torch.randn(2), torch.randn(3)])
+    inputs = torch.randn(10, 3), torch.randint(0, 10, (2, 30)).int(), ragged
+    report = fxlint.check(lambda x, edges, _: edge_order(x, edges), inputs)
+    assert [each.rule for each in report.shown] == ["int-overflow"]

@@ -68,7 +68,8 @@ def at_larger_lengths(program: Program, example: Analysis, options: Options) -> 
 
 
 def _axes_of(program: Program, length: int) -> dict[str, int]:
-    return {name: each.shape.index(length) for name, each in program.inputs.items() if length in each.shape}
+    shapes = {name: each.shape for name, each in program.inputs.items() if not each.is_nested}
+    return {name: shape.index(length) for name, shape in shapes.items() if length in shape}
 
 
 def _with_symbol_for(program: Program, length: int) -> tuple[str, Program]:
@@ -83,7 +84,7 @@ def _with_symbol_for(program: Program, length: int) -> tuple[str, Program]:
     arguments = (*zip(program.positional_names, program.args, strict=True), *program.kwargs.items())
     numbers = (name for name, given in arguments if type(given) is int and given == length)
     declared |= dict.fromkeys(numbers, Declaration(None, symbol, symbol))
-    return size, replace(program, declared=declared, example_sizes={size: length})
+    return size, replace(program, declared=declared, example_sizes={**program.example_sizes, size: length})
 
 
 def _is_by_size(alarm: Alarm, path: Analysis) -> bool:
