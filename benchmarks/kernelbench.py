@@ -24,7 +24,7 @@ def check(file):
     options = Options()
     request = make_request((), options, Dialect.COMMAND_LINE)
     try:
-        with open_target(locate(f"{file}:Model"), request, {}) as program:
+        with open_target(locate(f"{file}:Model"), request) as program:
             return lint(program, options)
     except FxlintError as error:
         return Report(error=str(error))

@@ -2,26 +2,35 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from types import ModuleType
 from typing import Any
 
 import torch
 
-from fxlint.config import make_options
+from fxlint.capture.core.program import Program
+from fxlint.config import Options, make_options, with_sizes
 from fxlint.errors import UsageError
+from fxlint.guesses import lint_with_guesses
 from fxlint.limits import limited
-from fxlint.linter import lint
 from fxlint.releases import log_notice
 from fxlint.report.result import Report
 from fxlint.rules import all_rules
+from fxlint.sandbox.environment import environment
+from fxlint.sandbox.isolation import restoring_generators
 from fxlint.sandbox.lock import locked
-from fxlint.settings import Entry, find_project
+from fxlint.settings import Entry, Project, find_project
 from fxlint.settings.project import merged_inputs, with_used_dims
+from fxlint.targets.assembly import Assembly
+from fxlint.targets.importing import main_target
 from fxlint.targets.inputs import example_call, make_program, unpack_model
+from fxlint.targets.recipes import from_toml
 from fxlint.targets.rejections import explaining_rejection
-from fxlint.targets.request import Dialect, make_request
-from fxlint.targets.signatures import Parameters, name_of
+from fxlint.targets.request import Dialect, InitRequest, InputRequest, make_request
+from fxlint.targets.signatures import Call, Parameters, name_of
 from fxlint.targets.specs import SizeSpec, TensorSpec, parse_specs, sizes_in
 
 
@@ -39,7 +48,8 @@ def check(
     values too. The model and the random state are left as they were.
 
     Args:
-        model: A module, a function of tensors, a `GraphModule` or an `ExportedProgram`.
+        model: A module, a function of tensors, a `GraphModule` or an `ExportedProgram`. A module
+            class is built first, with inferred arguments.
         args: A tuple or list of example arguments, a lone tensor, or a dict of keyword arguments.
             An `ExportedProgram` brings its own.
         kwargs: Example keyword arguments.
@@ -59,29 +69,56 @@ def check(
     settings = make_options(options, all_rules(), entry.options if entry else project.options)
     specs = _spec_texts(inputs)
     example = example_call(args, kwargs, "check(model, (x, y))")
-    function, exported_on = unpack_model(model, "the model must be a module or a function, not")
-    if args is None and kwargs is None:
-        example = exported_on
-
-    if entry is not None:
-        specs = merged_inputs(_applicable(entry, Parameters(function).by_name(example)), specs)
+    is_class = inspect.isclass(model)
+    function = getattr(model, "forward", model) if is_class else model
+    if not is_class:
+        function, exported_on = unpack_model(model, "the model must be a module or a function, not")
+        example = exported_on if args is None and kwargs is None else example
+    # The `forward` of a class still takes `self`.
+    given = Parameters(function).by_name(replace(example, args=(None,) * is_class + example.args))
+    own = merged_inputs(_applicable(entry.inputs, entry.options, given), specs) if entry else specs
+    specs = merged_inputs(_applicable(project.inputs, project.options, given), own)
     settings = with_used_dims(settings, specs, keep=options.get("dims") or ())
-    request = make_request(specs, settings, Dialect.PYTHON)
-    with locked():  # Also between the runs, when another thread's run could show a changed model.
-        program = make_program(function, example, request, source="the example")
+    request = make_request(specs, settings, Dialect.PYTHON, [each for each in specs if each not in own])
+    with (
+        locked(),
+        ExitStack() as scope,
+    ):  # Also between the runs, when another thread's run could show a changed model.
+        if inspect.isclass(model):
+            scope.enter_context(restoring_generators())
+            scope.enter_context(environment(weightless=False))
+            program = _built(
+                model, example if example.args or example.kwargs else None, request, project, entry
+            )
+        else:
+            request = request.for_parameters(Parameters(function).named)
+            program = make_program(function, example, request, source="the example")
         with explaining_rejection(program, request):
-            report = lint(program, settings)
+            report = lint_with_guesses(program, with_sizes(settings, program.example_sizes))
     return replace(report, target=name_of(model).removesuffix(".forward"), strict=settings.strict)
 
 
-def _applicable(entry: Entry, given: Mapping[str, Any]) -> list[str]:
+def _built(
+    cls: type, example: Call | None, request: InputRequest, project: Project, entry: Entry | None
+) -> Program:
+    own = entry.init if entry and entry.name else {}
+    values = {
+        name: from_toml(value) for name, value in {**project.init, **(entry.init if entry else {})}.items()
+    }
+    init = InitRequest(values, frozenset(values.keys() - own.keys()))
+    module = inspect.getmodule(cls) or ModuleType(cls.__module__)
+    is_secondary = cls.__name__ != main_target(module)
+    return Assembly(cls, cls.__name__, module, request, init, example, is_secondary).program()
+
+
+def _applicable(texts: Sequence[str], options: Options, given: Mapping[str, Any]) -> list[str]:
     """The configured specs, less those that would put something else in place of a given argument."""
-    specs = parse_specs(entry.inputs, entry.options.dims)
+    specs = parse_specs(texts, options.dims)
     tensors = [spec for spec in specs if isinstance(spec, TensorSpec) and _describes(spec, given)]
     sizes = {name for spec in tensors for name in sizes_in(spec)}
     return [
         text
-        for text, spec in zip(entry.inputs, specs, strict=True)
+        for text, spec in zip(texts, specs, strict=True)
         if spec.name not in given
         or spec in tensors
         or (isinstance(spec, SizeSpec) and sizes.issuperset(sizes_in(spec)))

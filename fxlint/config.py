@@ -115,6 +115,13 @@ def make_options(settings: Mapping[str, Any], rules: Collection[str], base: Opti
     return replace(base, **values)
 
 
+def with_sizes(options: Options, names: Collection[str]) -> Options:
+    """Without the other named sizes."""
+    dims = {name: span for name, span in options.dims.items() if name in names}
+    examples = {name: size for name, size in options.dim_examples.items() if name in names}
+    return replace(options, dims=dims, dim_examples=examples)
+
+
 def dtype_name(spelling: object, allowed: Collection[str] = DTYPES) -> str:
     """Torch's own name for a dtype given as `fp16`, `half`, `torch.float16` or the dtype itself."""
     text = str(spelling).strip()

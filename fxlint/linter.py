@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from fxlint.analysis.coverage import Coverage
+from fxlint.analysis.coverage import Coverage, modules_run
 from fxlint.analysis.engine.paths import Exploration, explore, explore_example
 from fxlint.analysis.layer_ranges import layer_ranges
 from fxlint.analysis.summary import assumptions_of, output_bounds, tensor_ranges
@@ -23,6 +24,7 @@ from fxlint.report.baseline import read_baseline
 from fxlint.report.result import Report
 from fxlint.rules import non_finite_result
 from fxlint.rules._findings import finding_of, flagged_alarms, flagged_in
+from fxlint.sandbox.structure import modules_of
 from fxlint.spelling import quoted
 from fxlint.targets.signatures import Call, Parameters
 from fxlint.witness.verdicts import OnConfirmed, confirmer
@@ -48,7 +50,13 @@ def lint(
     evidence = evidence_from_example(program, found, options)
     report = report_on(found, options, ranges=ranges, revise=confirm, seen=[*fatal, *evidence.findings])
     assumed = (*report.assumptions, *program.assumed, *evidence.assumptions, *_left_out(program))
-    report = replace(report, inferred=program.inferred, assumptions=assumed)
+    report = replace(
+        report,
+        inferred=program.inferred,
+        inferred_init=program.inferred_init,
+        assumptions=assumed,
+        reached=report.reached | set(_classes_that_ran(program, found)),
+    )
     return replace(report, layers=layer_ranges(found.paths[0])) if layers else report
 
 
@@ -76,6 +84,7 @@ def report_on(
         comment_use=policy.comment_use(coverage.files, coverage.lines_of),
         ranges=tensor_ranges(found.paths[0]) if ranges else (),
         strict=options.strict,
+        reached=frozenset(coverage.definitions()),
     )
     if options.baseline is None:
         return report
@@ -114,6 +123,15 @@ def _explored(program: Program, options: Options) -> tuple[Exploration, list[Fin
             raise
     why = "where the example raises" if fatal else "which runs but cannot be recorded"
     return explore_example(recorder.unfinished(failed, why), options), fatal
+
+
+def _classes_that_ran(program: Program, found: Exploration) -> Iterator[tuple[str, str]]:
+    """A class that only has a constructor is in no frame."""
+    ran = modules_run(found.paths)
+    for path, module in modules_of(program.function).items():
+        file = getattr(sys.modules.get(type(module).__module__), "__file__", None)
+        if file and path in ran:
+            yield file, type(module).__name__
 
 
 def _left_out(program: Program) -> Iterator[str]:

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
@@ -17,6 +15,7 @@ from fxlint.report.result import Report
 from fxlint.rules import all_rules
 from fxlint.rules._comments import invalid_comment, unused_comment
 from fxlint.rules._findings import distinct
+from fxlint.source.patterns import matches
 from fxlint.source.syntax import is_dependency, own_location
 from fxlint.suppressions import CommentUse, Suppression, suppressions_in
 
@@ -45,8 +44,8 @@ class Policy:
                 continue
             is_hidden = comments or (self._options.dependencies == "ignore" and _is_in_dependency(finding))
             (hidden if is_hidden else kept).append(self._graded(finding))
-        self.suppressed += sum(finding.severity != "note" for finding in _merged(hidden))
-        return _merged(kept)
+        self.suppressed += sum(finding.severity != "note" for finding in merged(hidden))
+        return merged(kept)
 
     def invalid_comments(self, files: Iterable[str]) -> Iterator[Finding]:
         for file in self._commented(files):
@@ -82,9 +81,7 @@ class Policy:
 
     def _rules_ignored_in(self, file: str) -> set[str]:
         patterns, root = self._options.per_file_ignores, self._options.root or Path.cwd()
-        return {
-            rule for pattern, rules in patterns.items() if _matches(pattern, file, root) for rule in rules
-        }
+        return {rule for pattern, rules in patterns.items() if matches(pattern, file, root) for rule in rules}
 
     def _graded(self, finding: Finding) -> Finding:
         # A note has no known cause, so no setting makes a warning of it.
@@ -131,7 +128,7 @@ def _is_in_dependency(finding: Finding) -> bool:
     return finding.file is not None and is_dependency(finding.file)
 
 
-def _merged(findings: Iterable[Finding]) -> list[Finding]:
+def merged(findings: Iterable[Finding]) -> list[Finding]:
     """One for each rule and line. A library's line counts once for each of the user's lines that call it."""
     groups: dict[object, list[Finding]] = defaultdict(list)
     for finding in findings:
@@ -150,15 +147,3 @@ def in_source_order(findings: Iterable[Finding]) -> list[Finding]:
         return urgency, place.file, place.line, place.column or 0, finding.rule
 
     return sorted(findings, key=position)
-
-
-def _matches(pattern: str, file: str, root: Path) -> bool:
-    """As in ruff: a pattern matches the path from the root, a directory on it, or the name alone."""
-    places = [(Path(os.path.abspath(file)), root), (Path(os.path.realpath(file)), root.resolve())]
-    paths = [path.relative_to(top) for path, top in places if path.is_relative_to(top)]
-    names = {Path(file).name, Path(file).as_posix()}
-    names |= {part.as_posix() for path in paths for part in (path, *path.parents)}
-    pattern = pattern.removeprefix("./") or "."
-    # `*` crosses directories, so `**/` only adds that there may be none.
-    spellings = {pattern, re.sub(r"(^|(?<=/))\*\*/", "", pattern)}
-    return any(fnmatchcase(name, spelling) for name in names for spelling in spellings)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:
@@ -31,6 +31,11 @@ def quoted(names: Iterable[str], limit: int = 8) -> str:
     if len(parts) > limit:
         parts[limit - 1 :] = [f"{len(parts) - limit + 1} more"]
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
+def listed(names: Sequence[str], limit: int = 3) -> str:
+    """Such as "a, b, c and 4 more"."""
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
 
 
 def described(value: object) -> str:

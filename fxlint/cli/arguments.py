@@ -70,7 +70,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
 
 def _without_command(argv: Sequence[str]) -> NoReturn:
     if argv and not argv[0].startswith("-"):
-        is_target = ":" in argv[0] or argv[0].endswith((".py", ".pt2"))
+        is_target = argv[0] == "." or ":" in argv[0] or argv[0].endswith((".py", ".pt2"))
         hint = f"; did you mean `fxlint check {argv[0]}`?" if is_target else ""
         raise UsageError(f"unknown command `{argv[0]}`{hint or suggest(argv[0], COMMANDS, 'there are')}")
     listing = "".join(f"  {name:<10}{summary}\n" for name, summary in COMMANDS.items())
@@ -78,7 +78,7 @@ def _without_command(argv: Sequence[str]) -> NoReturn:
         prog="fxlint",
         usage="%(prog)s COMMAND [options]",
         description="Find a PyTorch model's NaNs, overflows and lost gradients before a batch does.",
-        epilog=f"commands:\n{listing}\nStart with: fxlint check model.py",
+        epilog=f"commands:\n{listing}\nStart with: fxlint check .",
     )
     parser.add_argument("-V", "--version", action="version", version=f"fxlint {__version__}")
     parser.flags.append("--version")

@@ -29,7 +29,7 @@ class BaselineUse:
     """The baseline of one run. A broken one is refused before any work is done."""
 
     def __init__(self, arguments: argparse.Namespace, project: Project) -> None:
-        self._root, self._is_whole_project = project.root, not arguments.targets
+        self._root = project.root
         written, read = arguments.write_baseline, arguments.baseline
         if arguments.no_baseline and (written or read):
             raise UsageError("--no-baseline cannot go with --baseline or --write-baseline")
@@ -44,7 +44,9 @@ class BaselineUse:
         self._baseline = read_baseline(self.file, may_be_new=bool(written)) if self.file else None
         self._remark = ""
 
-    def apply(self, checked: Sequence[Checked], *, judged_comments: bool) -> list[Report]:
+    def apply(
+        self, checked: Sequence[Checked], *, judged_comments: bool, is_whole_project: bool = False
+    ) -> list[Report]:
         """Write the baseline if that was asked for, and take what it holds out of the reports."""
         if self._baseline is None:
             return [each.report for each in checked]
@@ -54,7 +56,7 @@ class BaselineUse:
         elif failed := sum(each.report.status == "failed" for each in checked):
             self._remark = f"did not write {name}, as {counted(failed, 'target')} could not be checked"
         else:
-            self._baseline = self._updated(self._baseline, checked, judged_comments)
+            self._baseline = self._updated(self._baseline, checked, judged_comments, is_whole_project)
             self._output.write(self._baseline.to_json())
             self._remark = f"wrote {counted(self._baseline.size, 'finding')} to {name}"
         return [self._baseline.subtracted_from(each.report, self._root) for each in checked]
@@ -63,9 +65,11 @@ class BaselineUse:
         if self._remark:
             show(Text.assemble(("baseline: ", "bold"), printable(self._remark)), sys.stderr)
 
-    def _updated(self, baseline: Baseline, checked: Sequence[Checked], judged_comments: bool) -> Baseline:
+    def _updated(
+        self, baseline: Baseline, checked: Sequence[Checked], judged_comments: bool, is_whole_project: bool
+    ) -> Baseline:
         """Only a run of the whole project drops the entries of the targets that it did not check."""
-        if self._is_whole_project:
+        if is_whole_project:
             keys = {each.job.key for each in checked if each.job}
             baseline = replace(
                 baseline, targets={key: baseline.targets[key] for key in keys & {*baseline.targets}}

@@ -64,7 +64,7 @@ class Delivery:
 
     def _print(self, reports: Sequence[Report], failed: bool) -> None:
         if self._printed == "text":
-            if len(reports) > 1 or not failed:
+            if len(reports) > 1 or (reports and not failed):
                 show(render_reports(reports, with_errors=False), sys.stdout)
         elif self._printed == "concise":
             from fxlint.report.concise import render_concise

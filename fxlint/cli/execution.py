@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import linecache
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
 
-from fxlint.cli.job import Job, Listing, Outcome
-from fxlint.cli.plan import Planned, Planner
-from fxlint.cli.process.pool import Pool
+from fxlint.cli.cache import Cache
+from fxlint.cli.job import Job, Outcome
+from fxlint.cli.plan import Planned
+from fxlint.cli.process.pool import ENOUGH_TO_SHARE, Pool
 from fxlint.cli.process.supervision import Death
 from fxlint.cli.streams import show
-from fxlint.finding import Unchecked
+from fxlint.cli.sweep.groups import Group
+from fxlint.cli.sweep.obstacles import Obstacle
+from fxlint.cli.sweep.survey import Survey
+from fxlint.config import Options
 from fxlint.policy import in_source_order, unused_comments
 from fxlint.report.result import Report
+from fxlint.report.source import display_path
 from fxlint.report.text import render_error
 
 
@@ -24,99 +28,92 @@ class Checked:
     job: Job | None
     """None if the target failed before it had one."""
     report: Report
+    obstacle: Obstacle | None = None
+    taken: frozenset[str] = frozenset()
 
 
-def with_names(plan: Sequence[Planned], planner: Planner, pool: Pool) -> list[Planned]:
-    """Put the models of a file in the place of each job that names only the file."""
-    wholes = [each for each in plan if isinstance(each, Job) and _names_nothing(each)]
-    listings = pool.run([Listing(job) for job in wholes], as_scouts=True)
-    taken = {each.key for each in plan if isinstance(each, Job)}
-    named: list[Planned] = []
+def execute(plan: Sequence[Planned], pool: Pool, cache: Cache | None = None) -> list[Checked]:
+    """A failure goes to standard error at once, so that it is seen wherever the report goes.
+
+    That of a target which a sweep found waits, as it may only be a reason to skip it.
+    """
+    jobs = [each for each in plan if isinstance(each, Job)]
+    outcomes = _outcomes(jobs, pool, cache)
+    checked = []
     for each in plan:
-        if isinstance(each, Report) or not _names_nothing(each):
-            named.append(each)
-            continue
-        names = next(listings)
-        jobs = planner.found_in(each, names if isinstance(names, list) else [])
-        # A file that holds no class, only functions that the settings name, has not failed.
-        if not isinstance(names, list) and (not jobs or isinstance(names, Death)):
-            named.append(replace(_report(names), target=each.label))
-            continue
-        named += [job for job in jobs if isinstance(job, Report) or job.key not in taken]
-        taken.update(job.key for job in jobs if isinstance(job, Job))
-    return named
-
-
-def execute(plan: Sequence[Planned], planner: Planner, pool: Pool) -> list[Checked]:
-    """A failure goes to standard error at once, so that it is seen wherever the report goes."""
-    checked: list[Checked] = []
-    for each in _in_order(plan, planner, pool):
-        checked.append(each)
-        if (error := each.report.error) is not None:
-            is_alone = len(plan) == 1
-            message = error if is_alone else f"{each.report.target}: {error}"
-            text = render_error(message, each.report.error_location)
-            show(text if is_alone else text.append("\n"), sys.stderr)
+        done = _checked(each, next(outcomes)) if isinstance(each, Job) else Checked(None, each)
+        if not (done.job and done.job.is_found):
+            show_failure(done.report, is_alone=len(plan) == 1)
+        checked.append(done)
     return checked
 
 
-def _in_order(plan: Sequence[Planned], planner: Planner, pool: Pool) -> Iterator[Checked]:
-    results = pool.run([each for each in plan if isinstance(each, Job)])
-    for _, group in groupby(plan, key=_file_if_listed):
-        together = list(group)
-        done = [(each, _outcome(each, next(results))) for each in together if isinstance(each, Job)]
-        yield from _settled(done, planner.describes_inputs)
-        yield from (Checked(None, each) for each in together if isinstance(each, Report))
+def show_failure(report: Report, *, is_alone: bool) -> None:
+    if report.error is not None:
+        text = render_error(
+            report.error if is_alone else f"{report.target}: {report.error}", report.error_location
+        )
+        show(text if is_alone else text.append("\n"), sys.stderr)
 
 
-def _file_if_listed(planned: Planned) -> object:
-    """The models that were found in one file are judged together; any other target stands alone."""
-    return planned.source if isinstance(planned, Job) and planned.is_from_file else object()
+def _outcomes(jobs: Sequence[Job], pool: Pool, cache: Cache | None) -> Iterator[Outcome]:
+    known = [cache.outcome_of(job) if cache else None for job in jobs]
+    waiting = [job for job, outcome in zip(jobs, known, strict=True) if outcome is None]
+    surveyed = _surveyed(waiting, pool)
+    failed = {group: each for group, each in surveyed.items() if each.obstacle}
+    results = pool.run([job for job in waiting if job.source not in failed])
+    for job, outcome in zip(jobs, known, strict=True):
+        result = outcome or failed.get(job.source) or next(results)
+        if isinstance(result, Death):  # It may not happen again, so it is not stored.
+            yield Outcome(result.report, Obstacle.of_death(result))
+            continue
+        if cache and outcome is None:
+            shared = surveyed[job.source].files if job.source in surveyed else frozenset()
+            cache.store(job, replace(result, files=result.files | shared))
+        yield result
 
 
-def _settled(done: Sequence[tuple[Job, Outcome]], flags_describe_inputs: bool) -> Iterator[Checked]:
-    """A class that nobody named does not fail the run for needing arguments, unless nothing else ran."""
-    parts = {name for _, outcome in done for name in outcome.parts}
-    has_result = any(outcome.report.error is None for _, outcome in done)
-    for job, outcome in done:
-        report = outcome.report
-        if job.is_discovered and report.error is not None:
-            # Flags that describe the whole model need not fit its parts.
-            if job.address.name in parts and (outcome.needs_arguments or flags_describe_inputs):
-                continue
-            if outcome.needs_arguments and has_result:
-                report = _skipped(job, report)
-        yield Checked(job, report)
+def _surveyed(jobs: Sequence[Job], pool: Pool) -> dict[Hashable, Outcome]:
+    """Import each group's files once, so that its targets start with the libraries and the package loaded."""
+    groups: dict[Group, list[Job]] = {}
+    for job in jobs:
+        if job.sweep and job.is_found:
+            groups.setdefault(job.sweep.group, []).append(job)
+    surveys = [
+        Survey(group, tuple(members)) for group, members in groups.items() if len(members) >= ENOUGH_TO_SHARE
+    ]
+    results = zip(surveys, list(pool.run(surveys, as_scouts=True)), strict=True)
+    found: dict[Hashable, Outcome] = {}
+    for survey, result in results:
+        if isinstance(result, Outcome):
+            found[survey.source] = result
+            pool.share(survey.source, survey.prepare)
+    return found
 
 
-def _skipped(job: Job, report: Report) -> Report:
-    reason = (report.error or "").partition("\n")[0]
-    detail = f"all of `{job.address.name}`: {reason}\n`fxlint check {job.address}` says what to give it"
-    gap = Unchecked("branch", detail, str(job.address.file) if job.address.file else None)
-    return replace(report, error=None, error_location=None, unchecked=(gap,), skipped=True)
-
-
-def _outcome(job: Job, result: Outcome | Death) -> Outcome:
-    outcome = result if isinstance(result, Outcome) else Outcome(_report(result))
-    for file, lines in outcome.generated_sources.items():
-        linecache.cache[file] = (0, None, lines, file)
-    return replace(outcome, report=replace(outcome.report, target=job.label, strict=job.options.strict))
-
-
-def _report(failure: Report | Death) -> Report:
-    return failure if isinstance(failure, Report) else failure.report
-
-
-def _names_nothing(job: Job) -> bool:
-    return not job.address.name and not job.address.is_exported
+def _checked(job: Job, outcome: Outcome) -> Checked:
+    for name, lines in outcome.generated_sources.items():
+        linecache.cache[name] = (0, None, lines, name)
+    file = job.sweep.file if job.sweep else job.address.file
+    definition = (
+        f"{display_path(str(file))}:{job.address.name}" if file and job.address.name else str(job.address)
+    )
+    report = replace(
+        outcome.report,
+        target=job.label,
+        strict=job.options.strict,
+        definition=definition,
+        is_swept=bool(job.sweep),
+    )
+    return Checked(job, report, outcome.obstacle, outcome.taken)
 
 
 def with_unused_comments(checked: Sequence[Checked]) -> list[Checked]:
-    options = [each.job.options for each in checked if each.job]
+    options = [each.job.options if each.job else Options() for each in checked]
     unused = unused_comments([each.report for each in checked], options)
     return [
-        Checked(
-            each.job, replace(each.report, findings=tuple(in_source_order([*each.report.findings, *more])))
+        replace(
+            each, report=replace(each.report, findings=tuple(in_source_order([*each.report.findings, *more])))
         )
         for each, more in zip(checked, unused, strict=True)
     ]

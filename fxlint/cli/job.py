@@ -5,24 +5,26 @@ from __future__ import annotations
 import linecache
 import os
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from fxlint.cli.process.interpreter import Finish
 from fxlint.cli.process.supervision import OUT_OF_MEMORY_HELP
 from fxlint.cli.streams import internal_error, print_traceback_if_debugging
-from fxlint.config import Options
+from fxlint.cli.sweep.footprint import Footprint, files_behind, watched
+from fxlint.cli.sweep.groups import Swept
+from fxlint.cli.sweep.obstacles import Obstacle
+from fxlint.config import Options, with_sizes
 from fxlint.equivalence.result import Comparison
 from fxlint.errors import FxlintError
 from fxlint.finding import Location
 from fxlint.report.result import Report
 from fxlint.source.frames import user_location
 from fxlint.targets.address import Address
-from fxlint.targets.failure import NeedsArguments
-from fxlint.targets.request import Dialect, InputRequest
+from fxlint.targets.request import Dialect, InitRequest, InputRequest
 
 if TYPE_CHECKING:
     from fxlint.capture.core.program import Program
@@ -31,12 +33,24 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Outcome:
     report: Report
-    needs_arguments: bool = False
-    """Whether it failed only for want of `--init` or `--input`."""
-    parts: frozenset[str] = frozenset()
-    """The classes of the same file that ran inside the model."""
+    obstacle: Obstacle | None = None
+    """What kind of failure the report tells of."""
+    taken: frozenset[str] = frozenset()
+    """The names of the inputs and constructor arguments that the target had a use for."""
+    files: frozenset[str] = frozenset()
+    """The user's files whose functions ran, and those that it read."""
     generated_sources: Mapping[str, list[str]] = field(default_factory=dict)
     """The lines of the code that the report points to and that is in no file."""
+
+    def unless_refused(self, footprint: Footprint) -> Outcome:
+        """Code that caught the refusal and went on has not run as it was written either."""
+        is_imported = self.obstacle is None or self.obstacle.kind != "import"
+        if (refusal := footprint.refusal(is_imported=is_imported)) is None:
+            return self
+        report = Report(
+            error=f"it {refusal.effect}, which a sweep does not allow", error_location=refusal.location
+        )
+        return Outcome(report, Obstacle.of_effect(refusal.effect), files=self.files)
 
 
 @dataclass(frozen=True)
@@ -50,14 +64,12 @@ class Job:
     address: Address
     options: Options
     request: InputRequest
-    init: Mapping[str, Any]
+    init: InitRequest
     timeout: float
     directory: Path | None = None
     """Where it runs, if not in the working directory."""
-    is_from_file: bool = False
-    """Whether the user asked for its whole file."""
-    is_discovered: bool = False
-    """Whether, besides, the settings do not name it."""
+    sweep: Swept | None = None
+    """Set if the user asked for its whole file."""
     ranges: bool = False
     layers: bool = False
     tests: Path | None = None
@@ -65,33 +77,50 @@ class Job:
 
     @property
     def source(self) -> Hashable:
-        return self.address.file or self.address.container
+        return (
+            self.sweep.group if self.sweep and self.is_found else self.address.file or self.address.container
+        )
+
+    @property
+    def is_found(self) -> bool:
+        """Whether neither the user nor the settings named it."""
+        return self.sweep is not None and self.sweep.definition is not None
 
     def run(self, on_loaded: Callable[[], None]) -> Outcome:
+        if self.sweep is None:
+            return self._attempt(on_loaded)
+        with watched(self.sweep.group.scratch, refuses=self.is_found) as footprint:
+            outcome = self._attempt(on_loaded)
+        return replace(outcome, files=outcome.files | footprint.files).unless_refused(footprint)
+
+    def _attempt(self, on_loaded: Callable[[], None]) -> Outcome:
         try:
             return self._lint(on_loaded)
         except BaseException as error:
-            return Outcome(failed_report(error), needs_arguments=isinstance(error, NeedsArguments))
+            return Outcome(failed_report(error), Obstacle.of(error), files=files_behind(error))
 
     def _lint(self, on_loaded: Callable[[], None]) -> Outcome:
         # These import torch, which a mistyped flag or path should not have to wait for.
+        from fxlint.guesses import lint_with_guesses
         from fxlint.linter import lint
-        from fxlint.targets.loader import watch_parts
+        from fxlint.targets.assembly import names_taken
         from fxlint.targets.rejections import explaining_rejection
         from fxlint.witness.replay.writer import TestWriter
 
         os.chdir(self.directory or os.curdir)
         with self._opened() as program:
             on_loaded()
-            watching = watch_parts(program) if self.is_from_file else nullcontext(set[str]())
-            made = program.construction
-            writer = TestWriter(self.tests, self.address, made, self.options) if self.tests else None
-            with explaining_rejection(program, self.request), watching as parts:
-                report = lint(
-                    program, self.options, ranges=self.ranges, layers=self.layers, on_confirmed=writer
-                )
+            made, options = program.construction, with_sizes(self.options, program.example_sizes)
+            writer = TestWriter(self.tests, self.address, made, options) if self.tests else None
+            with explaining_rejection(program, self.request):
+                if self.ranges:
+                    report = lint(program, options, ranges=True)
+                else:
+                    report = lint_with_guesses(program, options, layers=self.layers, on_confirmed=writer)
+            taken = names_taken(program, self.request, self.init)
         files = {location.file for location in _locations(report) if not os.path.isfile(location.file)}
-        return Outcome(report, False, frozenset(parts), {file: linecache.getlines(file) for file in files})
+        sources = {file: linecache.getlines(file) for file in files}
+        return Outcome(report, None, taken, frozenset(file for file, _ in report.reached), sources)
 
     @contextmanager
     def _opened(self) -> Iterator[Program]:
@@ -99,7 +128,7 @@ class Job:
         from fxlint.targets.loader import open_target
         from fxlint.witness.verdicts import is_worth_building_in_full
 
-        opened = partial(open_target, self.address, self.request, self.init, is_from_file=self.is_discovered)
+        opened = partial(open_target, self.address, self.request, self.init, is_discovered=self.is_found)
         if self.options.capture != "dynamo":
             with opened(weightless=True) as program:
                 if not (self.options.confirm and is_worth_building_in_full(program)):
@@ -107,36 +136,6 @@ class Job:
                     return
         with opened(weightless=False) as program:
             yield program
-
-
-@dataclass(frozen=True)
-class Listing:
-    """Finds the models in the file of a job that names none."""
-
-    job: Job
-
-    @property
-    def label(self) -> str:
-        return self.job.label
-
-    @property
-    def timeout(self) -> float:
-        return self.job.timeout
-
-    @property
-    def source(self) -> Hashable:
-        return self.job.source
-
-    def run(self, on_loaded: Callable[[], None]) -> list[str] | Report:
-        from fxlint.targets.loader import names_in
-
-        try:
-            os.chdir(self.job.directory or os.curdir)
-            names = names_in(self.job.address)
-        except BaseException as error:
-            return failed_report(error)
-        on_loaded()
-        return names
 
 
 @dataclass(frozen=True)
@@ -184,11 +183,15 @@ class CompareJob:
 
         # The settings may describe either target.
         lead = self.second if self.second.directory and not self.first.directory else self.first
-        options = replace(lead.options, strict=self.strict)
+        options = with_sizes(replace(lead.options, strict=self.strict), lead.request.for_parameters(()).dims)
         request = Request(self._names(), options, Dialect.COMMAND_LINE, self.share_weights, self.edges)
         try:
             os.chdir(lead.directory or os.curdir)
-            with open_pair((self.first.address, self.second.address), lead.request, lead.init) as programs:
+            with open_pair(
+                (self.first.address, self.second.address),
+                lead.request.for_parameters(()),
+                lead.init.for_parameters(()),
+            ) as programs:
                 on_loaded()
                 return compare_programs(*programs, request)
         except BaseException as error:

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +20,16 @@ from fxlint.report.result import Report
 from fxlint.report.source import display_path, project_path
 from fxlint.rules import all_rules
 from fxlint.settings import Entry, Project
-from fxlint.settings.project import merged_inputs, with_used_dims
+from fxlint.settings.project import DEFAULT_TIMEOUT, merged_inputs, with_used_dims
 from fxlint.settings.reading import place_of_text
 from fxlint.settings.tables import seconds
 from fxlint.targets.address import Address, locate
-from fxlint.targets.request import Dialect, InputRequest, make_request
-from fxlint.targets.specs import assignments, parse_specs, parse_value
+from fxlint.targets.recipes import from_toml, parse_argument
+from fxlint.targets.request import Dialect, InitRequest, InputRequest, make_request
+from fxlint.targets.specs import assignments, parse_specs
+
+_TIMEOUT_IF_FOUND = 120.0
+"""A guess can make a loop endless, and nobody asked for this target by name."""
 
 Planned = Job | Report
 """A report stands for a target that has failed already."""
@@ -48,20 +53,13 @@ class Planner:
         self.options = self._over(project.options)
         """The options of a target that has no settings of its own."""
         parse_specs(self._inputs, self.options.dims)
+        self._shared_init = self._checked_init(None)
 
     @property
-    def describes_inputs(self) -> bool:
-        return bool(self._inputs or self._init)
-
-    def configured(self) -> list[Planned]:
-        """The project's targets."""
-        if not self._project.entries:
-            raise UsageError(
-                "name a target, as in `fxlint check model.py`\n"
-                "help: or list the project's targets in pyproject.toml:\n"
-                '      [[tool.fxlint.targets]]\n      target = "model.py:Model"'
-            )
-        return [self._planned(self._written(entry), entry) for entry in self._project.entries]
+    def flag_names(self) -> dict[str, str]:
+        """The flag that gives each input and constructor argument."""
+        inputs = parse_specs(self._inputs, self.options.dims)
+        return {spec.name: "--input" for spec in inputs} | dict.fromkeys(self._init, "--init")
 
     def named(self, target: str) -> list[Planned]:
         """A target of the command line, once for each of its entries in the settings."""
@@ -70,31 +68,17 @@ class Planner:
         except TargetError as error:
             return [Report(target, error=str(error))]
         entries = self._entries_in(address, [address.name]) or self._entries_in(address, [""])
-        return [self._planned(target, entry) for entry in entries] or [self._planned(target, None)]
+        return [self.planned(target, entry) for entry in entries] or [self.planned(target, None)]
 
-    def found_in(self, whole: Job, names: Sequence[str]) -> list[Planned]:
-        """The jobs for the models of a file, and for whatever else the settings name in it."""
-        address, entries = whole.address, self._project.entries
-        listed = [each.name for each in entries if each.name and each.is_in(address.container, address.file)]
-        jobs: list[Planned] = []
-        for name in dict.fromkeys([*names, *listed]):
-            target = f"{address.container}:{name}"
-            if name in listed:
-                jobs += self.named(target)
-            else:
-                label, key = (_with_name(text, name) for text in (whole.label, whole.key))
-                jobs.append(replace(whole, label=label, key=key, address=locate(target), is_discovered=True))
-        return [replace(each, is_from_file=True) if isinstance(each, Job) else each for each in jobs]
-
-    def covers_project(self, jobs: Iterable[Job]) -> bool:
-        """Whether these jobs, before any file's models are listed, include each of the project's targets."""
-        addresses = [job.address for job in jobs]
-        return all(
-            any(
-                entry.is_in(each.container, each.file) and each.name in ("", entry.name) for each in addresses
-            )
-            for entry in self._project.entries
-        )
+    def found(self, container: str, file: Path, name: str) -> list[Planned]:
+        """A class or function that a sweep found, once for each entry that stands for its file."""
+        whole = locate(container)
+        holders = [each for each in self._project.entries if each.holds(file)]
+        innermost = max(holders, key=lambda each: len(each.file.parts if each.file else ()), default=None)
+        entries = self._entries_in(whole, [""])
+        entries = entries or [each for each in holders if innermost and each.container == innermost.container]
+        planned = partial(self.planned, f"{container}:{name}", is_found=True)
+        return [planned(each) for each in entries] or [planned(None)]
 
     def _entries_in(self, address: Address, names: Sequence[str]) -> list[Entry]:
         entries = self._project.entries
@@ -102,24 +86,27 @@ class Planner:
             each for each in entries if each.name in names and each.is_in(address.container, address.file)
         ]
 
-    def _written(self, entry: Entry) -> str:
+    def written(self, entry: Entry) -> str:
         """An entry's target as one would type it in the working directory."""
         container = os.path.relpath(entry.file) if entry.file else entry.container
         return f"{container}:{entry.name}" if entry.name else container
 
-    def _planned(self, target: str, entry: Entry | None) -> Planned:
+    def planned(self, target: str, entry: Entry | None, *, is_found: bool = False) -> Planned:
+        """For a target that `is_found`, no input or constructor argument was meant for it alone."""
         variant = f" ({entry.variant})" if entry and entry.variant else ""
         try:
             address = locate(target)
         except TargetError as error:
             place = self._place_of(entry.container) if entry else None
             return Report(target + variant, error=str(error), error_location=place)
-        if entry is None:
-            options, request = self._request(self.options, ())
-            init, timeout = self._init, self._project.timeout
-        else:
-            init, timeout = self._checked_init(entry), entry.timeout
-            options, request = self._request(self._over(entry.options), entry.inputs)
+        project = self._project
+        options, request = self._request(entry, is_found)
+        own = _over(self._checked_init(entry) if entry else {}, self._init)
+        values = _over(self._shared_init, own)
+        init = InitRequest(values, frozenset(values if is_found else values.keys() - own.keys()))
+        timeout = entry.timeout if entry else project.timeout
+        if is_found and timeout == DEFAULT_TIMEOUT:
+            timeout = _TIMEOUT_IF_FOUND
         return Job(
             label=target + variant,
             key=_key(address, self._project.root) + variant,
@@ -135,26 +122,32 @@ class Planner:
     def _over(self, base: Options) -> Options:
         return make_options(self._flags, all_rules(), base)
 
-    def _request(self, options: Options, configured: Sequence[str]) -> tuple[Options, InputRequest]:
-        specs = merged_inputs(configured, self._inputs)
+    def _request(self, entry: Entry | None, is_found: bool) -> tuple[Options, InputRequest]:
+        project = self._project
+        own = merged_inputs(entry.inputs if entry else (), self._inputs)
+        specs = merged_inputs(project.inputs, own)
+        options = self._over(entry.options) if entry else self.options
         # A --dim that is meant for another of the project's targets is no mistake.
-        meant = with_used_dims(options, (spec for each in self._project.entries for spec in each.inputs)).dims
+        meant = with_used_dims(options, (spec for each in project.entries for spec in each.inputs)).dims
         options = with_used_dims(options, specs, keep=self._dims.keys() - meant.keys())
-        return options, make_request(specs, options, Dialect.COMMAND_LINE)
+        shared = specs if is_found else [spec for spec in specs if spec not in own]
+        return options, make_request(specs, options, Dialect.COMMAND_LINE, shared)
 
-    def _checked_init(self, entry: Entry) -> dict[str, Any]:
-        """The entry's constructor arguments under those of the flags. A mistake in it names its file."""
+    def _checked_init(self, entry: Entry | None) -> dict[str, Any]:
+        """The constructor arguments of an entry, or else the project's. A mistake names its file."""
+        table = entry or self._project
+        inputs = merged_inputs(self._project.inputs, table.inputs)
         try:
-            make_request(entry.inputs, entry.options, Dialect.COMMAND_LINE)
-            own = {name: _from_toml(value) for name, value in entry.init.items()}
+            options = entry.options if entry else with_used_dims(table.options, inputs)
+            make_request(inputs, options, Dialect.COMMAND_LINE)
+            return {name: from_toml(value) for name, value in table.init.items()}
         except UsageError as error:
             problem = str(error).partition("\nhelp: ")[0]
             quoted = re.search(r"`([^`]+)`", problem)
-            place = self._place_of(quoted[1]) if quoted and quoted[1] in entry.inputs else None
+            place = self._place_of(quoted[1]) if quoted and quoted[1] in table.inputs else None
             file = display_path(str(self._project.file))
-            raise UsageError(f"{file}: for the target {self._written(entry)}: {problem}", place) from None
-        kept = {name: value for name, value in own.items() if not _is_within(name, self._init)}
-        return kept | self._init
+            where = f"for the target {self.written(entry)}" if entry else "in [tool.fxlint]"
+            raise UsageError(f"{file}: {where}: {problem}", place) from None
 
     def _place_of(self, text: str) -> Location | None:
         return place_of_text(self._project.file, text) if self._project.file else None
@@ -167,29 +160,17 @@ def _key(address: Address, root: Path) -> str:
     return f"{container}:{address.name}" if address.name else container
 
 
-def _with_name(text: str, name: str) -> str:
-    """Put a name after a file or module, and before any variant."""
-    target, variant = re.fullmatch(r"(.*?):?( \([^()]*\))?", text, re.S).groups("")  # type: ignore[union-attr]
-    return f"{target}:{name}{variant}"
-
-
-def _is_within(name: str, others: Mapping[str, Any]) -> bool:
-    return any(f"{name}.".startswith(f"{other}.") for other in others)
-
-
-def _from_toml(value: Any) -> Any:
-    """TOML has no None, tuple or dtype, so these are written as strings."""
-    if isinstance(value, list):
-        return [_from_toml(item) for item in value]
-    is_python = isinstance(value, str) and re.fullmatch(r"None|torch\.[a-z]+\d*|\(.*\)|\{.*\}", value)
-    return parse_value(value) if is_python else value
+def _over(base: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    """A whole `config` replaces the fields that `base` sets."""
+    kept = (name for name in base if not any(f"{name}.".startswith(f"{other}.") for other in values))
+    return {**{name: base[name] for name in kept}, **values}
 
 
 def _init_values(texts: Iterable[str]) -> dict[str, Any]:
     values = {}
     for name, text in assignments(texts, "constructor argument", "width=64", dotted=True).items():
         try:
-            values[name] = parse_value(text)
+            values[name] = parse_argument(text)
         except UsageError as error:
             is_call = re.match(r"[\w.]+\(", text)
             advice = f"\nhelp: set a config's fields one by one, as in --init {name}.FIELD=VALUE"

@@ -52,7 +52,7 @@ def open_pair(
         built = []
         for address, each in zip(addresses, found, strict=True):
             if address.is_exported:
-                with open_target(address, InputRequest(), {}, weightless=False) as exported:
+                with open_target(address, InputRequest(), weightless=False) as exported:
                     built.append(
                         _Built(exported.function, Call(exported.args, exported.kwargs), f"`{address}`")
                     )

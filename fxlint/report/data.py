@@ -19,6 +19,8 @@ class ReportData:
     assumptions: tuple[str, ...] = ()
     inferred: tuple[str, ...] = ()
     """The specs of the inputs that nobody gave, as `--input` takes them."""
+    inferred_init: tuple[str, ...] = ()
+    """The constructor arguments that nobody gave, as `--init` takes them."""
     proven_safe: int = 0
     """How many risky operations were proven safe."""
     suppressed: int = 0
@@ -31,8 +33,14 @@ class ReportData:
     error: str | None = None
     """Why the target could not be checked."""
     error_location: Location | None = None
-    skipped: bool = False
-    """Whether it is a class, found in a file, that needs arguments. All of it is then `unchecked`."""
+    reached: frozenset[tuple[str, str]] = field(default=frozenset(), repr=False, compare=False)
+    """The file and the name of each top-level class and function whose code was analysed."""
+    definition: str = field(default="", repr=False)
+    """What the coverage calls the target, if not by its own name."""
+    is_swept: bool = field(default=False, repr=False)
+    """Whether it was found in a file or directory, and not named."""
+    skipped: str | None = None
+    """Why such a target was not analysed, in words that others may share. All of it is then `unchecked`."""
     strict: bool = False
     """Whether notes are shown, and whether they and unchecked parts fail the check."""
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fxlint.finding import Finding, Location, Severity
+from fxlint.report.causes import by_root_cause
 from fxlint.report.result import Report
 from fxlint.report.source import project_path
 from fxlint.source.syntax import own_location
@@ -33,7 +34,7 @@ class Entry:
 def entries_of(reports: Sequence[Report]) -> list[Entry]:
     """What the text report shows. Whatever several targets share is listed once."""
     merged: dict[object, Entry] = {}
-    for entry in (entry for report in reports for entry in _entries(report)):
+    for entry in (entry for report in by_root_cause(reports) for entry in _entries(report)):
         fault = entry.finding and (entry.finding.location, entry.finding.phase)
         key = (entry.name, entry.severity, entry.message, entry.location, fault)
         known = merged.setdefault(key, entry)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fxlint.finding import Bounds, Finding, Location, Unchecked
+from fxlint.report.coverage import coverage_of
 from fxlint.report.result import Report
 from fxlint.report.source import display_path, json_text
 
@@ -15,8 +16,18 @@ SCHEMA = 1
 
 
 def format_json(reports: Sequence[Report]) -> str:
-    document = {"schema": SCHEMA, "targets": [_target(report) for report in reports]}
+    document = {
+        "schema": SCHEMA,
+        "coverage": _coverage(reports),
+        "targets": [_target(report) for report in reports],
+    }
     return json_text(document)
+
+
+def _coverage(reports: Sequence[Report]) -> dict[str, Any]:
+    coverage = coverage_of(reports)
+    skipped = [{"target": each.target, "reason": each.full_reason} for each in coverage.skipped]
+    return {"analysed": coverage.analysed, "skipped": skipped}
 
 
 def _target(report: Report) -> dict[str, Any]:
@@ -31,6 +42,7 @@ def _target(report: Report) -> dict[str, Any]:
         "assumptions": list(report.assumptions),
         "proven_safe": report.proven_safe,
         "inferred": list(report.inferred),
+        "inferred_init": list(report.inferred_init),
         "suppressed": report.suppressed,
         "baselined": report.baselined,
     }

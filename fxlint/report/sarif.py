@@ -80,6 +80,7 @@ def _target(report: Report) -> Json:
         "suppressed": report.suppressed,
         "baselined": report.baselined,
         "inferredInputs": list(report.inferred),
+        "inferredInit": list(report.inferred_init),
         "assumptions": list(report.assumptions),
     }
 

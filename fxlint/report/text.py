@@ -10,11 +10,13 @@ from rich.text import Text
 
 from fxlint.config import COMMENT_RULES
 from fxlint.finding import Finding, Location, Step, Unchecked
+from fxlint.report.causes import by_root_cause, root_causes
+from fxlint.report.coverage import coverage_of, is_large, is_sweep
 from fxlint.report.data import ReportData
 from fxlint.report.snippet import FRAME, Label, Snippet, hanging
 from fxlint.report.source import display_path, place, position, printable
 from fxlint.source.syntax import own_location
-from fxlint.spelling import counted
+from fxlint.spelling import counted, listed
 
 STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
 _UNCHECKED = "bold magenta"
@@ -31,6 +33,8 @@ def render_reports(reports: Sequence[ReportData], *, with_errors: bool = True) -
 
     Without `with_errors`, a failed target appears in the summary alone: its error was shown elsewhere.
     """
+    if is_sweep(reports):
+        return _render_sweep(reports, with_errors)
     blocks = []
     first_shown: dict[Hashable, ReportData] = {}
     for report in reports:
@@ -48,7 +52,24 @@ def render_reports(reports: Sequence[ReportData], *, with_errors: bool = True) -
     return Text("\n\n").join([*blocks, render_summary(reports)])
 
 
-def render_finding(finding: Finding) -> Text:
+def _render_sweep(reports: Sequence[ReportData], with_errors: bool) -> Text:
+    """Each root cause once, in the order of the source, with the command that repeats it."""
+    blocks = []
+    for cause in root_causes(reports):
+        first, *others = cause.reports
+        if cause.finding in first.shown:
+            footnotes = [("checked as", f"{first.target} {_flags(first)}".strip())]
+            footnotes += [("also through", listed([each.target for each in others]))] * bool(others)
+            blocks.append(render_finding(cause.finding, footnotes))
+    gaps = (gap for each in reports if each.strict or not is_large(reports) for gap in each.unchecked)
+    blocks += filter(None, [render_unchecked(dict.fromkeys(gaps))])
+    for report in reports if with_errors else ():
+        if report.error is not None:
+            blocks.append(render_error(f"{report.target}: {report.error}", report.error_location))
+    return Text("\n\n").join([*blocks, render_summary(reports)])
+
+
+def render_finding(finding: Finding, footnotes: Iterable[tuple[str, str]] = ()) -> Text:
     style = STYLES[finding.severity]
     causes = [step for step in finding.steps if step.role == "cause"]
     effects = [step for step in finding.steps if step.role == "effect"]
@@ -72,6 +93,8 @@ def render_finding(finding: Finding) -> Text:
         lines += snippet.footnote("called from", _callers(finding.stack))
     if finding.module:
         lines += snippet.footnote("in module", finding.module)
+    for label, text in footnotes:
+        lines += snippet.footnote(label, text)
     if finding.failure:
         lines += snippet.footnote("confirmed", finding.failure)
     elif finding.condition:
@@ -127,9 +150,13 @@ def _repeat(finding: Finding, first_target: str) -> Text:
 
 
 def _inferred(report: ReportData) -> list[Text]:
+    return hanging(Text.assemble(("  inferred: ", "dim")), flags) if (flags := _flags(report)) else []
+
+
+def _flags(report: ReportData) -> str:
     """The flags that would repeat the run."""
-    flags = " ".join(f"--input {_quoted(spec)}" for spec in report.inferred)
-    return hanging(Text.assemble(("  inferred: ", "dim")), flags) if flags else []
+    init = (f"--init {each if shlex.quote(each) == each else _quoted(each)}" for each in report.inferred_init)
+    return " ".join([*init, *(f"--input {_quoted(spec)}" for spec in report.inferred)])
 
 
 def _quoted(word: str) -> str:
@@ -154,21 +181,41 @@ def render_summary(reports: Sequence[ReportData]) -> Text:
     assumed = [report.assumptions for report in checked if not report.skipped]
     shared = [item for item in (assumed or [()])[0] if all(item in each for each in assumed)]
     lines = render_assumptions(shared)
-    for report in reports:
+    for report in (each for each in reports if each.error is not None or not is_large(reports)):
         name = f"{printable(report.target)}: " if report.target else ""
         verdict = tally([report]) if report.error is None else Text("not checked", STYLES["error"])
         if report.skipped:
-            verdict = Text("not checked, as it needs arguments", _UNCHECKED)
+            verdict = Text(f"skipped, as {printable(report.skipped)}", _UNCHECKED)
         lines.append(Text.assemble((name, "bold"), verdict))
         lines += _inferred(report)
         lines += render_assumptions((item for item in report.assumptions if item not in shared), "  ")
-    if len(reports) > 1 and checked:
+    if is_sweep(reports):
+        lines += [*[Text()] * bool(lines), *_coverage(reports), tally(by_root_cause(checked))]
+    elif len(reports) > 1 and checked:
         failed = len(reports) - len(checked)
         total = Text.assemble((f"{counted(len(reports), 'target')}: ", "bold"))
         if failed:
             total.append(f"{failed} not checked", STYLES["error"]).append("; in the rest, ")
         lines += [Text(), total + tally(checked)]
     return _stacked(lines)
+
+
+def _coverage(reports: Sequence[ReportData]) -> list[Text]:
+    coverage = coverage_of(reports)
+    lines = [Text(coverage.sentence, "bold")]
+    if not is_large(reports):
+        return lines  # Each target has had its line.
+    for reason, targets in coverage.by_reason.items():
+        lines.append(
+            Text.assemble(
+                (f"{len(targets):>6,}  {printable(reason)}", _UNCHECKED), f": {printable(listed(targets))}"
+            )
+        )
+    if any(each.unchecked and not each.strict for each in reports):
+        lines.append(
+            Text("help: --strict lists all that was skipped or left unchecked, each with its reason")
+        )
+    return lines
 
 
 def tally(reports: Sequence[ReportData]) -> Text:

@@ -7,11 +7,11 @@ import os
 import re
 import sys
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fxlint.config import Options
+from fxlint.config import Options, with_sizes
 
 DEFAULT_TIMEOUT = 600.0
 
@@ -23,7 +23,7 @@ class Entry:
     container: str
     """The file or module, as it is written there."""
     name: str
-    """The dotted name within it. Empty if the entry stands for every model in it."""
+    """The dotted name within it. Empty if the entry stands for all that is in it."""
     file: Path | None
     """The absolute path, unless `container` names a module."""
     options: Options
@@ -43,14 +43,25 @@ class Entry:
             return _is_file_of(container, self.file)
         return _is_file_of(self.container, file) if file else self.container == container
 
+    def holds(self, file: Path) -> bool:
+        """Whether it is a directory, a package or a glob that has this file in it."""
+        if self.name:
+            return False
+        if self.file is None:
+            return any(_is_file_of(self.container, each / "__init__.py") for each in file.parents)
+        pattern = self.file.as_posix()
+        return any(_fits(each.as_posix(), pattern) for each in (file, *file.parents))
+
     def names(self, model: object) -> bool:
         """Whether it names this function, this module, or this module's class."""
-        definition = model if inspect.isroutine(model) else type(model)
+        definition = model if inspect.isroutine(model) or inspect.isclass(model) else type(model)
         if self.name in ("", definition.__qualname__):
             code = getattr(definition, "__code__", None) or _code_of_class(definition)
             module = sys.modules.get(definition.__module__)
             file = getattr(module, "__file__", None) or getattr(code, "co_filename", None)
             if self.is_in(definition.__module__, Path(file) if file else None):
+                return True
+            if file and self.holds(Path(file)):
                 return True
         return bool(self.name) and any(found is model or found is definition for found in self._loaded())
 
@@ -77,11 +88,17 @@ class Project:
     timeout: float = DEFAULT_TIMEOUT
     """Seconds for each target. 0 sets no limit."""
     jobs: int | None = None
+    exclude: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()
+    init: Mapping[str, Any] = field(default_factory=dict)
+    """These two apply to each target that takes their names."""
 
     def entry_of(self, model: object) -> Entry | None:
         """The first entry that names a module or function, or else the first for its whole file."""
         model = _unwrapped(model)
-        ordered = sorted(self.entries, key=lambda entry: not entry.name)
+        ordered = sorted(
+            self.entries, key=lambda entry: (not entry.name, not entry.container.endswith(".py"))
+        )
         return next((entry for entry in ordered if entry.names(model)), None)
 
 
@@ -98,11 +115,16 @@ def merged_inputs(configured: Iterable[str], given: Collection[str]) -> list[str
 def with_used_dims(options: Options, specs: Iterable[str], keep: Collection[str] = ()) -> Options:
     """Drop the sizes that no spec uses: the project's limits are for the targets that have those sizes."""
     used = {*keep, *(word for spec in specs for word in re.findall(r"\w+", spec.partition("=")[2]))}
-    return replace(
-        options,
-        dims={name: span for name, span in options.dims.items() if name in used},
-        dim_examples={name: size for name, size in options.dim_examples.items() if name in used},
-    )
+    return with_sizes(options, used)
+
+
+def _fits(path: str, pattern: str) -> bool:
+    """As `glob` has it, `*` stays within a directory."""
+    parts = [
+        ".*" if each == "**/" else "[^/]*" if each == "*" else "[^/]" if each == "?" else re.escape(each)
+        for each in re.split(r"(\*\*/|\*|\?)", pattern)
+    ]
+    return re.fullmatch("".join(parts), path) is not None
 
 
 def _is_file_of(module: str, file: Path) -> bool:

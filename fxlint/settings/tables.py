@@ -17,7 +17,17 @@ from fxlint.settings.project import DEFAULT_TIMEOUT, Entry, Project, with_used_d
 from fxlint.spelling import described, excerpt, suggest
 
 _OPTION_KEYS = tuple(name.replace("_", "-") for name in OPTION_NAMES)
-_PROJECT_KEYS = (*_OPTION_KEYS, "targets", "per-file-ignores", "baseline", "timeout", "jobs")
+_PROJECT_KEYS = (
+    *_OPTION_KEYS,
+    "targets",
+    "per-file-ignores",
+    "baseline",
+    "timeout",
+    "jobs",
+    "exclude",
+    "inputs",
+    "init",
+)
 _ENTRY_KEYS = (*_OPTION_KEYS, "target", "inputs", "init", "timeout")
 
 
@@ -33,6 +43,12 @@ def seconds(value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
         raise UsageError(f"the timeout is a number of seconds, or 0 for no limit, not {described(value)}")
     return float(value)
+
+
+def file_pattern(written: str) -> str:
+    if written.startswith("!"):
+        raise UsageError(f"a pattern cannot be negated, as `{excerpt(written)}` is; list the files to skip")
+    return written.strip().replace("\\", "/").rstrip("/")
 
 
 def job_count(value: Any) -> int:
@@ -77,6 +93,21 @@ class _Table:
                 base = make_options({name: value}, rules, base)
         return base
 
+    def inputs(self) -> tuple[str, ...]:
+        with self.at("inputs", []) as value:
+            if isinstance(value, Mapping):
+                value = [f"{key}={spec}" for key, spec in _flattened(value)]
+            return tuple(_text(spec, 'an input is such as "x=float32[B,8]"') for spec in _listed(value))
+
+    def init(self) -> dict[str, Any]:
+        with self.at("init", {}) as value:
+            if not isinstance(value, Mapping):
+                raise UsageError(f"`init` is a table such as {{ width = 64 }}, not {excerpt(repr(value))}")
+            init = dict(limited(_flattened(value), "constructor arguments"))
+            for key in init:
+                check_name(key)
+            return init
+
     def _mistake(self, message: str, key: str) -> Mistake:
         where = "[tool.fxlint]" if self._entry is None else f"target {self._entry} of [tool.fxlint]"
         return Mistake(f"in {where}: {message}", key, self._entry)
@@ -96,6 +127,10 @@ def project_from(values: Any, file: Path, rules: Collection[str]) -> Project:
         project = Project(root, options, file, timeout=seconds(value))
     with table.at("jobs") as value:
         project = replace(project, jobs=None if value is None else job_count(value))
+    with table.at("exclude", []) as value:
+        patterns = (_text(each, '`exclude` lists patterns such as "legacy/*"') for each in _listed(value))
+        project = replace(project, exclude=tuple(map(file_pattern, limited(patterns, "patterns"))))
+    project = replace(project, inputs=table.inputs(), init=table.init())
     with table.at("targets", []) as value:
         targets = limited(_listed(value), "targets")
         entries = [_entry(each, number, project, rules) for number, each in enumerate(targets, 1)]
@@ -108,8 +143,6 @@ def _unknown(written: str, key: str, known: Sequence[str]) -> str:
             f"`{written}` is a setting of the whole project\n"
             "help: move it up, above the first [[tool.fxlint.targets]]"
         )
-    if key in ("inputs", "init"):
-        return f"`{written}` is a setting of one target\nhelp: put it under a [[tool.fxlint.targets]]"
     return f"unknown key `{written}`{suggest(key, known) or '; there are ' + ', '.join(sorted(known))}"
 
 
@@ -121,11 +154,7 @@ def _per_file_ignores(value: Any, rules: Collection[str]) -> dict[str, frozenset
         if isinstance(names, Mapping):  # TOML reads `model.py = [...]` as a table within a table.
             whole = f"{pattern}.{next(iter(names), 'py')}"
             raise UsageError(f'put a file pattern in quotes, as in "{excerpt(whole)}"')
-        if pattern.startswith("!"):
-            raise UsageError(
-                f"a pattern cannot be negated, as `{excerpt(pattern)}` is; list the files to skip"
-            )
-        key = pattern.strip().replace("\\", "/").rstrip("/")
+        key = file_pattern(pattern)
         ignores[key] = ignores.get(key, frozenset()) | rule_names(pattern, names, rules)
     return ignores
 
@@ -136,19 +165,10 @@ def _entry(values: Any, number: int, project: Project, rules: Collection[str]) -
         if value is None:
             raise UsageError('it names no target; add one, as in target = "model.py:Model"')
         container, name, file = _address(_text(value, '`target` is such as "model.py:Model"'), project.root)
-    with table.at("inputs", []) as value:
-        if isinstance(value, Mapping):
-            value = [f"{key}={spec}" for key, spec in _flattened(value)]
-        inputs = tuple(_text(spec, 'an input is such as "x=float32[B,8]"') for spec in _listed(value))
-    with table.at("init", {}) as value:
-        if not isinstance(value, Mapping):
-            raise UsageError(f"`init` is a table such as {{ width = 64 }}, not {excerpt(repr(value))}")
-        init = dict(limited(_flattened(value), "constructor arguments"))
-        for key in init:
-            check_name(key)
+    inputs, init = table.inputs(), table.init()
     options = table.options(project.options, rules)
     with table.at("dims", {}) as own:
-        options = with_used_dims(options, inputs, keep=own)
+        options = with_used_dims(options, (*project.inputs, *inputs), keep=own)
     with table.at("timeout", project.timeout) as value:
         return Entry(container, name, file, options, inputs, init, seconds(value))
 
@@ -159,6 +179,8 @@ def _address(target: str, root: Path) -> tuple[str, str, Path | None]:
         container, name = target.replace("\\", "/"), ""
     container = container.removesuffix(":")
     is_module = all(map(str.isidentifier, container.split("."))) and not container.endswith((".py", ".pt2"))
+    if is_module and not name and os.path.isdir(root / container):
+        is_module = False
     return container, name, None if is_module else _path(container, root)
 
 

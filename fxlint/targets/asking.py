@@ -6,7 +6,7 @@ import textwrap
 
 from fxlint.source.frames import user_location
 from fxlint.spelling import quoted
-from fxlint.targets.failure import NeedsArguments, describe
+from fxlint.targets.failure import NeedsInputs, describe
 from fxlint.targets.inference.search import Inference
 from fxlint.targets.paths import root_of
 from fxlint.targets.request import Dialect, InputRequest
@@ -23,7 +23,7 @@ def ask_for_inputs(
     source: str | None,
     request: InputRequest,
     target: str,
-) -> NeedsArguments:
+) -> NeedsInputs:
     """`source` is what gave the other arguments, if anything did."""
     guessed = dict.fromkeys(root_of(spec.name) for spec in found.specs)
     names = found.unknown or parameters.missing(known) or list(guessed)
@@ -41,7 +41,9 @@ def ask_for_inputs(
     else:
         lines.append(f"help: {task}, and add it to the command: {flags}")
     if found.error is None:
-        return NeedsArguments("\n".join(lines))
+        return NeedsInputs("\n".join(lines))
     reason = textwrap.shorten(describe(found.error), _LONGEST_ERROR, placeholder=" ...")
     lines.append(f"note: on that guess the model raised {reason}")
-    return NeedsArguments("\n".join(lines), user_location(found.error))
+    error = NeedsInputs("\n".join(lines), user_location(found.error))
+    error.__cause__ = found.error
+    return error

@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 import torch
 
 from fxlint.errors import TargetError
+from fxlint.source.executed import noting_files
 from fxlint.spelling import quoted
 from fxlint.targets.configs import Configs, factory_advice
 from fxlint.targets.failure import NeedsArguments, running_user_code
 from fxlint.targets.inputs import unpack_exported
 from fxlint.targets.isolation import reseed
+from fxlint.targets.recipes import evaluated
 from fxlint.targets.request import InputRequest
 from fxlint.targets.signatures import Call, Parameters, as_call
 
@@ -44,6 +46,8 @@ def build(
 
     `is_secondary` says that `get_init_inputs()` is probably meant for another class.
     """
+    reseed()
+    init = {key: evaluated(each, module) for key, each in init.items()}
     if inspect.isclass(found):
         return _construct(found, name, module, init, is_secondary)
     is_built = isinstance(found, torch.nn.Module | torch.export.ExportedProgram)
@@ -65,7 +69,7 @@ def from_helper(module: ModuleType, name: str, parameters: Parameters, *, needed
     if not callable(helper):
         return Call()
     reseed()
-    with running_user_code(f"`{name}()`"):
+    with running_user_code(f"`{name}()`"), noting_files():
         result = helper()
     call = _arguments(result, f"`{name}()`")
     try:
@@ -119,7 +123,7 @@ def _call(
     assumed = tuple(f"the defaults of `{cls}` for `{name}`" for name, cls in classes.items())
     reseed()
     try:
-        with running_user_code(doing):
+        with running_user_code(doing), noting_files():
             return maker(*call.args, **call.kwargs), assumed, call
     except TargetError as error:
         if not missing:

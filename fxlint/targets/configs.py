@@ -7,7 +7,7 @@ import inspect
 import re
 from collections.abc import Callable, Mapping
 from inspect import Parameter
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from fxlint.errors import TargetError
@@ -42,14 +42,14 @@ class Configs:
 
     def by_default(self, name: str) -> str | None:
         """The name of a parameter's config class, if it has a default for every field."""
-        cls = self._evident_class(name)
+        cls = self.evident_class(name)
         return (
             cls.__name__ if cls and dataclasses.is_dataclass(cls) and not Parameters(cls).required else None
         )
 
     def flags_for(self, name: str) -> str:
         """The flags that would supply a missing parameter."""
-        cls = self._evident_class(name)
+        cls = self.evident_class(name)
         if cls is None:
             return f"--init {self._prefix}{name}=VALUE"
         inner = Configs(cls, self._module, f"{self._prefix}{name}.")
@@ -59,7 +59,7 @@ class Configs:
 
     def remark_on(self, name: str) -> str | None:
         """How to change a config whose fields all have defaults. None for any other parameter."""
-        cls = self._evident_class(name)
+        cls = self.evident_class(name)
         if cls is None or (fields := Parameters(cls)).required:
             return None
         flag = f"--init {self._prefix}{name}.{next(iter(fields.named), 'FIELD')}=VALUE"
@@ -67,23 +67,27 @@ class Configs:
 
     def source_for(self, name: str) -> str:
         """The argument as a factory would write it."""
-        cls = self._evident_class(name)
+        cls = self.evident_class(name)
         if cls is None:
             return f"{name}=..."
         return f"{name}={cls.__name__}({', '.join(f'{field}=...' for field in Parameters(cls).required)})"
 
     def _from_literal(self, name: str, value: Any, fields: Mapping[str, Any]) -> Any:
+        if isinstance(value, SimpleNamespace):
+            return SimpleNamespace(**vars(value) | _nested(fields))
         if not isinstance(value, dict) or not all(isinstance(key, str) for key in value):
             if fields:
                 raise TargetError(f"--init {self._prefix}{name} is not a dict, so it has no fields to set")
             return value
-        cls = self._class_for(name)
+        cls = self.class_for(name)
+        if cls is None:
+            return {**value, **_nested(fields)}
         # Without an annotation, a dict may be meant as a dict.
-        if cls and (fields or self._evident_class(name) or value.keys() & Parameters(cls).named.keys()):
+        if fields or self.evident_class(name) or value.keys() & Parameters(cls).named.keys():
             return self._built(name, cls, {**value, **fields})
-        if cls and self._parameter(name).annotation is not Parameter.empty:
+        if self._parameter(name).annotation is not Parameter.empty:
             return self._built(name, cls, value)
-        return {**value, **fields}
+        return value
 
     def _amended(self, name: str, base: Any, fields: Mapping[str, Any]) -> Any:
         if dataclasses.is_dataclass(base) and not inspect.isclass(base):
@@ -96,7 +100,7 @@ class Configs:
                 f"cannot set a field of `{self._prefix}{name}`: it is a {type(base).__name__}, "
                 "not a dataclass or a dict"
             )
-        if cls := self._class_for(name):
+        if cls := self.class_for(name):
             return self._built(name, cls, fields)
         if any(issubclass(cls, Mapping) for cls in self._parameters.classes_of(name)):
             return dict(fields)
@@ -119,7 +123,7 @@ class Configs:
             self._parameters.check_name(name)
         except TargetError:
             for owner in self._parameters.named:
-                if (cls := self._evident_class(owner)) and name in Parameters(cls).named:
+                if (cls := self.evident_class(owner)) and name in Parameters(cls).named:
                     raise TargetError(
                         f"`{self._parameters.owner}` has no parameter `{name}`, but `{cls.__name__}` does\n"
                         f"help: write --init {self._prefix}{owner}.{name}=VALUE"
@@ -130,16 +134,16 @@ class Configs:
         """A name that only `**kwargs` takes has no annotation and no default."""
         return self._parameters.named.get(name) or Parameter("unnamed", Parameter.KEYWORD_ONLY)
 
-    def _evident_class(self, name: str) -> type | None:
+    def evident_class(self, name: str) -> type | None:
         """The class of a parameter that is plainly a config, whatever value it is given."""
-        cls = self._class_for(name)
+        cls = self.class_for(name)
         if self._parameter(name).annotation is Parameter.empty:
             return cls if _USUAL_NAME.search(name) and cls is not self._maker else None
         is_config = cls is not None and (dataclasses.is_dataclass(cls) or cls.__name__.endswith(_SUFFIXES))
         # A config that holds one of its own kind would be described without end.
         return cls if is_config and cls is not self._maker else None
 
-    def _class_for(self, name: str) -> type | None:
+    def class_for(self, name: str) -> type | None:
         if self._parameter(name).annotation is Parameter.empty:
             classes = {
                 value
@@ -155,6 +159,19 @@ class Configs:
         plain = ("builtins", "typing", "collections.abc")
         found = [cls for cls in classes if cls.__module__ not in plain]
         return found[0] if len(found) == 1 else None
+
+
+def _nested(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """`vision.width` is a field of the namespace `vision`."""
+    values = {name: value for name, value in fields.items() if "." not in name}
+    for outer in {name.partition(".")[0] for name in fields if "." in name}:
+        inner = {
+            name.partition(".")[2]: value for name, value in fields.items() if name.startswith(f"{outer}.")
+        }
+        values[outer] = (
+            _nested(inner) if isinstance(values.get(outer), dict) else SimpleNamespace(**_nested(inner))
+        )
+    return values
 
 
 def factory_advice(maker: Callable[..., Any], arguments: str) -> str:

@@ -17,6 +17,18 @@ class NeedsArguments(TargetError):
     """The target is sound, but only the user can say how to construct it or what to give it."""
 
 
+class NeedsInputs(NeedsArguments):
+    """It was built, and accepts no guess at its inputs. The cause is what it raised on the closest."""
+
+
+class CannotImport(TargetError):
+    """The target's file fails as it is imported."""
+
+
+class NothingToCheck(TargetError):
+    """A name that was found in the source turns out to be no module that can be called."""
+
+
 @contextmanager
 def running_user_code(doing: str) -> Iterator[None]:
     """Raise a `TargetError` for any failure in the block. `doing` is such as "importing model.py"."""

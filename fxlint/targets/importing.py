@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import importlib
 import importlib.util
 import inspect
@@ -20,9 +21,10 @@ import torch
 
 from fxlint.errors import TargetError
 from fxlint.sandbox.structure import names_used_by
+from fxlint.source.syntax import definition_of
 from fxlint.spelling import nearest, quoted, suggest
 from fxlint.targets.address import Address, package_root, project_directories, relative_reach
-from fxlint.targets.failure import running_user_code
+from fxlint.targets.failure import CannotImport, NothingToCheck, running_user_code
 from fxlint.targets.isolation import MADE_UP_PREFIX, import_scope, reseed
 
 _HELPERS = ("get_inputs", "get_init_inputs")
@@ -35,8 +37,7 @@ _earlier: dict[Path, dict[str, ModuleType]] = {}
 @contextmanager
 def search_path(address: Address) -> Iterator[None]:
     """Let the target import its siblings, its package and the working directory's modules."""
-    root = _root(address)
-    others = [*(project_directories(address.file) if address.file else ()), Path.cwd(), Path.cwd() / "src"]
+    root, *others = search_directories(address)
     imported: dict[str, ModuleType] = {}
     try:
         with import_scope(root, others, imported):
@@ -80,20 +81,16 @@ def find_object(module: ModuleType, address: Address) -> Any:
     return found
 
 
-def own_classes(module: ModuleType, address: Address) -> list[str]:
-    """The module classes that can be called and that the file itself defines, in order."""
-    classes: dict[type, str] = {}
-    for name, value in vars(module).items():
-        is_own = inspect.isclass(value) and value.__module__ == module.__name__
-        if is_own and issubclass(value, torch.nn.Module) and _is_runnable(value):
-            classes.setdefault(value, name)
-    if not classes:
-        problem = f"`{address.container}` defines no nn.Module class"
-        if names := _likely_targets(module):
-            example = f"{address.container}:{_main_target(module, names)}"
-            problem += f"; it has {quoted(names)}\nhelp: say what to check, as in `{example}`"
-        raise TargetError(problem)
-    return list(classes.values())
+def find_definition(module: ModuleType, name: str) -> Any:
+    """A class or function that the file's source was seen to define."""
+    found = vars(module).get(name)
+    if inspect.isclass(found):
+        is_target = issubclass(found, torch.nn.Module) and _is_runnable(found)
+    else:
+        is_target = callable(found)
+    if not is_target:
+        raise NothingToCheck(f"`{name}` is no module that can be called")
+    return found
 
 
 def _is_runnable(cls: type[torch.nn.Module]) -> bool:
@@ -101,7 +98,16 @@ def _is_runnable(cls: type[torch.nn.Module]) -> bool:
         cls.forward is not torch.nn.Module.forward
         or cls.__call__ is not torch.nn.Module.__call__
         or hasattr(cls, "training_step")
-    ) and not inspect.isabstract(cls)
+    ) and not (inspect.isabstract(cls) or _is_left_to_subclasses(cls.forward))
+
+
+def _is_left_to_subclasses(method: Any) -> bool:
+    body = getattr(definition_of(method), "body", []) if method is not torch.nn.Module.forward else []
+    return bool(body) and all(
+        isinstance(each, ast.Raise | ast.Pass)
+        or (isinstance(each, ast.Expr) and isinstance(each.value, ast.Constant))
+        for each in body
+    )
 
 
 def _import(address: Address) -> ModuleType:
@@ -113,7 +119,7 @@ def _import(address: Address) -> ModuleType:
         absent = cause.name if isinstance(cause, ModuleNotFoundError) else None
         if address.file is None and absent and f"{address.container}.".startswith(f"{absent}."):
             raise TargetError(f"there is no module `{absent}`{_nearest_module(absent)}") from None
-        raise
+        raise CannotImport(str(error), error.location) from cause
 
 
 def _import_file(file: Path) -> ModuleType:
@@ -172,6 +178,12 @@ def _resolves_to(name: str, file: Path) -> bool:
     except ValueError:  # A loaded module without a spec, such as __main__.
         return False
     return spec is not None and spec.origin is not None and Path(spec.origin).resolve() == file.resolve()
+
+
+def search_directories(address: Address) -> list[Path]:
+    """The first comes before the installed packages, and the others after them."""
+    own = project_directories(address.file) if address.file else ()
+    return [_root(address), *own, Path.cwd(), Path.cwd() / "src"]
 
 
 def _root(address: Address) -> Path:

@@ -16,7 +16,8 @@ from fxlint.sandbox.structure import entry_of
 from fxlint.targets.asking import ask_for_inputs
 from fxlint.targets.example_sizes import choose_sizes, size_advice
 from fxlint.targets.example_values import device_of, example_value
-from fxlint.targets.inference.search import infer
+from fxlint.targets.inference.search import Inference, infer
+from fxlint.targets.inference.subject import optional_tensors
 from fxlint.targets.nesting import value_at, with_values
 from fxlint.targets.paths import containers_of, root_of
 from fxlint.targets.request import InputRequest
@@ -51,18 +52,31 @@ def make_program(
     if not (partial or _lacks_inputs(parameters, known)):
         return program
 
+    def named_specs(found: Inference) -> tuple[Spec, ...]:
+        return tuple(_with_size_names(spec, program.example_sizes) for spec in found.specs)
+
+    def completed(specs: tuple[Spec, ...]) -> Program:
+        # This is the way that the same specs take as flags, so those repeat the check exactly.
+        whole = _described(function, parameters, example, replace(request, specs=(*request.specs, *specs)))
+        return replace(
+            whole, inferred=tuple(map(spec_text, specs)), is_made_up=whole.is_made_up or bool(specs)
+        )
+
+    def with_optional_inputs() -> Program | None:
+        given = {*parameters.by_name(known), *(root_of(spec.name) for spec in specs)}
+        for names in optional_tensors(parameters, given):
+            if (more := infer(function, known, partial, eval=request.eval, optional=names)).succeeded:
+                return completed(named_specs(more))
+        return None
+
     found = infer(function, known, partial, eval=request.eval)
-    specs = tuple(_with_size_names(spec, program.example_sizes) for spec in found.specs)
+    specs = named_specs(found)
     if not found.succeeded:
         if not specs and not parameters.missing(known):
             return program  # The check will report what the model raises.
         origin = source if parameters.by_name(example) else None
         raise ask_for_inputs(parameters, known, replace(found, specs=specs), origin, request, target)
-    # This is the way that the same specs take as flags, so those repeat the check exactly.
-    program = _described(function, parameters, example, replace(request, specs=(*request.specs, *specs)))
-    return replace(
-        program, inferred=tuple(map(spec_text, specs)), is_made_up=program.is_made_up or bool(specs)
-    )
+    return replace(completed(specs), with_optional_inputs=with_optional_inputs)
 
 
 def unpack_exported(exported: torch.export.ExportedProgram) -> tuple[torch.nn.Module, Call]:

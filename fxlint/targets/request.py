@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from typing import Any
 
 from fxlint.config import Options
 from fxlint.errors import UsageError
 from fxlint.limits import limited
 from fxlint.spelling import suggest
+from fxlint.targets.discovery.precedents import Precedent
 from fxlint.targets.expressions import check_magnitude
+from fxlint.targets.paths import root_of
 from fxlint.targets.specs import Spec, parse_specs, quantities_in, sizes_in
 
 
@@ -37,17 +40,34 @@ class InputRequest:
     dialect: Dialect = Dialect.COMMAND_LINE
     eval: bool = False
     """Whether the model will be checked in eval mode, where it may take other inputs."""
+    shared: frozenset[str] = frozenset()
+    """The names of the specs that are meant for any target which takes them."""
+
+    def for_parameters(self, names: Collection[str]) -> InputRequest:
+        """Without the shared specs that none of these parameters receives."""
+        specs = tuple(
+            each for each in self.specs if each.name not in self.shared or root_of(each.name) in names
+        )
+        dropped = set(self.size_names) - {name for spec in specs for name in sizes_in(spec)}
+        dims = {name: span for name, span in self.dims.items() if name not in dropped}
+        examples = {name: size for name, size in self.dim_examples.items() if name not in dropped}
+        return replace(self, specs=specs, dims=dims, dim_examples=examples)
 
     @property
     def size_names(self) -> list[str]:
         return list(dict.fromkeys(name for spec in self.specs for name in sizes_in(spec)))
 
 
-def make_request(specs: Iterable[str], options: Options, dialect: Dialect) -> InputRequest:
-    """Parse the specs, and check that they use every size that was given a range."""
-    request = InputRequest(
-        parse_specs(specs, options.dims), options.dims, options.dim_examples, dialect, options.eval
-    )
+def make_request(
+    specs: Iterable[str], options: Options, dialect: Dialect, shared: Iterable[str] = ()
+) -> InputRequest:
+    """Parse the specs, and check that they use every size that was given a range.
+
+    `shared` has those among them that are meant for any target which takes them.
+    """
+    names = frozenset(spec.name for spec in parse_specs(shared, options.dims))
+    parsed = parse_specs(specs, options.dims)
+    request = InputRequest(parsed, options.dims, options.dim_examples, dialect, options.eval, names)
     greatest, used = {name: high for name, (_, high) in options.dims.items()}, request.size_names
     limited(used, "named sizes")
     for spec in request.specs:
@@ -61,3 +81,18 @@ def make_request(specs: Iterable[str], options: Options, dialect: Dialect) -> In
                 f"help: name an axis with it, as in {advice}"
             )
     return request
+
+
+@dataclass(frozen=True)
+class InitRequest:
+    """Everything that is known of a target's constructor arguments."""
+
+    values: Mapping[str, Any] = field(default_factory=dict)
+    shared: frozenset[str] = frozenset()
+    """The names among them that are meant for any class which takes them."""
+    precedents: tuple[Precedent, ...] | None = None
+    """How the project constructs the class, if that has been looked up."""
+
+    def for_parameters(self, names: Collection[str]) -> dict[str, Any]:
+        values = self.values.items()
+        return {name: value for name, value in values if name not in self.shared or root_of(name) in names}

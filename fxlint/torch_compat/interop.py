@@ -11,6 +11,12 @@ from torch.utils._device import DeviceContext
 
 DLPACK_IMPORT = (torch._C, "_from_dlpack")
 SCRIPT_TYPES = (torch._C.ScriptFunction, torch._C.ScriptMethod)
+FILE_WRITERS = (
+    (torch._C, "PyTorchFileWriter", 0),
+    (torch._C.ScriptModule, "save", 1),
+    (torch._C.ScriptFunction, "save", 1),
+)
+"""What writes a file from C++, as `torch.save` does, with the position of the path."""
 _UNSEEN = {"prim::tolist": "tolist", "prim::fork": "torch.jit.fork"}
 
 

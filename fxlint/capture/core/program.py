@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
@@ -57,6 +57,12 @@ class Program:
     assumed: tuple[str, ...] = ()
     """What was assumed in building the model, such as a config's defaults."""
     construction: Construction | None = None
+    inferred_init: tuple[str, ...] = ()
+    """The constructor arguments that nobody gave, as `--init` takes them."""
+    with_optional_inputs: Callable[[], Program | None] | None = None
+    """If the inputs were inferred, makes the call that has the optional tensors too."""
+    with_other_guesses: Callable[[], Iterator[tuple[Program, str]]] | None = None
+    """Builds the model with other values for the invented constructor arguments, and says which."""
 
     @property
     def positional_names(self) -> list[str]:

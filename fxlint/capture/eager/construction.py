@@ -22,10 +22,10 @@ _ALLOCATORS = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_s
 class Allocations(DispatchMode):
     """Fills fresh memory with NaN. Whatever initialises it, torch or not, removes the NaN."""
 
-    def __init__(self, sites: SiteFinder) -> None:
+    def __init__(self, sites: SiteFinder, earlier: Allocations | None = None) -> None:
         super().__init__()
         self._sites = sites
-        self._origins: dict[int, Site] = {}
+        self._origins: dict[int, Site] = dict(earlier._origins) if earlier else {}
 
     def __torch_dispatch__(self, func: Op, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
@@ -57,8 +57,8 @@ class Allocations(DispatchMode):
 
 
 @contextmanager
-def watch_allocations() -> Iterator[Allocations]:
-    """Build a model inside this, then ask the result what was left `unwritten`."""
+def watch_allocations(earlier: Allocations | None = None) -> Iterator[Allocations]:
+    """Build a model inside this, then ask the result what it or an `earlier` block left `unwritten`."""
     # Two frames out, past contextlib, is the `with` statement.
-    with Allocations(SiteFinder({}, sys._getframe(2))) as allocations:
+    with Allocations(SiteFinder({}, sys._getframe(2)), earlier) as allocations:
         yield allocations

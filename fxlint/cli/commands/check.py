@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import argparse
-from dataclasses import replace
+import sys
 
 from fxlint.cli import flags
 from fxlint.cli.arguments import Parser
+from fxlint.cli.streams import show
 from fxlint.config import Options
 from fxlint.settings.tables import job_count
 
 _WITHOUT_A_NAME = """\
-With a file alone, each module class in it is checked. With no TARGET, those under
-[[tool.fxlint.targets]] in pyproject.toml are.
+With a directory, a package, a glob or a file alone, each module class and function of
+tensors in it is checked. With no TARGET, those under [[tool.fxlint.targets]] are.
 
 """
 
@@ -21,6 +22,13 @@ def add_arguments(parser: Parser) -> None:
     parser.usage = "%(prog)s [TARGET...] [options]"
     parser.epilog = _WITHOUT_A_NAME + flags.TARGETS_HELP + flags.EXIT_STATUS_HELP
     parser.add_argument("targets", nargs="*", default=[], metavar="TARGET", help="what to check")
+    parser.section(
+        "directories and files",
+        {
+            "--exclude": flags.repeated("exclude", "GLOB", "leave out the files and directories that match"),
+            "--no-cache": {"action": "store_true", "help": "check everything again, and write no cache"},
+        },
+    )
     flags.add_input_flags(parser)
     flags.add_analysis_flags(parser)
     flags.add_rule_flags(parser)
@@ -47,28 +55,25 @@ def run(arguments: argparse.Namespace) -> int:
     # Reading specs takes sympy, which --help should not wait for.
     from fxlint.cli.baselines import BaselineUse
     from fxlint.cli.delivery import Delivery
-    from fxlint.cli.execution import execute, with_names, with_unused_comments
-    from fxlint.cli.job import Job
+    from fxlint.cli.execution import with_unused_comments
     from fxlint.cli.plan import Planner
     from fxlint.cli.process.pool import Pool
+    from fxlint.cli.sweep.driver import Sweep
 
     project = flags.project_of(arguments)
     pool = Pool(project.jobs if arguments.jobs is None else job_count(arguments.jobs))
     planner = Planner(arguments, project)
     baseline = BaselineUse(arguments, project)
     delivery = Delivery(arguments, project.root, keep=[project.file, baseline.file, project.options.baseline])
-    plan = [each for target in arguments.targets for each in planner.named(target)] or planner.configured()
-    covers_project = planner.covers_project(each for each in plan if isinstance(each, Job))
-
-    with pool:
-        plan = with_names(plan, planner, pool)
-        if delivery.uses("html"):
-            plan = [replace(each, layers=True) if isinstance(each, Job) else each for each in plan]
-        checked = execute(plan, planner, pool)
-
-    if covers_project:  # Otherwise a comment may be there for a target that was left out.
+    with Sweep(arguments, project, planner) as sweep, pool:
+        checked = sweep.check(pool, layers=delivery.uses("html"))
+    if sweep.covers_project:  # Otherwise a comment may be there for a target that was left out.
         checked = with_unused_comments(checked)
-    reports = baseline.apply(checked, judged_comments=covers_project)
+    reports = baseline.apply(
+        checked, judged_comments=sweep.covers_project, is_whole_project=sweep.is_whole_project
+    )
+    if not reports:
+        show("no module class or function of tensors was found", sys.stderr)
     try:
         return delivery.deliver(reports)
     finally:

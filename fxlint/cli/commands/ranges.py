@@ -31,9 +31,7 @@ def run(arguments: argparse.Namespace) -> int:
     with Pool() as pool:
         planner = Planner(arguments, flags.project_of(arguments))
         first = planner.named(arguments.targets[0])[0]
-        (checked,) = execute(
-            [replace(first, ranges=True) if isinstance(first, Job) else first], planner, pool
-        )
+        (checked,) = execute([replace(first, ranges=True) if isinstance(first, Job) else first], pool)
     if checked.report.status == "failed":
         return 2
     show(render_ranges(checked.report), sys.stdout)

@@ -56,7 +56,7 @@ def run(arguments: argparse.Namespace) -> int:
     from fxlint.cli.execution import Checked
     from fxlint.cli.job import Job, ScriptRequest
     from fxlint.cli.process.interpreter import run_in_interpreter
-    from fxlint.targets.request import InputRequest
+    from fxlint.targets.request import InitRequest, InputRequest
 
     is_module = arguments.module is not None
     words = [*(arguments.module or ()), *arguments.words]
@@ -79,7 +79,9 @@ def run(arguments: argparse.Namespace) -> int:
         report = Report(error=str(error))
     else:
         key = name if file is None else project_path(str(file), project.root) or file.name
-        job = Job(name, f"run {key}", Address(name, "", file), options, InputRequest(), {}, timeout)
+        job = Job(
+            name, f"run {key}", Address(name, "", file), options, InputRequest(), InitRequest(), timeout
+        )
         request = ScriptRequest(name, script_arguments, is_module, options, delivery.uses("html"))
         report = run_in_interpreter(request, timeout)
     report = replace(_with_advice(report, name, script_arguments), target=name, strict=options.strict)

@@ -23,7 +23,7 @@ from fxlint.errors import UsageError
 _Result_co = TypeVar("_Result_co", covariant=True)
 
 _ALWAYS_NEEDED = (
-    "fxlint.linter",
+    "fxlint.guesses",
     "fxlint.targets.loader",
     "numpy.random",
     "torch.fx.experimental.symbolic_shapes",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from fxlint.source.frames import is_installed
@@ -16,6 +16,8 @@ class Libraries:
     modules: tuple[str, ...]
     variables: Mapping[str, str]
     """The environment in which they were imported: a script may choose a library's backend there."""
+    then: Callable[[], None] | None = None
+    """What else all the tasks need done first."""
 
     def load(self) -> None:
         from fxlint.sandbox.environment import environment
@@ -28,6 +30,8 @@ class Libraries:
                     importlib.import_module(name)
         os.environ.clear()
         os.environ.update(before)
+        if self.then:
+            self.then()
 
 
 def imported_since(earlier: frozenset[str]) -> Libraries:

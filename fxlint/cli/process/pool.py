@@ -5,7 +5,8 @@ from __future__ import annotations
 import gc
 import os
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
 from multiprocessing.connection import wait
 from typing import Any, TypeVar
 
@@ -20,7 +21,7 @@ _Result = TypeVar("_Result")
 
 _TICK = 0.05
 _MOST_JOBS_BY_DEFAULT = 8  # Each holds a model in memory.
-_ENOUGH_TO_SHARE = 3  # With fewer tasks in a file, importing its libraries once more saves nothing.
+ENOUGH_TO_SHARE = 3  # With fewer tasks in a file, importing its libraries once more saves nothing.
 
 
 def default_jobs() -> int:
@@ -68,11 +69,16 @@ class Pool:
             self._progress.clear()
             yield queue.outcomes[index]
 
+    def share(self, source: Hashable, work: Callable[[], None]) -> None:
+        """Have `work` done once in each process that forks for the tasks of a scouted source."""
+        if libraries := self._libraries.get(source):
+            self._libraries[source] = replace(libraries, then=work)
+
     def _scouts(self, tasks: Sequence[Task[Any]], as_scouts: bool) -> dict[Hashable, int]:
         counts = Counter(task.source for task in tasks)
         scouts: dict[Hashable, int] = {}
         for index, task in enumerate(tasks):
-            is_worth_it = as_scouts or counts[task.source] >= _ENOUGH_TO_SHARE
+            is_worth_it = as_scouts or counts[task.source] >= ENOUGH_TO_SHARE
             if self._method == "fork" and is_worth_it and task.source not in self._libraries:
                 scouts.setdefault(task.source, index)
         return scouts
@@ -126,6 +132,8 @@ class Pool:
         if worker.is_spent:
             self._dismiss(worker)
         if isinstance(outcome, Done):
+            if worker.is_warm and worker.is_spent:  # They start threads, so each task would import them all.
+                self._libraries[worker.source] = None
             queue.outcomes[index] = outcome.result
         elif worker.is_warm and not worker.has_started:
             self._libraries[worker.source] = None  # They do not import without the user's code.

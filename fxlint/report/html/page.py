@@ -11,6 +11,8 @@ from pathlib import Path
 from fxlint._version import __version__
 from fxlint.config import COMMENT_RULES
 from fxlint.finding import SEVERITY_RANK, Finding, Location, Unchecked
+from fxlint.report.causes import by_root_cause
+from fxlint.report.coverage import coverage_of, is_large, is_sweep
 from fxlint.report.html.chart import draw_chart
 from fxlint.report.html.code import Mark, excerpts
 from fxlint.report.html.graph import draw_graph, nodes_of
@@ -28,7 +30,12 @@ _MAX_CALLERS = 4
 
 
 def format_html(reports: Sequence[Report], root: Path) -> str:
+    reports = by_root_cause(reports)
     verdict, mood = _verdict(reports)
+    # A section for each clean target would bury the others.
+    detailed = [
+        each for each in reports if not is_large(reports) or each.findings or each.status != "complete"
+    ]
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -43,9 +50,10 @@ def format_html(reports: Sequence[Report], root: Path) -> str:
         tag("div.brand", "fxlint", tag("span", __version__)),
         tag(f"h1.{mood}", verdict),
         tag("div.tiles", _tiles(reports)),
-        _contents(reports) if len(reports) > 1 else None,
+        tag("p.tally", coverage_of(reports).sentence) if is_sweep(reports) else None,
+        _contents(detailed) if len(detailed) > 1 else None,
     )
-    sections = (_target(report, f"target-{n}", root) for n, report in enumerate(reports, 1))
+    sections = (_target(report, f"target-{n}", root) for n, report in enumerate(detailed, 1))
     page = f"<!DOCTYPE html>\n{tag('html', head, tag('body', header, tag('main', sections)), lang='en')}"
     # In ASCII, it survives a shell that redirects output in another encoding.
     return page.encode("ascii", "xmlcharrefreplace").decode()
@@ -128,8 +136,9 @@ def _index(findings: Mapping[str, Finding], chart: str | None, root: Path) -> Ht
 
 
 def _premises(report: Report) -> Html:
-    inferred = "; ".join(f"`{spec}`" for spec in report.inferred)
-    return _facts([("Assumed", prose("; ".join(report.assumptions))), ("Inferred inputs", prose(inferred))])
+    inferred = {"Inferred arguments": report.inferred_init, "Inferred inputs": report.inferred}
+    guesses = [(label, prose("; ".join(f"`{each}`" for each in texts))) for label, texts in inferred.items()]
+    return _facts([("Assumed", prose("; ".join(report.assumptions))), *guesses])
 
 
 def _facts(facts: Sequence[tuple[str, Html]]) -> Html:

@@ -12,7 +12,7 @@ from fxlint.sandbox.weightless import costs
 from fxlint.sandbox.weightless.calls import copies_storage, is_ordinary, layouts_if_known, operands_of
 from fxlint.sandbox.weightless.costs import Allowance, Limits, largest_tensor, work_of
 from fxlint.sandbox.weightless.samples import after_write, marks_for
-from fxlint.sandbox.weightless.selections import masks_in
+from fxlint.sandbox.weightless.selections import check_indices, masks_in
 from fxlint.sandbox.weightless.tensors import (
     MADE_UP,
     Mark,
@@ -55,9 +55,15 @@ _innermost: PerThread[Sparing | None] = PerThread(None)
 
 
 class Sparing(DispatchMode):
-    def __init__(self, limits: Limits, on_read: Callable[[], None] | None = None) -> None:
-        """`on_read` is called whenever a made-up value becomes a Python value or a size."""
+    def __init__(
+        self, limits: Limits, on_read: Callable[[], None] | None = None, *, checks_indices: bool = False
+    ) -> None:
+        """`on_read` is called whenever a made-up value becomes a Python value or a size.
+
+        With `checks_indices`, an op that is skipped still raises for a real index that is out of range.
+        """
         super().__init__()
+        self._checks_indices = checks_indices
         self.allowance = Allowance(limits)
         self.has_skipped = self.was_read = False
         self._from_inputs: set[int] | None = None
@@ -186,6 +192,8 @@ class Sparing(DispatchMode):
     def _skip(self, func: Op, args: Any, kwargs: dict[str, Any], layouts: Layouts) -> Any:
         info = describe(func)
         self.has_skipped = True
+        if self._checks_indices:
+            check_indices(func, args)
         marks = marks_for(func, args, kwargs, layouts.each) if layouts.each else []
         targets = [args[0]] if info.in_place else [kwargs[name] for name in info.out_names]
         for tensor in written_by(info, args, kwargs):

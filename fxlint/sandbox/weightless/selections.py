@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 
 from fxlint.sandbox.weightless.samples import selected_by
-from fxlint.sandbox.weightless.tensors import has_no_values
+from fxlint.sandbox.weightless.tensors import has_no_values, mark_of
 from fxlint.torch_compat.dispatch import Op, describe
 from fxlint.torch_compat.layouts import Layouts, contiguous, result_layouts
 
@@ -34,6 +34,31 @@ def selection_layouts(op: Op, args: Sequence[Any], kwargs: dict[str, Any]) -> La
     if name in ("index", "repeat_interleave"):
         return result_layouts(op, args, kwargs)
     raise NotImplementedError(name)
+
+
+def check_indices(op: Op, args: Sequence[Any]) -> None:
+    """Raise as the op's kernel would for an index that is out of range."""
+    for index, axis, may_be_negative in _indices(describe(op).name, args):
+        if index.numel() and mark_of(index) is None and args[0].dim():
+            size = args[0].shape[axis]
+            for end in map(int, index.aminmax()):
+                if not -size * may_be_negative <= end < size:
+                    raise IndexError(f"index {end} is out of bounds for dimension {axis} with size {size}")
+
+
+def _indices(name: str, args: Sequence[Any]) -> Iterator[tuple[torch.Tensor, int, bool]]:
+    if name == "embedding":
+        yield args[1], 0, False
+    elif name.startswith(("index", "_index", "gather", "scatter")):
+        if isinstance(args[1], int):
+            yield args[2], args[1], name == "index_fill"
+            return
+        axis = 0
+        for index in args[1]:
+            is_mask = index is not None and index.dtype in _MASKS
+            if index is not None and not is_mask:
+                yield index, axis, True
+            axis += index.dim() if is_mask else 1
 
 
 def _count(mask: torch.Tensor) -> int:

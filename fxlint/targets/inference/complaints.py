@@ -49,6 +49,27 @@ class Complaint:
     def source(self) -> str:
         return ast.unparse(self._statement[1]) if self._statement else ""
 
+    @cached_property
+    def statements(self) -> list[str]:
+        """The model's own statement in each frame on the way to the error."""
+        own = (place for place in self.frames if not is_internal(place[0].f_code.co_filename))
+        return [ast.unparse(found[1]) for place in own if (found := _statement_in(*place))]
+
+    @cached_property
+    def choices(self) -> list[str]:
+        """The strings that the statement looks a value up among, and those that the message quotes."""
+        found: list[Any] = []
+        frame, statement = self._statement or (None, None)
+        for node in ast.walk(statement) if frame and statement else ():
+            sides = node.comparators if isinstance(node, ast.Compare) else []
+            for side in filter(_is_harmless, [node.value] if isinstance(node, ast.Subscript) else sides):
+                value = _value_of(side, frame)
+                found += value if isinstance(value, tuple | list | dict) else _in_order(value)
+        found += re.findall(r"""['"`]([\w-]+)['"`]""", self.text)
+        listed = re.search(r"(?:one of|among|are|choose from|supported)\W+(.*)", self.text)
+        found += re.findall(r"\b(?!or\b|and\b)[A-Za-z][\w-]*", listed[1]) if listed else []
+        return list(dict.fromkeys(each for each in found if isinstance(each, str) and each))
+
     @property
     def unpacked(self) -> int | None:
         """How many values the failed assignment has room for."""
@@ -101,11 +122,21 @@ class Complaint:
         # Torch's own layers test their inputs too, as `nn.Transformer` does.
         for frame, statement in filter(None, (self._statement, _statement_in(*self.frames[-1]))):
             for side in filter(_is_harmless, _compared(statement)):
-                with suppress(Exception):  # The statement may have failed in this very part.
-                    code = compile(ast.Expression(side), "<size>", "eval")
-                    value = eval(code, frame.f_globals, dict(frame.f_locals))
-                    items = value if isinstance(value, tuple | list) else [value]
-                    yield from (item for item in items if type(item) is int)
+                value = _value_of(side, frame)
+                items = value if isinstance(value, tuple | list) else [value]
+                yield from (item for item in items if type(item) is int)
+
+
+def _value_of(expression: ast.expr, frame: Any) -> Any:
+    with suppress(Exception):  # The statement may have failed in this very part.
+        return eval(
+            compile(ast.Expression(expression), "<size>", "eval"), frame.f_globals, dict(frame.f_locals)
+        )
+    return None
+
+
+def _in_order(value: Any) -> list[Any]:
+    return sorted(value, key=str) if isinstance(value, set | frozenset) else [value]
 
 
 def _compared(statement: ast.AST) -> Iterator[ast.expr]:

@@ -20,6 +20,7 @@ from fxlint.sandbox.structure import module_behind
 from fxlint.sandbox.undo import Undo, UndoingWrites
 from fxlint.sandbox.weightless import costs
 from fxlint.sandbox.weightless.mode import Sparing
+from fxlint.source.executed import noting_files
 from fxlint.targets.inference.demands import Demand, demands_of
 from fxlint.targets.signatures import Call
 from fxlint.torch_compat.dispatch import (
@@ -76,6 +77,10 @@ class Outcome:
     as_indices: set[str] = field(default_factory=set)
     compared: set[str] = field(default_factory=set)
     """The inputs that were tested for equality."""
+    paired: set[str] = field(default_factory=set)
+    """Those of them that were compared with each other or with a tensor, as labels are."""
+    squares: set[int] = field(default_factory=set)
+    """The sides of the square matrices that were computed from the inputs, as of each row with each."""
     confirmed: set[tuple[str, int]] = field(default_factory=set)
     """An input and a length, where the first weight that it met has that length."""
     out_of_domain: set[str] = field(default_factory=set)
@@ -99,13 +104,13 @@ def probe(function: Callable[..., Any], call: Call, inputs: Mapping[str, Any], *
         if isinstance(value, torch.Tensor):
             outcome.origins[value] = Origin(frozenset({name}), frozenset({name}))
     function = _with_lazy_layers_apart(function)
-    sparing = Sparing(costs.RECORDING)
+    sparing = Sparing(costs.RECORDING, checks_indices=True)
     with (
         sandboxed(function, eval=eval, as_gpu=True, sparing=sparing, mute=True) as sandbox,
         without_compiling(),
     ):
         try:
-            with UndoingWrites(sandbox.undo), _Following(outcome, sandbox.undo):
+            with UndoingWrites(sandbox.undo), _Following(outcome, sandbox.undo), noting_files():
                 function(*call.args, **call.kwargs)
         except _RanLong:
             pass
@@ -114,8 +119,9 @@ def probe(function: Callable[..., Any], call: Call, inputs: Mapping[str, Any], *
     return outcome
 
 
-def accepts(function: Callable[..., Any], call: Call, *, eval: bool) -> bool:
-    return probe(function, fresh(call), {}, eval=eval).error is None
+def rejection(function: Callable[..., Any], call: Call, *, eval: bool) -> Exception | None:
+    """What a model raises on these arguments, if anything."""
+    return probe(function, fresh(call), {}, eval=eval).error
 
 
 def fresh(call: Call) -> Call:
@@ -163,6 +169,8 @@ class _Following(TorchFunctionMode):
             if origin.unmixed:
                 self._note_use(step, origin, results[0])
             for tensor in results:
+                if tensor.dim() == 2 and not tensor.is_nested and tensor.shape[0] == tensor.shape[1]:
+                    outcome.squares.add(len(tensor))
                 outcome.origins[tensor] = origin if weight is None else Origin(origin.inputs)
         return result
 
@@ -178,6 +186,8 @@ class _Following(TorchFunctionMode):
                 outcome.tolerated.append(Demand(small, shape=tuple(large.shape)))
         if step.name in _COMPARING:
             outcome.compared |= origin.unmixed
+            if step.name == "unique" or len(step.operands) > 1:
+                outcome.paired |= origin.unmixed
         if step.name in _WITH_A_DOMAIN and _has_nan(result) and not any(map(_has_nan, step.operands)):
             outcome.out_of_domain |= origin.unmixed
         for demand in step.demands:

@@ -26,6 +26,7 @@ _ABOUT_VALUES = (
 _TOO_SMALL = (
     r"too (small|short)|greater than|out of (range|bounds)|more than 1|at least|less than|non-?zero|smaller"
 )
+_ROWS_FOR_PAIRS = 12
 _NARROWER_RANGES = ((0, 1), (0.001, 1), (1, 2))
 
 
@@ -58,6 +59,27 @@ class Reviser:
             ):
                 yield 0, guess.with_specs(as_integer(spec, word))  # Nothing bounds the number of nodes.
 
+    def with_more_rows(self, *, on_a_chance: bool = False) -> Iterator[Guess]:
+        """For a loss over pairs or triplets, which two rows with equal labels never make."""
+        guess, outcome = self._guess, self._outcome
+        rows = guess.length(B)
+        labels = [
+            spec
+            for spec in guess.tensors()
+            if (spec.dtype, spec.high, spec.shape[:1]) == ("int64", None, (B,))
+            and math.prod(guess.shape_of(spec)) == rows
+            and (
+                spec.name in outcome.paired
+                or (on_a_chance and role_of(self._subject.word(spec.name)) is Role.LABELS)
+            )
+        ]
+        if not (labels or outcome.squares & {rows, 2 * rows}):
+            return
+        if "B" not in guess.settled and rows < _ROWS_FOR_PAIRS:
+            guess = guess.resized(B, _ROWS_FOR_PAIRS)
+        for highest in (guess.length(B) - 1, 2) if labels else (0,):
+            yield guess.with_specs(*(replace(spec, low=0, high=highest) for spec in labels))
+
     def after_failure(self, complaint: Complaint, *, blindly: bool) -> Iterator[Move]:
         """`blindly` adds the revisions for which the failure gives no reason."""
         guess = self._guess
@@ -86,6 +108,7 @@ class Reviser:
         if not blindly:
             return
         yield from _dearer(1.5, self._like_the_others(blamed, at_hand, complaint))
+        yield from ((2, each) for each in self.with_more_rows(on_a_chance=True))
         yield from rescaled(self._guess, blamed, grow=complaint.says(_TOO_SMALL))
         yield from _dearer(2.5, self._other_forms(blamed))
         free = [spec for spec in self._guess.tensors() if spec.name not in self._guess.annotated]

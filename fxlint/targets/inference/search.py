@@ -59,14 +59,24 @@ class _Obstacle:
 
 
 def infer(
-    function: Callable[..., Any], known: Call, partial: Collection[str] = (), *, eval: bool = False
+    function: Callable[..., Any],
+    known: Call,
+    partial: Collection[str] = (),
+    *,
+    eval: bool = False,
+    optional: Collection[str] = (),
 ) -> Inference:
-    """Specs for the arguments that `known` lacks. `partial` names its containers that may lack parts."""
+    """Specs for the arguments that `known` lacks, and for the parameters in `optional`.
+
+    `partial` names the containers in `known` that may lack parts.
+    """
     subject = Subject(function, known, partial)
     guess = subject.first_guess()
+    for name in optional:
+        guess = subject.with_parameter(guess, name)
     unknown = [name for name in subject.unfilled(guess) if name in subject.parameters.required]
     if not unknown:
-        return _Search(subject, guess, eval).run(MAX_RUNS)
+        return _Search(subject, guess, eval).run(_RUNS_IF_ODD if optional else MAX_RUNS)
     # The model may get far enough without them to show what the others are.
     found = _Search(subject, guess.with_specs(*(ValueSpec(name, None) for name in unknown)), eval).run(
         _RUNS_IF_ODD
@@ -85,7 +95,7 @@ class _Search:
         self._runs = self._calls = 0
 
     def run(self, limit: int) -> Inference:
-        accepted: list[tuple[int, Guess]] = []
+        accepted: list[tuple[int, Guess, list[Guess]]] = []
         rejected: list[tuple[int, Inference]] = []
         self._add(None, 0, [(0, self._first)])
         while self._runs < limit and self._calls < _MAX_CALLS and (chosen := self._next()):
@@ -98,13 +108,13 @@ class _Search:
                 moves = list(reviser.after_success())
                 doubts = 1 + len(outcome.tolerated) + len(outcome.out_of_domain) if moves else 0
                 oddness = guess.oddness(self._first)
-                accepted.append((doubts + oddness, guess))
+                accepted.append((doubts + oddness, guess, list(reviser.with_more_rows())))
                 if not (doubts or oddness):
                     break
                 limit = min(limit, self._runs + (_RUNS_IF_ODD if oddness else _RUNS_IF_IN_DOUBT))
                 self._add("doubt", progress, ((extra - _URGENT, revised) for extra, revised in moves))
             elif _is_the_models_fault(outcome.error):
-                accepted.append((MAX_RUNS, guess))  # The check will report it.
+                accepted.append((MAX_RUNS, guess, []))  # The check will report it.
                 break
             else:
                 complaint = Complaint(outcome.error)
@@ -120,7 +130,9 @@ class _Search:
                 self._add(site, progress, ((spent + extra, revised) for extra, revised in moves))
                 traceback.clear_frames(outcome.error.__traceback__)  # They hold the run's tensors.
         if accepted:
-            return Inference(min(accepted, key=lambda each: each[0])[1].concrete)
+            _, best, richer = min(accepted, key=lambda each: each[0])
+            runs = (each for each in richer if (ran := self._try(each)) and ran[0].error is None)
+            return Inference(next(runs, best).concrete)
         if rejected:
             return max(rejected, key=lambda each: each[0])[1]
         return Inference((), unknown=tuple(self._subject.parameters.missing(self._subject.known)))

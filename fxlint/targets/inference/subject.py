@@ -22,6 +22,7 @@ from fxlint.targets.signatures import Call, Parameters
 from fxlint.targets.specs import Spec, TensorSpec, ValueSpec, sizes_in
 
 _SEQUENCE_LAYERS = (nn.MultiheadAttention, nn.RNNBase)
+_OFTEN_OPTIONAL = (Role.MASK, Role.LABELS, Role.TARGET, Role.LENGTHS, Role.POSITIVE, Role.EDGE_WEIGHTS)
 _SIZES_BY_INITIAL = {"b": B, "s": T, "t": T, "l": T, "p": T, "n": N, "h": S, "w": S}
 
 
@@ -162,3 +163,17 @@ def _is_a(form: Spec, hint: Any) -> bool:
     if isinstance(form, ValueSpec):
         return type(form.value) is hint
     return hint is int and not isinstance(form, TensorSpec)
+
+
+def optional_tensors(parameters: Parameters, given: Collection[str]) -> list[tuple[str, ...]]:
+    """The sets of optional arguments, such as `mask` and `targets`, that are worth a second check."""
+    unset = [name for name, each in parameters.named.items() if each.default is None and name not in given]
+    annotated = [name for name in unset if torch.Tensor in parameters.alternatives(name)]
+    usual = [
+        name
+        for name in unset
+        if role_of(word_of(name)) in _OFTEN_OPTIONAL
+        and (name in annotated or not parameters.alternatives(name))
+    ]
+    sets = [[name for name in unset if name in (*usual, *annotated)], usual, *([name] for name in usual[:3])]
+    return list(dict.fromkeys(map(tuple, filter(None, sets))))

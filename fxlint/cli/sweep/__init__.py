@@ -1,0 +1,1 @@
+"""Checking all that a directory, a package or a file defines."""

@@ -1,0 +1,1 @@
+"""Works out the constructor arguments that nobody gave. Each is a text that `--init` takes."""
