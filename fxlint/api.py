@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from types import ModuleType
@@ -22,6 +22,7 @@ from fxlint.rules import all_rules
 from fxlint.sandbox.environment import environment
 from fxlint.sandbox.isolation import restoring_generators
 from fxlint.sandbox.lock import locked
+from fxlint.sandbox.structure import entry_of
 from fxlint.settings import Entry, Project, find_project
 from fxlint.settings.project import merged_inputs, with_used_dims
 from fxlint.targets.assembly import Assembly
@@ -69,33 +70,47 @@ def check(
     settings = make_options(options, all_rules(), entry.options if entry else project.options)
     specs = _spec_texts(inputs)
     example = example_call(args, kwargs, "check(model, (x, y))")
-    is_class = inspect.isclass(model)
-    function = getattr(model, "forward", model) if is_class else model
-    if not is_class:
+    function: Any = model
+    if not inspect.isclass(model):
         function, exported_on = unpack_model(model, "the model must be a module or a function, not")
         example = exported_on if args is None and kwargs is None else example
+    report = lint_call(function, example, specs, settings, project, entry, options.get("dims") or ())
+    return replace(report, target=name_of(model).removesuffix(".forward"), strict=settings.strict)
+
+
+def lint_call(
+    function: Callable[..., Any],
+    example: Call,
+    specs: list[str],
+    options: Options,
+    project: Project,
+    entry: Entry | None,
+    sizes: Collection[str] = (),
+) -> Report:
+    """Check a call in this process, with the inputs that the settings describe. `sizes` must each be used."""
+    is_class = inspect.isclass(function)
     # The `forward` of a class still takes `self`.
-    given = Parameters(function).by_name(replace(example, args=(None,) * is_class + example.args))
+    given = Parameters(entry_of(function) if is_class else function).by_name(
+        replace(example, args=(None,) * is_class + example.args)
+    )
     own = merged_inputs(_applicable(entry.inputs, entry.options, given), specs) if entry else specs
-    specs = merged_inputs(_applicable(project.inputs, project.options, given), own)
-    settings = with_used_dims(settings, specs, keep=options.get("dims") or ())
-    request = make_request(specs, settings, Dialect.PYTHON, [each for each in specs if each not in own])
-    with (
-        locked(),
-        ExitStack() as scope,
-    ):  # Also between the runs, when another thread's run could show a changed model.
-        if inspect.isclass(model):
+    every = merged_inputs(_applicable(project.inputs, project.options, given), own)
+    options = with_used_dims(options, every, keep=sizes)
+    meant = own if entry and entry.name else specs
+    request = make_request(every, options, Dialect.PYTHON, [each for each in every if each not in meant])
+    # The lock is held between the runs too, when another thread's run could show a changed model.
+    with locked(), ExitStack() as scope:
+        if inspect.isclass(function):
             scope.enter_context(restoring_generators())
             scope.enter_context(environment(weightless=False))
             program = _built(
-                model, example if example.args or example.kwargs else None, request, project, entry
+                function, example if example.args or example.kwargs else None, request, project, entry
             )
         else:
             request = request.for_parameters(Parameters(function).named)
             program = make_program(function, example, request, source="the example")
         with explaining_rejection(program, request):
-            report = lint_with_guesses(program, with_sizes(settings, program.example_sizes))
-    return replace(report, target=name_of(model).removesuffix(".forward"), strict=settings.strict)
+            return lint_with_guesses(program, with_sizes(options, program.example_sizes))
 
 
 def _built(

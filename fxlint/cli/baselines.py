@@ -42,7 +42,7 @@ class BaselineUse:
             self.file = None
         self._output = OutputFile(written, arguments.targets, "baseline") if written else None
         self._baseline = read_baseline(self.file, may_be_new=bool(written)) if self.file else None
-        self._remark = ""
+        self.remark = ""
 
     def apply(
         self, checked: Sequence[Checked], *, judged_comments: bool, is_whole_project: bool = False
@@ -52,18 +52,18 @@ class BaselineUse:
             return [each.report for each in checked]
         name = display_path(str(self.file))
         if self._output is None:
-            self._remark = self._remark_on_gone(self._baseline, checked, name)
+            self.remark = self._remark_on_gone(self._baseline, checked, name)
         elif failed := sum(each.report.status == "failed" for each in checked):
-            self._remark = f"did not write {name}, as {counted(failed, 'target')} could not be checked"
+            self.remark = f"did not write {name}, as {counted(failed, 'target')} could not be checked"
         else:
             self._baseline = self._updated(self._baseline, checked, judged_comments, is_whole_project)
             self._output.write(self._baseline.to_json())
-            self._remark = f"wrote {counted(self._baseline.size, 'finding')} to {name}"
+            self.remark = f"wrote {counted(self._baseline.size, 'finding')} to {name}"
         return [self._baseline.subtracted_from(each.report, self._root) for each in checked]
 
     def show_remark(self) -> None:
-        if self._remark:
-            show(Text.assemble(("baseline: ", "bold"), printable(self._remark)), sys.stderr)
+        if self.remark:
+            show(Text.assemble(("baseline: ", "bold"), printable(self.remark)), sys.stderr)
 
     def _updated(
         self, baseline: Baseline, checked: Sequence[Checked], judged_comments: bool, is_whole_project: bool

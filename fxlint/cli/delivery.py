@@ -52,8 +52,7 @@ class Delivery:
         """Print and write the reports, and return the exit status. Failures have been shown already."""
         failed = any(report.status == "failed" for report in reports)
         self._print(reports, failed)
-        for format_, file in self._files:
-            file.write(render(format_, reports, self._root))
+        self.write(reports)
         if self.uses("github"):
             from fxlint.report.github import write_step_summary
 
@@ -61,6 +60,10 @@ class Delivery:
         if failed:
             return 2
         return 0 if self._exit_zero or all(report.passed for report in reports) else 1
+
+    def write(self, reports: Sequence[Report]) -> None:
+        for format_, file in self._files:
+            file.write(render(format_, reports, self._root))
 
     def _print(self, reports: Sequence[Report], failed: bool) -> None:
         if self._printed == "text":

@@ -28,7 +28,7 @@ from fxlint.targets.recipes import from_toml, parse_argument
 from fxlint.targets.request import Dialect, InitRequest, InputRequest, make_request
 from fxlint.targets.specs import assignments, parse_specs
 
-_TIMEOUT_IF_FOUND = 120.0
+_TIMEOUT_IF_FOUND = 60.0
 """A guess can make a loop endless, and nobody asked for this target by name."""
 
 Planned = Job | Report
@@ -109,7 +109,7 @@ class Planner:
             timeout = _TIMEOUT_IF_FOUND
         return Job(
             label=target + variant,
-            key=_key(address, self._project.root) + variant,
+            key=key_of(address, self._project.root) + variant,
             address=address,
             options=replace(options, baseline=None),  # The run subtracts it, once it has every finding.
             request=request,
@@ -153,7 +153,7 @@ class Planner:
         return place_of_text(self._project.file, text) if self._project.file else None
 
 
-def _key(address: Address, root: Path) -> str:
+def key_of(address: Address, root: Path) -> str:
     container = address.container
     if address.file is not None:
         container = project_path(str(address.file), root) or address.file.name

@@ -37,6 +37,8 @@ class ReportData:
     """The file and the name of each top-level class and function whose code was analysed."""
     definition: str = field(default="", repr=False)
     """What the coverage calls the target, if not by its own name."""
+    called_by: str = field(default="", repr=False)
+    """The test whose call was the example, if any was."""
     is_swept: bool = field(default=False, repr=False)
     """Whether it was found in a file or directory, and not named."""
     skipped: str | None = None

@@ -59,6 +59,7 @@ def _render_sweep(reports: Sequence[ReportData], with_errors: bool) -> Text:
         first, *others = cause.reports
         if cause.finding in first.shown:
             footnotes = [("checked as", f"{first.target} {_flags(first)}".strip())]
+            footnotes += [("called by", first.called_by)] * bool(first.called_by)
             footnotes += [("also through", listed([each.target for each in others]))] * bool(others)
             blocks.append(render_finding(cause.finding, footnotes))
     gaps = (gap for each in reports if each.strict or not is_large(reports) for gap in each.unchecked)

@@ -46,13 +46,14 @@ def sandboxed(
     sparing: Sparing | None = None,
     mute: bool = False,
     seed: bool = True,
+    state: State | None = None,
 ) -> Iterator[Sandbox]:
     """A block in which to run `function`: under the lock, seeded with 0, with autograd on and warnings off.
 
     Afterwards the generators, torch's settings and all that `function` and `arguments` reach are restored.
     `eval` puts its modules in eval mode, `as_gpu` runs GPU-only code on the CPU, `sparing` skips costly ops,
     and `mute` drops what it prints. Without `seed`, for a block that draws nothing, the generators are
-    not touched.
+    not touched. `state` is that of an earlier block, if nothing has changed since: taking it is slow.
     """
     with locked() as of_process, ExitStack() as cleanup:
         if seed:
@@ -74,7 +75,7 @@ def sandboxed(
         cleanup.enter_context(torch.enable_grad())
         cleanup.enter_context(torch.autograd.set_multithreading_enabled(False))
 
-        state = State(function, arguments)
+        state = state or State(function, arguments)
         cleanup.callback(state.restore)
         for module in modules_of(function).values() if eval else ():
             module.eval()

@@ -69,6 +69,15 @@ def definition_of(function: Any) -> ast.stmt | None:
         return None
 
 
+def is_stub(function: ast.AST | None) -> bool:
+    """Whether a function only raises or passes, as one does that is left to subclasses."""
+    return isinstance(function, ast.FunctionDef) and all(
+        isinstance(each, ast.Raise | ast.Pass)
+        or (isinstance(each, ast.Expr) and isinstance(each.value, ast.Constant))
+        for each in function.body
+    )
+
+
 def expression_at(location: Location | None) -> ast.AST | None:
     """The expression or statement that spans exactly this location."""
     if location is None or location.column is None:

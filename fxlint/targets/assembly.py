@@ -19,7 +19,7 @@ from fxlint.targets.building import build, from_helper
 from fxlint.targets.constructors.search import ConstructorSearch
 from fxlint.targets.discovery.index import Index
 from fxlint.targets.discovery.precedents import Precedent, Precedents
-from fxlint.targets.failure import NeedsArguments, NeedsInputs, describe
+from fxlint.targets.failure import HasEffects, NeedsArguments, NeedsInputs, describe
 from fxlint.targets.inference.probe import rejection
 from fxlint.targets.inputs import make_program
 from fxlint.targets.recipes import parse_argument
@@ -147,4 +147,6 @@ def _harmless(name: str) -> Iterator[None]:
             yield
     except Refused as effect:
         message = f"`{name}` {effect}, so fxlint does not try it with arguments of its own"
-        raise NeedsArguments(message, user_location(effect)) from None
+        raise HasEffects(
+            f"{message}\nhelp: give them with --init, or pass an instance", user_location(effect)
+        ) from None

@@ -21,6 +21,10 @@ class NeedsInputs(NeedsArguments):
     """It was built, and accepts no guess at its inputs. The cause is what it raised on the closest."""
 
 
+class HasEffects(TargetError):
+    """It changes something outside the process, and so is not tried with invented arguments."""
+
+
 class CannotImport(TargetError):
     """The target's file fails as it is imported."""
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import importlib
 import importlib.util
 import inspect
@@ -21,7 +20,7 @@ import torch
 
 from fxlint.errors import TargetError
 from fxlint.sandbox.structure import names_used_by
-from fxlint.source.syntax import definition_of
+from fxlint.source.syntax import definition_of, is_stub
 from fxlint.spelling import nearest, quoted, suggest
 from fxlint.targets.address import Address, package_root, project_directories, relative_reach
 from fxlint.targets.failure import CannotImport, NothingToCheck, running_user_code
@@ -98,15 +97,9 @@ def _is_runnable(cls: type[torch.nn.Module]) -> bool:
         cls.forward is not torch.nn.Module.forward
         or cls.__call__ is not torch.nn.Module.__call__
         or hasattr(cls, "training_step")
-    ) and not (inspect.isabstract(cls) or _is_left_to_subclasses(cls.forward))
-
-
-def _is_left_to_subclasses(method: Any) -> bool:
-    body = getattr(definition_of(method), "body", []) if method is not torch.nn.Module.forward else []
-    return bool(body) and all(
-        isinstance(each, ast.Raise | ast.Pass)
-        or (isinstance(each, ast.Expr) and isinstance(each.value, ast.Constant))
-        for each in body
+    ) and not (
+        inspect.isabstract(cls)
+        or (cls.forward is not torch.nn.Module.forward and is_stub(definition_of(cls.forward)))
     )
 
 

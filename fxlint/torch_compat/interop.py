@@ -24,6 +24,12 @@ def load_dynamo() -> None:
     import torch._dynamo  # noqa: F401
 
 
+def is_transforming() -> bool:
+    """Whether tensors are now stand-ins, as under `vmap` or a tracer."""
+    is_traced = torch.jit.is_tracing() or torch.compiler.is_compiling()
+    return is_traced or torch._C._are_functorch_transforms_active()
+
+
 def forget_optimisations(script: Any) -> None:
     """The next call of a scripted function or method runs op by op, as its first one did."""
     script._debug_flush_compilation_cache()

@@ -20,6 +20,7 @@ from fxlint.capture.eager.arguments import may_carry_gradient
 from fxlint.config import Options
 from fxlint.sandbox.isolation import sandboxed, seed_generators
 from fxlint.sandbox.passes import autocasting, gradients_of
+from fxlint.sandbox.state import State
 from fxlint.sandbox.structure import owned_tensors, tensors_in
 from fxlint.torch_compat.dispatch import restore_version, storage_id, version_of
 from fxlint.torch_compat.patches import replaced
@@ -99,6 +100,7 @@ class Runner:
         state += [each for each in self.owned.values() if not isinstance(each, torch.nn.Parameter)]
         self._state = [(each, each.detach().clone(), version_of(each)) for each in state if each.is_leaf]
         self._memory = [(each, each.data) for each in self.owned.values() if each.layout is torch.strided]
+        self._snapshot = State(program.function)
         self._has_backward = not any(each.backward_error for each in recordings[:1])
         """False if the example's own backward pass raises, which then says nothing of other inputs."""
         is_marked = bool(self.weights) or any(each.requires_grad for each in self.inputs.values())
@@ -164,12 +166,19 @@ class Runner:
     def lent(self) -> Iterator[None]:
         """A block in which other code may change the model's weights and their gradients."""
         no_gradients = ((weight, "grad", None) for weight in self.weights.values())
-        with self._sandboxed(), self.holding(self.weights), replaced(*no_gradients):
+        with (
+            self._sandboxed(),
+            self.holding(self.weights),
+            replaced(*no_gradients),
+            replaced((self, "_snapshot", State(self.program.function))),
+        ):
             yield
 
     @contextmanager
     def _sandboxed(self) -> Iterator[None]:
-        with sandboxed(self.program.function, eval=self._options.eval, mute=True) as sandbox:
+        with sandboxed(
+            self.program.function, eval=self._options.eval, mute=True, state=self._snapshot
+        ) as sandbox:
             if self.seed:
                 seed_generators(self.seed)
             sandbox.cleanup.callback(self._restore_contents)

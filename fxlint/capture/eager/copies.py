@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from types import MethodType
 from typing import Any
@@ -50,6 +50,14 @@ def materialised(program: Program) -> Program:
     return copied
 
 
+def stand_ins_for_copying(tensors: Iterable[torch.Tensor], modules: Iterable[Any]) -> dict[int, Any]:
+    """A memo for `copy.deepcopy`, with copies of those of the modules' tensors that it would fail on."""
+    computed = {id(each): each.detach().clone() for each in tensors if not _can_deep_copy(each)}
+    buffers = (each for module in modules if isinstance(module, nn.Module) for each in module.buffers())
+    lazy = (each for each in buffers if isinstance(each, nn.UninitializedBuffer))
+    return computed | {id(each): type(each)().to(each.device, each.dtype) for each in lazy}
+
+
 def _can_deep_copy(tensor: torch.Tensor) -> bool:
     """False for a computed attribute, such as the weight under `weight_norm`, and for unusual buffers."""
     is_plain = type(tensor) is torch.Tensor and tensor.layout is torch.strided and not tensor.is_nested
@@ -61,9 +69,7 @@ def _on_a_copy(program: Program, change: Callable[[nn.Module], object]) -> Progr
     if module is None:
         return program
     originals = owned_tensors(module)
-    computed = {id(each): each.detach().clone() for each in originals.values() if not _can_deep_copy(each)}
-    lazy = (each for each in module.buffers() if isinstance(each, nn.UninitializedBuffer))
-    computed |= {id(each): type(each)().to(each.device, each.dtype) for each in lazy}
+    computed = stand_ins_for_copying(originals.values(), [module])
     try:
         copied = copy.deepcopy(module, computed)
     except (TypeError, RuntimeError) as error:

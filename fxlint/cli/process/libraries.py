@@ -50,4 +50,6 @@ def _is_library(name: str, module: object) -> bool:
     )
     if spec is None or spec.name != name or not spec.has_location:
         return False
+    if any(name.rsplit(".", depth)[0] not in sys.modules for depth in range(name.count(".") + 1)):
+        return False  # It is left over from a package that failed to import.
     return name.startswith("fxlint.") or is_installed(spec.origin)

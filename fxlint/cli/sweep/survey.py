@@ -12,6 +12,7 @@ from fxlint.cli.job import Job, Outcome, failed_report
 from fxlint.cli.sweep.footprint import files_behind, watched
 from fxlint.cli.sweep.groups import Group
 from fxlint.cli.sweep.obstacles import Obstacle
+from fxlint.settings.project import DEFAULT_TIMEOUT
 from fxlint.targets.address import Address
 
 
@@ -28,7 +29,7 @@ class Survey:
 
     @property
     def timeout(self) -> float:
-        return self.jobs[0].timeout
+        return self.jobs[0].timeout and max(self.jobs[0].timeout, DEFAULT_TIMEOUT / 2)
 
     @property
     def source(self) -> Hashable:

@@ -48,8 +48,11 @@ class Candidates:
                     return None
                 values |= inner
             return values
-        self.by_slot[slot] = list(dict.fromkeys(self._values(word_of(name), hints, usage, 0)))
-        return {slot: self.by_slot[slot][0]} if self.by_slot[slot] else None
+        word = word_of(name)
+        found = self.by_slot[slot] = list(dict.fromkeys(self._values(word, hints, usage, 0)))
+        if found and self._width(word) in re.findall(r"\d+", found[0])[:1] and found[0][0] in "[(0123456789":
+            self._widths[word] = self._width(word)  # It is taken now.
+        return {slot: found[0]} if found else None
 
     def placeholders(self, values: Collection[str]) -> Iterator[str]:
         """The unset slots whose default is None or -1: the constructor's own, and those of its configs."""
@@ -198,7 +201,7 @@ class Candidates:
         return cls.__name__ if is_at_hand else f"{cls.__module__}.{cls.__qualname__}"
 
     def _width(self, word: str) -> str:
-        return self._widths.setdefault(word, names.WIDTHS[len(self._widths) % len(names.WIDTHS)])
+        return self._widths.get(word) or names.WIDTHS[len(self._widths) % len(names.WIDTHS)]
 
 
 def string_text(value: str) -> str:

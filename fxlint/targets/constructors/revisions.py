@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
 
 from fxlint.targets.constructors.candidates import DICT, NAMESPACE, Candidates, string_text
-from fxlint.targets.constructors.names import WIDTHS
+from fxlint.targets.constructors.names import LAYER_CLASSES, MODULES, WIDTHS
 from fxlint.targets.inference.complaints import Complaint
 
 Values = Mapping[str, str]
@@ -29,7 +29,8 @@ def revisions(values: Values, complaint: Complaint, candidates: Candidates) -> I
             yield cost + 0.6 + 0.3 * rank, {slot: other}
     widths = [slot for slot, text in values.items() if text in WIDTHS]
     if len(widths) > 1:  # As a residual connection needs.
-        yield 0.9, dict.fromkeys(widths, values[widths[0]])
+        cost = -0.1 if sum(int(values[slot]) in complaint.numbers for slot in widths) > 1 else 0.9
+        yield cost, dict.fromkeys(widths, values[widths[0]])
     yield from _of_equal_length(values)
 
 
@@ -44,6 +45,8 @@ def _additions(values: Values, complaint: Complaint, candidates: Candidates) -> 
     error, configs = complaint.error, [slot for slot, text in values.items() if text in (NAMESPACE, DICT)]
     if isinstance(error, TypeError) and complaint.says(r"missing \d+ required"):
         yield from added(-1, *re.findall(r"'(\w+)'", complaint.text))
+    if isinstance(error, KeyError) and error.args and "kwargs[" in complaint.source:
+        yield from added(-1, str(error.args[0]))
     for slot in configs:
         if isinstance(error, AttributeError) and isinstance(error.obj, SimpleNamespace):
             yield from added(-1, f"{slot}.{error.name}")
@@ -59,7 +62,11 @@ def _additions(values: Values, complaint: Complaint, candidates: Candidates) -> 
 
 def _suggested(text: str, complaint: Complaint) -> Iterator[str]:
     """What the error says that a value should have been."""
-    if text.isdigit():
+    if complaint.says("not callable"):
+        yield from (MODULES[0], LAYER_CLASSES[0])
+    elif text.isdigit() and complaint.says("not (iterable|subscriptable)|has no len"):
+        yield from (f"[{', '.join([text] * count)}]" for count in (2, 4, 3))
+    elif text.isdigit():
         value, numbers = int(text), [each for each in complaint.numbers[:6] if each != int(text)]
         if complaint.says("divisible|multiple|divide") or "%" in complaint.source:
             yield from (str(value + -value % each) for each in numbers if value % each and each < 1024)

@@ -15,7 +15,7 @@ from fxlint.source.sites import is_internal
 from fxlint.targets.constructors.candidates import Candidates
 from fxlint.targets.constructors.revisions import Values, revisions
 from fxlint.targets.discovery.precedents import Precedent
-from fxlint.targets.failure import NeedsArguments, NeedsInputs
+from fxlint.targets.failure import HasEffects, NeedsArguments, NeedsInputs
 from fxlint.targets.inference.complaints import Complaint
 from fxlint.targets.signatures import Parameters
 
@@ -62,6 +62,8 @@ class ConstructorSearch(Generic[_Result]):
         while len(self._tried) < _MOST_TRIES and searches < _MOST_INPUT_SEARCHES and (values := self._next()):
             try:
                 return self._attempt(values), values
+            except HasEffects:
+                raise
             except FxlintError as error:
                 searches += isinstance(error, NeedsInputs)
                 failures.append((self._note(values, error), error, values))

@@ -29,11 +29,19 @@ def read_usage(cls: type, name: str) -> Usage:
     for method_name in ("__init__", "forward"):
         method = definition_of(getattr(cls, method_name, None))
         for node in ast.walk(method) if method else ():
-            if isinstance(node, ast.Assign) and dotted(node.value) == name and method_name == "__init__":
-                aliases.update(filter(None, map(dotted, node.targets)))
+            if isinstance(node, ast.Assign) and method_name == "__init__":
+                aliases.update(_receivers(node, name))
             _note(node, aliases, usage, in_constructor=method_name == "__init__")
         aliases.discard(name)
     return usage
+
+
+def _receivers(node: ast.Assign, name: str) -> list[str]:
+    """The attributes in which an assignment keeps a variable."""
+    target, value = node.targets[0], node.value
+    are_tuples = isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple)
+    pairs = zip(target.elts, value.elts, strict=False) if are_tuples else [(target, value)]  # type: ignore[attr-defined]
+    return [kept for each, source in pairs if dotted(source) == name and (kept := dotted(each))]
 
 
 def _note(node: ast.AST, aliases: set[str], usage: Usage, *, in_constructor: bool) -> None:

@@ -15,7 +15,7 @@ from fxlint.targets.address import package_root, project_directories
 from fxlint.targets.discovery.names import expansions, joined
 from fxlint.targets.discovery.outline import Outline, outline_of
 
-_MAX_MEGABYTES = 4
+MAX_MEGABYTES = 4
 Remember = Callable[[Path, str, Callable[[], Outline]], Outline]
 """Gives the outline of a file with this digest, making it only if it is not stored."""
 
@@ -63,7 +63,7 @@ class Index:
 
     def _outline(self, file: Path) -> Outline:
         try:
-            check_file(file, _MAX_MEGABYTES)
+            check_file(file, MAX_MEGABYTES)
             return self._remember(file, self.digest(file), lambda: outline_of(file.read_bytes()))
         except (OSError, LimitError) as error:
             return Outline(error=getattr(error, "strerror", None) or str(error))
@@ -73,17 +73,23 @@ class Index:
         return tuple(self._meanings(file, name, ()))
 
     def _meanings(self, file: Path, name: str, seen: tuple[tuple[Path, str], ...]) -> Iterator[Symbol]:
-        if (file, name) in seen:
-            return
         outline, root = self.outline(file), name.partition(".")[0]
-        seen = (*seen, (file, name))
+        if (file, root) in seen:
+            return
+        seen = (*seen, (file, root))
         if root in outline.bound:
             yield Symbol(file, name, tuple(each for each, _ in seen))
         for meaning in expansions(name, outline.imports):
             yield from self._imported(file, meaning, seen)
         if root not in outline.bound and root not in outline.imports:
             for module in outline.imports.get("*", ()):
-                yield from self._imported(file, joined(module, name), seen)
+                found = self._imported(file, joined(module, name), seen)
+                yield from (each for each in found if each.file is None or self._is_defined(each))
+
+    def _is_defined(self, symbol: Symbol) -> bool:
+        return not symbol.name or bool(
+            symbol.file and symbol.name.partition(".")[0] in self.outline(symbol.file).bound
+        )
 
     def _imported(self, file: Path, full: str, seen: tuple[tuple[Path, str], ...]) -> Iterator[Symbol]:
         level = len(full) - len(full.lstrip("."))

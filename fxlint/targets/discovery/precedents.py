@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections import defaultdict
-from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from fxlint.limits import LimitError, check_file
 from fxlint.source.frames import is_installed
 from fxlint.targets.address import package_root, project_directories
-from fxlint.targets.discovery.calls import CallSite
 from fxlint.targets.discovery.files import FileFilter
-from fxlint.targets.discovery.index import Index
+from fxlint.targets.discovery.index import MAX_MEGABYTES, Index
 from fxlint.targets.discovery.names import dotted, joined
 
 _MOST = 8
@@ -32,12 +33,15 @@ class Precedent:
 class Precedents:
     def __init__(self, index: Index) -> None:
         self._index = index
-        self._calls_under = cache(self._read_calls)
+        self._callers_under = cache(_callers_under)
 
     def of(self, file: Path, name: str) -> tuple[Precedent, ...]:
         """The calls of a class, with the real ones first."""
         top, found = _project_of(file), dict[Precedent, None]()
-        for caller, site in self._calls_under(top, top == file.parent and _is_loose(file))[name]:
+        callers = self._callers_under(top, top == file.parent and _is_loose(file))[name.encode()]
+        for caller, site in ((each, site) for each in callers for site in self._index.outline(each).calls):
+            if site.callee.rpartition(".")[2] != name:
+                continue
             symbols = self._index.resolve(caller, site.callee)
             # A docstring seldom imports what it shows.
             if any(each.file == file for each in symbols) or (site.is_example and caller == file):
@@ -47,14 +51,6 @@ class Precedents:
                     is_real = not site.is_example and FileFilter().includes(caller, top)
                     found[Precedent(args, kwargs, is_real)] = None
         return tuple(sorted(found, key=lambda each: not each.is_real)[:_MOST])
-
-    def _read_calls(self, top: Path, is_flat: bool) -> dict[str, list[tuple[Path, CallSite]]]:
-        files: Iterable[Path] = sorted(top.glob("*.py"))
-        calls = defaultdict(list)
-        for file in files if is_flat else FileFilter(with_tests=True).files_under(top):
-            for site in self._index.outline(file).calls:
-                calls[site.callee.rpartition(".")[2]].append((file, site))
-        return calls
 
     def _portable(self, text: str | None, caller: Path, file: Path) -> str | None:
         """An argument with its names as the class's own file can look them up."""
@@ -84,6 +80,17 @@ class _Renaming(ast.NodeTransformer):
                 return ast.Name(symbol.name if symbol.file == self._file else joined(module, symbol.name))
         self.has_failed = True
         return node
+
+
+def _callers_under(top: Path, is_flat: bool) -> dict[bytes, list[Path]]:
+    """The files in which each name may be called. Parsing all of a project for one class would take long."""
+    callers = defaultdict(list)
+    for file in sorted(top.glob("*.py")) if is_flat else FileFilter(with_tests=True).files_under(top):
+        with suppress(OSError, LimitError):  # Such a file is no precedent.
+            check_file(file, MAX_MEGABYTES)
+            for name in set(re.findall(rb"\b(_*[A-Z]\w*)\(", file.read_bytes())):
+                callers[name].append(file)
+    return callers
 
 
 def _project_of(file: Path) -> Path:

@@ -13,9 +13,10 @@ from typing import Any
 
 import torch
 
+from fxlint.finding import Location
 from fxlint.source.frames import entries_of
 from fxlint.source.sites import is_internal
-from fxlint.source.syntax import nodes_on_line
+from fxlint.source.syntax import function_around, is_stub, nodes_on_line
 
 _RANKS = (
     r"(\d)-?D\b",
@@ -41,6 +42,13 @@ class Complaint:
             *((frame.f_code, line) for frame, line in self.frames),
             re.sub(r"[\d\W]+", "", self.text)[:40],
         )
+
+    @property
+    def is_abstract(self) -> bool:
+        """Whether a method is left to a subclass, which no input can make up for."""
+        frame, line = self.frames[-1]
+        function = function_around(Location(frame.f_code.co_filename, line))
+        return isinstance(self.error, NotImplementedError) and is_stub(function)
 
     def says(self, pattern: str) -> bool:
         return re.search(pattern, self.text, re.IGNORECASE) is not None

@@ -16,6 +16,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from fxlint.capture.core.compiling import without_compiling
 from fxlint.sandbox.isolation import sandboxed
+from fxlint.sandbox.state import State
 from fxlint.sandbox.structure import module_behind
 from fxlint.sandbox.undo import Undo, UndoingWrites
 from fxlint.sandbox.weightless import costs
@@ -97,16 +98,24 @@ class Outcome:
         return Origin(frozenset().union(*inputs), frozenset().union(*unmixed))
 
 
-def probe(function: Callable[..., Any], call: Call, inputs: Mapping[str, Any], *, eval: bool) -> Outcome:
-    """`inputs` has the arguments to follow, by name."""
+def probe(
+    function: Callable[..., Any],
+    call: Call,
+    inputs: Mapping[str, Any],
+    *,
+    eval: bool,
+    state: State | None = None,
+) -> Outcome:
+    """`inputs` has the arguments to follow, by name. `state` is the function's, as it is now."""
     outcome = Outcome()
     for name, value in inputs.items():
         if isinstance(value, torch.Tensor):
             outcome.origins[value] = Origin(frozenset({name}), frozenset({name}))
-    function = _with_lazy_layers_apart(function)
+    if (apart := _with_lazy_layers_apart(function)) is not function:
+        function, state = apart, None
     sparing = Sparing(costs.RECORDING, checks_indices=True)
     with (
-        sandboxed(function, eval=eval, as_gpu=True, sparing=sparing, mute=True) as sandbox,
+        sandboxed(function, eval=eval, as_gpu=True, sparing=sparing, mute=True, state=state) as sandbox,
         without_compiling(),
     ):
         try:

@@ -16,6 +16,7 @@ from fxlint.targets.inference.probe import Outcome
 from fxlint.targets.inference.resizing import Move
 from fxlint.targets.inference.subject import Subject
 from fxlint.targets.paths import Accessor, canonical, root_of
+from fxlint.targets.signatures import Parameters
 from fxlint.targets.specs import Spec, TensorSpec
 
 _WANTS_A_LIST = r"(tuple|list|sequence) of Tensors|must be (a )?(tuple|list)|(expected|be) a (list|tuple)"
@@ -53,6 +54,8 @@ def restructured(
             complaint.says(r"(list|tuple) index out of range|not enough values|missing \d+ required")
         ):
             yield 1, guess.with_specs(*part(name, Accessor(len(value))))
+            if name == subject.parameters.rest and len(value) == 1:
+                yield from _passed_on(subject, guess, complaint)
 
     for spec in guess.tensors():
         if spec.name == root_of(spec.name) and spec.name not in guess.annotated:
@@ -60,6 +63,16 @@ def restructured(
             yield cost, guess.split(spec.name, _copies(spec, complaint.unpacked or 2))
     yield from _recurrent_state(guess, complaint)
     yield from _with_optional(subject, guess, complaint)
+
+
+def _passed_on(subject: Subject, guess: Guess, complaint: Complaint) -> Iterator[Move]:
+    """`forward(*args)` calls a method that lacks arguments. That method's parameters say what they are."""
+    match = re.match(r"(?:[\w.]+\.)?(\w+)\(\) missing", complaint.text)
+    method = getattr(complaint.raised_in(nn.Module), match[1], None) if match else None
+    if callable(method):
+        rest = subject.parameters.rest
+        names = subject.name_items(rest, Parameters(method).required)
+        yield -1, guess.split(rest, [spec for name in names for spec in subject.forms(name)[:1]])
 
 
 def _copies(spec: TensorSpec, count: int) -> list[Spec]:

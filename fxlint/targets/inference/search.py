@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fxlint.errors import FxlintError
+from fxlint.sandbox.state import State
 from fxlint.targets.inference.complaints import Complaint
 from fxlint.targets.inference.guess import Guess
 from fxlint.targets.inference.probe import Outcome, fresh, probe
@@ -26,6 +27,7 @@ from fxlint.targets.specs import Spec, ValueSpec
 # The budget counts work, not time, so that every machine comes to the same guess.
 MAX_RUNS = 300
 _MAX_CALLS = 150_000
+_RUNS_WITHOUT_NEWS = 80
 _RUNS_IF_IN_DOUBT = 10
 _RUNS_IF_ODD = 40
 _COST_OF_ODDNESS = 2
@@ -93,12 +95,18 @@ class _Search:
         self._tried: set[frozenset[str]] = set()
         self._order = itertools.count()
         self._runs = self._calls = 0
+        self._state = State(subject.function)
 
     def run(self, limit: int) -> Inference:
         accepted: list[tuple[int, Guess, list[Guess]]] = []
         rejected: list[tuple[int, Inference]] = []
         self._add(None, 0, [(0, self._first)])
-        while self._runs < limit and self._calls < _MAX_CALLS and (chosen := self._next()):
+        last_news = 0
+        while (
+            self._runs < min(limit, last_news + _RUNS_WITHOUT_NEWS)
+            and self._calls < _MAX_CALLS
+            and (chosen := self._next())
+        ):
             source, cost, guess = chosen
             if (ran := self._try(guess)) is None:
                 continue
@@ -118,9 +126,12 @@ class _Search:
                 break
             else:
                 complaint = Complaint(outcome.error)
+                if complaint.is_abstract:
+                    return Inference(guess.concrete, outcome.error)
                 moves = [*restructured(self._subject, guess, outcome, complaint, values)]
                 site = (complaint.site, progress)
                 known = self._obstacles.get(site)
+                last_news = self._runs if known is None else last_news
                 moves += reviser.after_failure(complaint, blindly=known is None or known.tries < _BLIND_TRIES)
                 rejected.append(
                     (progress - guess.oddness(self._first), Inference(guess.concrete, outcome.error))
@@ -185,7 +196,7 @@ class _Search:
             call = with_values(subject.parameters, fresh(subject.known), values)
         except FxlintError:
             return None
-        outcome = probe(subject.function, call, values, eval=self._eval)
+        outcome = probe(subject.function, call, values, eval=self._eval, state=self._state)
         self._calls += outcome.calls
         outer = {path for name in values for path in containers_of(name)} | subject.partial
         return outcome, values | {path: value_at(subject.parameters, call, path) for path in sorted(outer)}

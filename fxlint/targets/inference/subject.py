@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -52,6 +52,12 @@ class Subject:
 
     def word(self, name: str) -> str:
         return self._words.get(name) or word_of(name)
+
+    def name_items(self, name: str, words: Sequence[str]) -> list[str]:
+        """Learn the word for each item of a sequence, and return the items' names."""
+        named = {f"{name}[{position}]": word_of(word) for position, word in enumerate(words)}
+        self._words |= named
+        return list(named)
 
     def made_up(self, spec: Spec) -> Any:
         return example_value(spec, {}, device=device_of(self.function))

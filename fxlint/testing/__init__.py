@@ -1,0 +1,1 @@
+"""What `pytest --fxlint` does."""
