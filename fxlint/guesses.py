@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
+from fxlint import linter
 from fxlint.capture.core.program import Program
 from fxlint.config import COMMENT_RULES, Options
 from fxlint.errors import TargetError
 from fxlint.finding import Finding
-from fxlint.linter import lint
 from fxlint.policy import merged
 from fxlint.report.result import Report
 from fxlint.suppressions import CommentUse
@@ -59,12 +59,12 @@ def _doubted(finding: Finding, changes: str) -> Finding:
 def _both_ways(
     program: Program, options: Options, layers: bool = False, on_confirmed: OnConfirmed | None = None
 ) -> Report:
-    report = lint(program, options, layers=layers, on_confirmed=on_confirmed)
+    report = linter.lint(program, options, layers=layers, on_confirmed=on_confirmed)
     if (fuller := program.with_optional_inputs and program.with_optional_inputs()) is None:
         return report
     fuller = replace(program, **{name: getattr(fuller, name) for name in _OF_THE_CALL})
     try:
-        more = lint(fuller, options, on_confirmed=on_confirmed)
+        more = linter.lint(fuller, options, on_confirmed=on_confirmed)
     except TargetError:
         return report  # Its assumptions still say that these arguments were not passed.
     plain = {root_of(spec.partition("=")[0]) for spec in program.inferred}

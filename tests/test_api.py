@@ -88,7 +88,6 @@ def test_model_that_raises():
 @pytest.mark.parametrize(
     ("args", "options", "error", "message"),
     [
-        ((MaskedMean, ARGS), {}, UsageError, "pass an instance"),
         (("model.py:Model", ARGS), {}, UsageError, "must be a module or a function"),
         ((MaskedMean(), 3), {}, UsageError, "`args` must be a tuple"),
         ((MaskedMean(), *ARGS), {}, UsageError, "go in one tuple"),

@@ -41,7 +41,7 @@ def execute(plan: Sequence[Planned], pool: Pool, cache: Cache | None = None) -> 
     outcomes = _outcomes(jobs, pool, cache)
     checked = []
     for each in plan:
-        done = _checked(each, next(outcomes)) if isinstance(each, Job) else Checked(None, each)
+        done = checked_from(each, next(outcomes)) if isinstance(each, Job) else Checked(None, each)
         if not (done.job and done.job.is_found):
             show_failure(done.report, is_alone=len(plan) == 1)
         checked.append(done)
@@ -91,7 +91,7 @@ def _surveyed(jobs: Sequence[Job], pool: Pool) -> dict[Hashable, Outcome]:
     return found
 
 
-def _checked(job: Job, outcome: Outcome) -> Checked:
+def checked_from(job: Job, outcome: Outcome) -> Checked:
     for name, lines in outcome.generated_sources.items():
         linecache.cache[name] = (0, None, lines, name)
     file = job.sweep.file if job.sweep else job.address.file

@@ -100,8 +100,8 @@ class Planner:
             place = self._place_of(entry.container) if entry else None
             return Report(target + variant, error=str(error), error_location=place)
         project = self._project
-        options, request = self._request(entry, is_found)
         own = _over(self._checked_init(entry) if entry else {}, self._init)
+        options, request = self._request(entry, is_found)
         values = _over(self._shared_init, own)
         init = InitRequest(values, frozenset(values if is_found else values.keys() - own.keys()))
         timeout = entry.timeout if entry else project.timeout

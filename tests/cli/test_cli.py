@@ -125,7 +125,7 @@ def test_defaults_are_those_of_options(cli, linter):
         ("check m.py:f --input x=float33[2]", "unknown dtype"),
         ("check m.py:f --init size=[1,", "in --init size"),
         ("check m.py:f --dim N=1..9", "no input uses the size `N`"),
-        ("check m.py:f --init config=Config(n=1)", "as in --init config.FIELD=VALUE"),
+        ("check m.py:f --init config=Config(n=1+1)", "as in --init config.FIELD=VALUE"),
         ("check m.py:f --init config.=1", "cannot read the constructor argument"),
         ("check m.py:f --dtype bfloat", "did you mean `bfloat16`?"),
         ("check m.py f", "did you mean `m.py:f`?"),

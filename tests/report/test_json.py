@@ -29,6 +29,7 @@ def test_every_field(tmp_path, monkeypatch):
     report = replace(report, proven_safe=2, inferred=("x=float32[2]",), suppressed=3, baselined=4)
     assert json.loads(format_json([report])) == {
         "schema": 1,
+        "coverage": {"analysed": [], "skipped": []},
         "targets": [
             {
                 "target": "model.py:Model",
@@ -38,6 +39,7 @@ def test_every_field(tmp_path, monkeypatch):
                 "assumptions": ["B = 5"],
                 "proven_safe": 2,
                 "inferred": ["x=float32[2]"],
+                "inferred_init": [],
                 "suppressed": 3,
                 "baselined": 4,
                 "findings": [

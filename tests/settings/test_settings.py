@@ -142,7 +142,8 @@ def test_constructor_arguments(project):
         ('dependencies = "warning"', "did you mean `warn`?", 2),
         ('[tool.fxlint.severity]\ndomain = "eror"', "did you mean `error`?", 2),
         ('[tool.fxlint.per-file-ignores]\nm.py = ["domain"]', 'in quotes, as in "m.py"', 2),
-        ('inputs = "x=float32[2]"', "a setting of one target", 2),
+        ('inputs = "x=flot32[2]"', "unknown dtype", 2),
+        ('exclude = "!old"', "cannot be negated", 2),
         ("timeout = -1", "a number of seconds", 2),
         ("targets = [3]", "target 1 of", None),
         ("[[tool.fxlint.targets]]\neval = true", "names no target", None),
@@ -215,21 +216,21 @@ def test_entry_is_matched_by_file_and_name(project, monkeypatch):
 
 
 def test_file_alone_checks_its_models_and_owns_up_to_the_rest(project):
-    project.write("nets.py", CLASSES.replace("width", "options"))
+    project.write("nets.py", CLASSES.replace("width", "tokenizer"))
     argv = ("nets.py", "--input", "x=float32[2,3]")
     spare, net = project.entries(*argv)
     assert (net["target"], net["status"]) == ("nets.py:Net", "complete")
     assert [finding["line"] for finding in net["findings"]] == [11]
     assert (spare["target"], spare["status"]) == ("nets.py:Spare", "partial")
-    assert "needs `options`" in spare["unchecked"][0]["detail"]
-    assert "nets.py:Spare: not checked, as it needs arguments" in project.check(*argv)[1]
+    assert "needs `tokenizer`" in spare["unchecked"][0]["detail"]
+    assert "nets.py:Spare: skipped, as no guess at its constructor" in project.check(*argv)[1]
     argv += ("--ignore", "div-by-zero")
     assert (project.check(*argv)[0], project.check(*argv, "--strict")[0]) == (0, 1)
 
 
 def test_file_in_which_nothing_can_be_checked_fails(project):
-    project.write("nets.py", CLASSES.replace("width", "options").partition("class Net")[0])
-    assert project.check("nets.py")[0] == project.check("m.py")[0] == 2
+    project.write("nets.py", CLASSES.replace("width", "tokenizer").partition("class Net")[0])
+    assert project.check("nets.py")[0] == 2
 
 
 def test_finding_of_two_targets_is_told_and_counted_once(project):

@@ -10,7 +10,7 @@ from fxlint.linter import lint
 from fxlint.targets.address import locate
 from fxlint.targets.failure import NeedsArguments
 from fxlint.targets.loader import open_target
-from fxlint.targets.request import InputRequest
+from fxlint.targets.request import InitRequest, InputRequest
 
 SOURCE = """
 from dataclasses import dataclass
@@ -35,6 +35,7 @@ class Net(nn.Module):
     def forward(self): ...
 """
 SECOND = "@dataclass\nclass TrainArgs: ...\n"
+REFUSES = "Net.given = property()\n"  # No guess can then be built.
 HELPER = "def get_init_inputs(): return [NetConfig(width=3)]\n"
 
 
@@ -46,7 +47,7 @@ def _in_scratch_directory(tmp_path, monkeypatch):
 def given(parameter, init, extra="", head=""):
     name = re.match(r"\w+", parameter)[0]
     Path("net.py").write_text(head + SOURCE.format(parameter=parameter, name=name) + extra)
-    with open_target(locate("net.py:Net"), InputRequest(), init) as program:
+    with open_target(locate("net.py:Net"), InputRequest(), InitRequest(init)) as program:
         return program.function.given
 
 
@@ -84,12 +85,12 @@ def test_dict_stays_a_dict(parameter, init):
 @pytest.mark.parametrize(
     ("parameter", "init", "extra", "message"),
     [
-        ("config, n", {}, "", '--init "config={}" --init n=VALUE'),
-        ("config, n", {}, "", "note: {} is `NetConfig` with its defaults"),
-        ("config", {}, SECOND, "def build():\n          return Net(config=...)"),
-        ("width", {}, "", "add --init width=VALUE"),
-        ("c: Sizes", {}, "", "add --init c.rows=VALUE"),
-        ("c: Sizes", {}, "", "return Net(c=Sizes(rows=...))"),
+        ("config, n", {}, REFUSES, '--init "config={}" --init n=VALUE'),
+        ("config, n", {}, REFUSES, "note: {} is `NetConfig` with its defaults"),
+        ("config", {}, SECOND + REFUSES, "def build():\n          return Net(config=...)"),
+        ("width", {}, REFUSES, "add --init width=VALUE"),
+        ("c: Sizes", {}, REFUSES, "add --init c.rows=VALUE"),
+        ("c: Sizes", {}, REFUSES, "return Net(c=Sizes(rows=...))"),
         ("c: Sizes", {"c": {}}, "", "`Sizes` needs `rows`"),
         ("config", {"config.depht": 2}, "", "`NetConfig` has no parameter `depht`; did you mean `depth`?"),
         ("config", {"depth": 2}, "", "write --init config.depth=VALUE"),
@@ -106,7 +107,7 @@ def test_error_says_how_to_give_the_config(parameter, init, extra, message):
 
 def test_a_config_with_defaults_needs_no_flag():
     assert asdict(given("config", {})) == {"depth": 12, "width": 8}
-    with open_target(locate("net.py:Net"), InputRequest(), {}) as program:
+    with open_target(locate("net.py:Net"), InputRequest()) as program:
         assert "the defaults of `NetConfig` for `config`" in lint(program, Options()).assumptions
 
 

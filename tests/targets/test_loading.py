@@ -12,7 +12,7 @@ from fxlint.config import Options
 from fxlint.errors import TargetError
 from fxlint.targets.address import locate
 from fxlint.targets.loader import open_target
-from fxlint.targets.request import Dialect, make_request
+from fxlint.targets.request import Dialect, InitRequest, make_request
 from fxlint.torch_compat.dispatch import storage_id
 
 MODEL = """
@@ -61,7 +61,9 @@ def write(name, source):
 
 
 def opened(target, *specs, **init):
-    return open_target(locate(target), make_request(specs, Options(), Dialect.COMMAND_LINE), init)
+    return open_target(
+        locate(target), make_request(specs, Options(), Dialect.COMMAND_LINE), InitRequest(init)
+    )
 
 
 def load(target, *specs, **init):
@@ -245,7 +247,11 @@ def test_bad_addresses(target, message):
         ("def f(x): ...\ndef get_inputs(): ...", "`get_inputs()` gave None", None),
         ("def f(): return 3", "it must return a module or (module, inputs)", None),
         ("class f: ...", "is not an nn.Module", None),
-        ("from torch.nn import Linear as f", "add --init in_features=VALUE --init out_features=VALUE", None),
+        (
+            "import torch\nclass f(torch.nn.Tanh):\n  def __init__(self, path): ...",
+            "add --init path=VALUE",
+            None,
+        ),
     ],
 )
 def test_bad_programs(source, message, line):

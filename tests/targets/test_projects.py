@@ -10,8 +10,8 @@ from fxlint.config import Options
 from fxlint.errors import TargetError
 from fxlint.linter import lint
 from fxlint.targets.address import locate
-from fxlint.targets.failure import NeedsArguments
-from fxlint.targets.loader import names_in, open_target, watch_parts
+from fxlint.targets.failure import NothingToCheck
+from fxlint.targets.loader import open_target
 from fxlint.targets.request import Dialect, make_request
 
 MODEL = """\
@@ -39,7 +39,7 @@ def write(name, source=""):
 
 
 def opened(target, *specs, **settings):
-    return open_target(locate(target), make_request(specs, Options(), Dialect.COMMAND_LINE), {}, **settings)
+    return open_target(locate(target), make_request(specs, Options(), Dialect.COMMAND_LINE), **settings)
 
 
 def check(target):
@@ -108,7 +108,7 @@ def test_script_that_needs_arguments():
         "import argparse\ncli = argparse.ArgumentParser()\ncli.add_argument('data')\ncli.parse_args()",
     )
     with pytest.raises(TargetError, match=r"importing `m.py` parses the command line") as caught:
-        names_in(locate("m.py"))
+        check("m.py:Model")
     assert caught.value.location.line == 4
 
 
@@ -161,22 +161,16 @@ def get_inputs():
 """
 
 
-def test_names_are_the_files_own_classes():
-    write("m.py", SEVERAL)
-    assert names_in(locate("m.py")) == ["Block", "Unused", "Critic", "Model"]
-    write("n.py", "from torch.nn import Linear\ndef loss(x): return x")
-    with pytest.raises(TargetError, match=r"(?s)defines no nn.Module class; it has `loss`.*`n.py:loss`"):
-        names_in(locate("n.py"))
-
-
 def test_helpers_of_a_file_serve_the_classes_that_they_fit():
     write("m.py", SEVERAL)
-    with opened("m.py:Model", is_from_file=True) as program, watch_parts(program) as parts:
-        lint(program, Options())
-    assert (program.inferred, parts) == ((), {"Block"})
-    with opened("m.py:Critic", is_from_file=True) as program:
+    with opened("m.py:Model", is_discovered=True) as program:
+        reached = {name for _, name in lint(program, Options()).reached}
+    assert (program.inferred, reached) == ((), {"Block", "Linear", "Model"})
+    with opened("m.py:Critic", is_discovered=True) as program:
         assert program.inferred == ("x=float32[2,9]",)
-    with pytest.raises(NeedsArguments, match=r"needs .*scale"), opened("m.py:Block", is_from_file=True):
+    with opened("m.py:Block", is_discovered=True) as program:
+        assert program.inferred_init == ("width=32", "scale=1")
+    with pytest.raises(NothingToCheck), opened("m.py:Base", is_discovered=True):
         pass
 
 
@@ -185,5 +179,4 @@ def test_training_step_stands_in_for_a_missing_forward():
         "forward(self, x)", "training_step(self, x, batch_idx)"
     )
     write("m.py", source)
-    assert names_in(locate("m.py")) == ["Model"]
     assert check("m.py:Model") == (("x=float32[2,7]", "batch_idx=0"), FOUND[1])

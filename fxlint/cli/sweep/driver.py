@@ -16,7 +16,7 @@ from fxlint.cli.plan import Planned, Planner
 from fxlint.cli.process.pool import Pool
 from fxlint.cli.sweep.groups import Group, Swept
 from fxlint.cli.sweep.paths import SourceFile, files_of
-from fxlint.cli.sweep.skipping import identity_of, reached_by, settled, skipped
+from fxlint.cli.sweep.skipping import left_to_callers, settled, skipped
 from fxlint.errors import TargetError, UsageError
 from fxlint.report.result import Report
 from fxlint.report.source import display_path
@@ -66,13 +66,9 @@ class Sweep:
         self.covers_project = all(self._covers(entry, plan) for entry in self._project.entries)
         if self._cache:
             self._cache.consider(self._files)
-        checked = execute([each for each in plan if not _helper_of(each)], pool, self._cache)
-        reached = reached_by(checked)
-        unreached = [
-            each for each in plan if (found := _helper_of(each)) and identity_of(found) not in reached
-        ]
-        checked += execute(unreached, pool, self._cache)
+        checked = execute([each for each in plan if not _is_helper(each)], pool, self._cache)
         self._refuse_unused_flags(checked)
+        checked += [left_to_callers(each) for each in plan if isinstance(each, Job) and _is_helper(each)]
         return settled(checked, self._definitions)
 
     def _plan(self) -> list[Planned]:
@@ -160,9 +156,9 @@ class Sweep:
                     raise UsageError(f"{flag} gives `{name}`, and no target has a parameter of that name")
 
 
-def _helper_of(planned: Planned) -> Definition | None:
+def _is_helper(planned: Planned) -> bool:
     definition = planned.sweep.definition if isinstance(planned, Job) and planned.sweep else None
-    return definition if definition and definition.is_helper else None
+    return definition is not None and definition.is_helper
 
 
 def _identity(job: Job) -> Hashable:

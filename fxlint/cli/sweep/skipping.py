@@ -8,7 +8,9 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from fxlint.cli.execution import Checked, show_failure
+from fxlint.cli.execution import Checked, checked_from, show_failure
+from fxlint.cli.job import Job, Outcome
+from fxlint.cli.sweep.obstacles import Obstacle
 from fxlint.finding import Location, Unchecked
 from fxlint.report.result import Report
 from fxlint.targets.discovery.definitions import Definition
@@ -17,27 +19,32 @@ _real_path = cache(os.path.realpath)
 _LONGEST_DETAIL = 300
 
 
-def reached_by(checked: Sequence[Checked]) -> set[tuple[str, str]]:
+def _reached_by(checked: Sequence[Checked]) -> set[tuple[str, str]]:
     return {(_real_path(file), name) for each in checked for file, name in each.report.reached}
 
 
-def identity_of(definition: Definition) -> tuple[str, str]:
+def _identity_of(definition: Definition) -> tuple[str, str]:
     return _real_path(str(definition.file)), definition.name
 
 
 def settled(checked: Sequence[Checked], definitions: Collection[Definition]) -> list[Checked]:
     """Such a target is dropped if it ran inside another. Otherwise it is skipped or, rarely, fails."""
-    known = {identity_of(each): (str(each.file), each.name) for each in definitions}
+    known = {_identity_of(each): (str(each.file), each.name) for each in definitions}
     results = []
     for each in _settled(checked):
         if each.report.is_swept:
-            reached = frozenset(known[key] for key in reached_by([each]) if key in known)
+            reached = frozenset(known[key] for key in _reached_by([each]) if key in known)
             each = replace(each, report=replace(each.report, reached=reached))
         results.append(each)
     for each in results:
         if each.job and each.job.is_found:
             show_failure(each.report, is_alone=len(results) == 1)
     return results
+
+
+def left_to_callers(helper: Job) -> Checked:
+    reason = "it is private, and no caller that was analysed reached it"
+    return checked_from(helper, Outcome(Report(error=reason), Obstacle("arguments", reason)))
 
 
 def skipped(report: Report, name: str, reason: str, file: Path, line: int | None = None) -> Report:
@@ -51,7 +58,7 @@ def skipped(report: Report, name: str, reason: str, file: Path, line: int | None
 
 
 def _settled(checked: Sequence[Checked]) -> Iterator[Checked]:
-    reached, has_result = reached_by(checked), any(each.report.error is None for each in checked)
+    reached, has_result = _reached_by(checked), any(each.report.error is None for each in checked)
     failed_files = set()
     for each in checked:
         sweep, obstacle = each.job and each.job.sweep, each.obstacle
@@ -59,7 +66,7 @@ def _settled(checked: Sequence[Checked]) -> Iterator[Checked]:
             yield each
             continue
         definition = sweep.definition
-        if obstacle.kind == "no target" or identity_of(definition) in reached:
+        if obstacle.kind == "no target" or _identity_of(definition) in reached:
             continue
         # Whoever names a file wants to hear that it is broken, or that none of its classes could be built.
         if sweep.is_named and obstacle.kind == "import":

@@ -97,7 +97,7 @@ class Candidates:
             return
         yield from map(string_text, usage.choices)
         named = [self._width(word) if each == names.WIDTH else each for each in names.values_for(word)]
-        for hint in hints:
+        for hint in sorted(hints, key=lambda each: each not in _BY_TYPE):  # A lone value suits any length.
             yield from self._of_type(word, hint, named, usage, depth)
         if hints and Any not in hints:
             return
@@ -140,7 +140,12 @@ class Candidates:
             items = [*self._of_type(word, arguments[0], named, usage, depth)] if arguments else named
             length = len(arguments) if origin is tuple and arguments[-1:] not in ((), (...,)) else None
             yield from (each for each in named if each[0] in "[(" and length in (None, each.count(",") + 1))
-            yield from self._lists(items or [self._width(word)], length, is_tuple=origin is tuple)
+            yield from self._lists(
+                items or [self._width(word)],
+                length,
+                is_tuple=origin is tuple,
+                is_nested=bool(arguments and typing.get_args(arguments[0])),
+            )
         elif origin in (torch.nn.Sequential, torch.nn.ModuleList):
             yield (
                 f"torch.nn.{origin.__name__}({'[%s]' if origin is torch.nn.ModuleList else '%s'})"
@@ -150,9 +155,11 @@ class Candidates:
             yield from filter(None, [self._construction(origin, depth)])
             yield from names.MODULES if issubclass(origin, torch.nn.Module) else ()
 
-    def _lists(self, items: list[str], length: int | None = None, *, is_tuple: bool = False) -> Iterator[str]:
+    def _lists(
+        self, items: list[str], length: int | None = None, *, is_tuple: bool = False, is_nested: bool = False
+    ) -> Iterator[str]:
         items = [each if each[0] in "[('\"" or not each.isidentifier() else _as_item(each) for each in items]
-        for item in [each for each in items if each[0] != "["][:2]:
+        for item in [each for each in items if each[0] != "[" or is_nested][:2]:
             for count in [length] if length else (2, 4, 3, 1, 5):
                 is_width = item in names.WIDTHS and not is_tuple
                 text = ", ".join(str(int(item) * (n + 1)) if is_width else item for n in range(count))

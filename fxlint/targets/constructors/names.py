@@ -62,7 +62,10 @@ _VALUES: tuple[tuple[str, tuple[str, ...]], ...] = (
         ("0.5", "2.0"),
     ),
     (r"(.*_)?(act|activation|nonlinearity)(_.*)?", ("torch.nn.ReLU", "torch.nn.ReLU()", "relu")),
-    (r"(.*_)?norm(_layer|_cls|_type|_fn)?", ("torch.nn.Identity", "torch.nn.BatchNorm2d", "batch", "None")),
+    (
+        r"(.*_)?norm(_layer|_cls|_type|_fn|_name)?",
+        ("torch.nn.Identity", "torch.nn.BatchNorm2d", "batch", "None"),
+    ),
     (r"(.*_)?(loss|criterion)(_fn|_func|_function)?", ("torch.nn.MSELoss()", "torch.nn.L1Loss()")),
     (r"(.*_)?(model|modules?|net|network|backbone|encoder|decoder|fn|func|layer|sublayer|body)", MODULES),
     (r"in_?chans|(image|img)_channels|nc", ("3", WIDTH)),

@@ -21,11 +21,8 @@ class Definition:
     is_class: bool
     is_certain: bool = True
     """False for a class with a library's base, of which only the import tells whether it is a module."""
-
-    @property
-    def is_helper(self) -> bool:
-        """A private function, whose callers say best what it is given."""
-        return not self.is_class and self.name.startswith("_")
+    is_helper: bool = False
+    """A private function that its file calls. Only the callers know what it is given."""
 
 
 def definitions_in(file: Path, index: Index, *, is_named: bool = False) -> list[Definition]:
@@ -39,7 +36,8 @@ def definitions_in(file: Path, index: Index, *, is_named: bool = False) -> list[
             found[cls.line] = Definition(file, name, cls.line, True, is_module or has_forward)
     for name, function in outline.functions.items():
         if name not in _HELPERS and _takes_tensors(Symbol(file, name), index, frozenset()):
-            found[function.line] = Definition(file, name, function.line, False)
+            is_helper = name.startswith("_") and name in outline.uses
+            found[function.line] = Definition(file, name, function.line, False, is_helper=is_helper)
     return [found[line] for line in sorted(found)]
 
 

@@ -178,7 +178,7 @@ class _Following(TorchFunctionMode):
             if origin.unmixed:
                 self._note_use(step, origin, results[0])
             for tensor in results:
-                if tensor.dim() == 2 and not tensor.is_nested and tensor.shape[0] == tensor.shape[1]:
+                if _pairs_rows(tensor, [each for each in operands if outcome.origin(each).inputs]):
                     outcome.squares.add(len(tensor))
                 outcome.origins[tensor] = origin if weight is None else Origin(origin.inputs)
         return result
@@ -242,6 +242,13 @@ def _with_lazy_layers_apart(function: Callable[..., Any]) -> Callable[..., Any]:
         id(each): type(each)().to(each.dtype) for each in tensors if isinstance(each, nn.UninitializedBuffer)
     }
     return copy.deepcopy(function, shared | lazy)
+
+
+def _pairs_rows(result: torch.Tensor, operands: Sequence[torch.Tensor]) -> bool:
+    """Whether a square matrix is made of two tensors that are not square, as `x @ y.T` is."""
+    if result.dim() != 2 or len(operands) < 2 or any(each.is_nested for each in (result, *operands)):
+        return False
+    return result.shape[0] == result.shape[1] and all(each.shape != result.shape for each in operands)
 
 
 def _has_nan(tensor: torch.Tensor) -> bool:

@@ -29,7 +29,7 @@ class Role(Enum):
     MASK = r"(.*_)?(masks?|valid|visible|excluded|keep|dones?|padding)(_.*)?|(is|has)_.*"
     LENGTHS = r"(.*_)?(len|lens|lengths?|seqlens)"
     TOKENS = r"(.*_)?(ids|tokens?)|idx|text|words|sentences?|captions?"
-    INDEX = r"(.*_)?(id|idx|index|indices|inds?)|users?|items?|slots?"
+    INDEX = r"(.*_)?(id|idx|index|indices|indexes|inds?)|users?|items?|slots?"
     LABELS = r"(.*_)?(labels?|class(es)?|tags?)|labels?_(?!smooth|weight).*"
     TARGET = r"(.*_)?(targets?|truth|gt)|y|y_true|actions?"
     TIME = r"t|ts|times?|(time_?)?steps?"

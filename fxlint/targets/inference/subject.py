@@ -122,7 +122,10 @@ class Subject:
                 like = next((f for f in forms if isinstance(f, TensorSpec) and f.dtype == spec.dtype), spec)
                 is_numeric = not sizes_in(replace(like, shape=()))
                 return [replace(like, shape=spec.shape) if is_numeric else spec]
-        if torch.Tensor in hints:
+        if torch.Tensor in hints and float in hints and name not in self.parameters.positional[:1]:
+            # A setting such as `eps: float | Tensor` is a number as a rule, and as a tensor could be 0.
+            forms = [ValueSpec(name, 1e-5 if role_of(self.word(name)) is Role.EPSILON else 0.5), *forms]
+        elif torch.Tensor in hints:
             tensors: list[Spec] = [form for form in forms if isinstance(form, TensorSpec)]
             forms = tensors or forms_of(name, "x", self.float_dtype, in_graph=self._in_graph)
         else:
