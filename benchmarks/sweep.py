@@ -11,6 +11,7 @@ import ast
 import importlib.util
 import json
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -89,7 +90,8 @@ def measure(package, repository, reports):
         f"{package}: classes {classes[0]}/{sum(classes)}, "
         f"functions {len(analysed) - classes[0]}/{len(analysed) + len(skipped) - sum(classes)}, "
         f"{len(warnings)} warnings, {len(deaths)} timed out or crashed; "
-        f"{sum(times) / len(times):.2f} s for each of {len(times)} targets (median {sorted(times)[len(times) // 2]:.2f}); "
+        f"{sum(times) / len(times):.2f} s for each of {len(times)} targets "
+        f"(median {statistics.median(times):.2f}); "
         f"first run {first:.0f} s, second {second / first:.3f} of that{' with torch' * has_torch}; "
         f"{again} targets again after an edit",
         flush=True,

@@ -26,7 +26,7 @@ def load_dynamo() -> None:
 
 def is_transforming() -> bool:
     """Whether tensors are now stand-ins, as under `vmap` or a tracer."""
-    is_traced = torch.jit.is_tracing() or torch.compiler.is_compiling()
+    is_traced = torch._C._get_tracing_state() is not None or torch.compiler.is_compiling()
     return is_traced or torch._C._are_functorch_transforms_active()
 
 

@@ -218,7 +218,8 @@ def test_entry_is_matched_by_file_and_name(project, monkeypatch):
 def test_file_alone_checks_its_models_and_owns_up_to_the_rest(project):
     project.write("nets.py", CLASSES.replace("width", "tokenizer"))
     argv = ("nets.py", "--input", "x=float32[2,3]")
-    spare, net = project.entries(*argv)
+    block, spare, net = project.entries(*argv)
+    assert block["inferred_init"] == ["tokenizer=3"]  # As `Net` builds it.
     assert (net["target"], net["status"]) == ("nets.py:Net", "complete")
     assert [finding["line"] for finding in net["findings"]] == [11]
     assert (spare["target"], spare["status"]) == ("nets.py:Spare", "partial")

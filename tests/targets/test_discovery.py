@@ -164,7 +164,8 @@ if args.width:
 
 
 def test_a_script_keeps_what_its_classes_need():
-    assert is_script(tree := ast.parse(SCRIPT))
+    tree = ast.parse(SCRIPT)
+    assert is_script(tree)
     kept = ast.unparse(without_work(tree)).splitlines()
     dropped = [line for line in ast.unparse(ast.parse(SCRIPT)).splitlines() if line not in kept]
     assert dropped == ["data = download()", "model = Net()", "if args.width:", "    train()"]

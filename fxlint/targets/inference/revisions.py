@@ -19,7 +19,10 @@ from fxlint.targets.inference.roles import MAY_BE_FLOAT, Role, as_bool, as_float
 from fxlint.targets.inference.subject import Subject
 from fxlint.targets.specs import TensorSpec, sizes_in
 
-_ABOUT_DTYPES = r"dtype|scalar type|type (Float|Long|Bool)|not implemented for|bool|tensors? of (type|long)|cast|discrete|integral"
+_ABOUT_DTYPES = (
+    r"dtype|scalar type|type (Float|Long|Bool)|not implemented for|bool|tensors? of (type|long)|cast"
+    r"|discrete|integral"
+)
 _ABOUT_VALUES = (
     r"between 0 and 1|constraint|support|non-?negative|positive|probability tensor|in (the )?range \[0"
 )
