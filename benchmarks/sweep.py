@@ -18,7 +18,7 @@ import tempfile
 import time
 from pathlib import Path
 
-# The paths to check, and a file to edit. The last three were not looked at before their first run.
+# The paths to check, and a file to edit. The last two were not looked at before their first run.
 PACKAGES = {
     "pytorch_metric_learning": ([""], "losses/ntxent_loss.py"),
     "kornia": (["losses", "color", "morphology"], "losses/dice.py"),
@@ -28,6 +28,8 @@ PACKAGES = {
     "nflows": ([""], "transforms/lu.py"),
     "vector_quantize_pytorch": ([""], "sim_vq.py"),
     "auraloss": ([""], "time.py"),
+    "x_transformers": ([""], "dpo.py"),
+    "normflows": ([""], "flows/planar.py"),
 }
 # The command, with a note of the CPU time that each target takes once its worker has been forked.
 TIMED = """

@@ -72,7 +72,7 @@ class Cache:
         return files | self.index.needed_by(patches)
 
     def _key(self, job: Job, files: Collection[Path]) -> str:
-        settings = (job.options, job.request, job.init, job.directory, os.getcwd())
+        settings = (job.options, job.request, job.init, job.timeout, job.directory, os.getcwd())
         return _digest([settings, [(file, self.index.digest(file)) for file in sorted(files)]])
 
     def _is_edited(self, file: Path) -> bool:

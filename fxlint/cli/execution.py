@@ -64,10 +64,11 @@ def _outcomes(jobs: Sequence[Job], pool: Pool, cache: Cache | None) -> Iterator[
     results = pool.run([job for job in waiting if job.source not in failed])
     for job, outcome in zip(jobs, known, strict=True):
         result = outcome or failed.get(job.source) or next(results)
-        if isinstance(result, Death):  # It may not happen again, so it is not stored.
-            yield Outcome(result.report, Obstacle.of_death(result))
-            continue
-        if cache and outcome is None:
+        # A crash or a lack of memory may not happen again. A timeout would cost as much on every run.
+        is_lasting = not isinstance(result, Death) or result.is_timeout
+        if isinstance(result, Death):
+            result = Outcome(result.report, Obstacle.of_death(result))
+        if cache and outcome is None and is_lasting:
             shared = surveyed[job.source].files if job.source in surveyed else frozenset()
             cache.store(job, replace(result, files=result.files | shared))
         yield result

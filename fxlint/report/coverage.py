@@ -34,8 +34,7 @@ class Coverage:
     @property
     def sentence(self) -> str:
         total = len(self.analysed) + len(self.skipped)
-        kinds = "class or function" if total == 1 else "classes and functions"
-        text = f"analysed {len(self.analysed):,} of {total:,} {kinds}"
+        text = f"analysed {len(self.analysed):,} of {total:,} classes and functions"
         text += f", {self.in_part:,} of them in part" if self.in_part else ""
         return text + (f"; {len(self.skipped):,} skipped" if self.skipped else "")
 

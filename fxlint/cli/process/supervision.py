@@ -36,6 +36,7 @@ OUT_OF_MEMORY_HELP = (
 class Death:
     message: str
     location: Location | None = None
+    is_timeout: bool = False
 
     @property
     def report(self) -> Report:
@@ -71,7 +72,9 @@ class Watchdog:
             is_analysing = any(Path(each.file).is_relative_to(FXLINT + "analysis") for each in frames)
             doing = ", while fxlint was analysing it" if is_analysing and _own(frames) is None else ""
             advice = "help: if it is only slow, allow it longer with --timeout SECONDS"
-            return Death(f"timed out after {number(self._timeout)} s{doing}\n{advice}", _own(frames))
+            return Death(
+                f"timed out after {number(self._timeout)} s{doing}\n{advice}", _own(frames), is_timeout=True
+            )
         # A script's output is shown anyway, and it takes no --dim.
         subject, debug, memory = (
             ("the script", "", "")

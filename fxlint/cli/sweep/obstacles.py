@@ -39,6 +39,4 @@ class Obstacle:
 
     @staticmethod
     def of_death(death: Death) -> Obstacle:
-        return Obstacle(
-            "failure", "it timed out" if death.message.startswith("timed out") else "its process died"
-        )
+        return Obstacle("failure", "it timed out" if death.is_timeout else "its process died")

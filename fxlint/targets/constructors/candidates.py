@@ -21,7 +21,7 @@ from fxlint.targets.signatures import Parameters
 NAMESPACE, DICT = "SimpleNamespace()", "{}"
 _DEEPEST = 2
 _CONFIG = re.compile(r"(.*_)?(config|conf|cfg|args|h?params|opts?|options|settings)")
-_TENSORS = ("torch.rand(32)", "torch.rand(5)", "torch.rand(32, 32)", "torch.rand(3)", "torch.rand(1, 3, 3)")
+TENSORS = ("torch.rand(32)", "torch.rand(5)", "torch.rand(32, 32)", "torch.rand(3)", "torch.rand(1, 3, 3)")
 _BY_TYPE = {bool: ("False", "True"), int: (names.WIDTH, "3", "2", "1"), float: ("0.5", "2.0"), str: ("a",)}
 _ANYTHING = (names.WIDTH, "3", "0.5", "False", names.MODULES[0], "[32, 48]", "None")
 _PLAIN_MODULES = ("builtins", "typing", "collections", "abc", "torch", "numpy", "pathlib", "types")
@@ -106,6 +106,7 @@ class Candidates:
         elif usage.is_module or named[:1] == [names.MODULES[0]]:
             yield from self._modules(word, named, depth)
         elif usage.is_sequence or names.is_plural(word):
+            yield from (each for each in named if each[0] in "[(")
             yield from self._lists(named or [self._width(word)])
         yield from named
         yield from (self._width(word) if each == names.WIDTH else each for each in _ANYTHING)
@@ -127,7 +128,7 @@ class Candidates:
             yield from self._modules(word, named, depth)
             yield from self._classes(word, named)
         elif origin is torch.Tensor:
-            yield from _TENSORS
+            yield from TENSORS
         elif origin in (torch.dtype, torch.device):
             yield "torch.float32" if origin is torch.dtype else "torch.device('cpu')"
         elif not inspect.isclass(origin):
@@ -159,7 +160,7 @@ class Candidates:
         self, items: list[str], length: int | None = None, *, is_tuple: bool = False, is_nested: bool = False
     ) -> Iterator[str]:
         items = [each if each[0] in "[('\"" or not each.isidentifier() else _as_item(each) for each in items]
-        for item in [each for each in items if each[0] != "[" or is_nested][:2]:
+        for item in [each for each in items if each[0] not in "[(" or is_nested][:2]:
             for count in [length] if length else (2, 4, 3, 1, 5):
                 is_width = item in names.WIDTHS and not is_tuple
                 text = ", ".join(str(int(item) * (n + 1)) if is_width else item for n in range(count))

@@ -67,7 +67,10 @@ _VALUES: tuple[tuple[str, tuple[str, ...]], ...] = (
         ("torch.nn.Identity", "torch.nn.BatchNorm2d", "batch", "None"),
     ),
     (r"(.*_)?(loss|criterion)(_fn|_func|_function)?", ("torch.nn.MSELoss()", "torch.nn.L1Loss()")),
-    (r"(.*_)?(model|modules?|net|network|backbone|encoder|decoder|fn|func|layer|sublayer|body)", MODULES),
+    (
+        r"(.*_)?(model|modules?|net|network|backbone|encoder|decoder|fn|func|layer|sublayer|body|transform)",
+        MODULES,
+    ),
     (r"in_?chans|(image|img)_channels|nc", ("3", WIDTH)),
     (
         r".*(dim|size|chan|feat|width|hid|emb|plane|filter|unit).*|(.*_)?(in|out|chs?)(_.*)?|d(_.*)?"

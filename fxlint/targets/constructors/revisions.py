@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
 
-from fxlint.targets.constructors.candidates import DICT, NAMESPACE, Candidates, string_text
+from fxlint.targets.constructors.candidates import DICT, NAMESPACE, TENSORS, Candidates, string_text
 from fxlint.targets.constructors.names import LAYER_CLASSES, MODULES, WIDTHS
 from fxlint.targets.inference.complaints import Complaint
 
@@ -56,14 +56,18 @@ def _additions(values: Values, complaint: Complaint, candidates: Candidates) -> 
     for slot in candidates.placeholders(values):
         if _mentions(complaint.text, slot) or _mentions(complaint.source, slot):
             yield from added(0.4, slot)
-        elif complaint.says("None|negative") and any(_mentions(each, slot) for each in complaint.statements):
+        elif complaint.says("None|negative|^$") and any(
+            _mentions(each, slot) for each in complaint.statements
+        ):
             yield from added(1.2, slot)
 
 
 def _suggested(text: str, complaint: Complaint) -> Iterator[str]:
     """What the error says that a value should have been."""
-    if complaint.says("not callable"):
+    if complaint.says("not callable|not a Module"):
         yield from (MODULES[0], LAYER_CLASSES[0])
+    elif complaint.says(r"must be (a )?Tensor|'Tensor' and|(int|float|list)' object has no attribute"):
+        yield from TENSORS[:3]
     elif text.isdigit() and complaint.says("not (iterable|subscriptable)|has no len"):
         yield from (f"[{', '.join([text] * count)}]" for count in (2, 4, 3))
     elif text.isdigit():

@@ -95,6 +95,9 @@ def _demands(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator
         rank, inner = {"mm": 2, "bmm": 3}.get(name), -min(right.dim(), 2)
         yield Demand(left, "float", rank, {-1: right.shape[inner]}, is_fixed=right.dim() == 2)
         yield Demand(right, "float", rank, {inner: left.shape[-1]}, is_fixed=False)
+    elif name == "stft":
+        window = argument(1, "n_fft")
+        yield Demand(first, "float", lengths={-1: 4 * window} if first.shape[-1] <= window else {})
     elif name in ("cross_entropy", "nll_loss"):
         yield Demand(argument(1, "target"), "integer", shape=(*first.shape[:1], *first.shape[2:]))
     elif (
