@@ -6,11 +6,15 @@ from dataclasses import dataclass
 from typing import Literal
 
 Severity = Literal["error", "warning", "note"]
-Phase = Literal["forward", "backward"]
+Phase = Literal["forward", "backward", "update"]
 Trigger = Literal["example", "input", "size", "weights"]
 Status = Literal["complete", "partial", "failed"]
 
 SEVERITY_RANK: dict[Severity, int] = {"note": 0, "warning": 1, "error": 2}
+
+
+def phase_name(phase: Phase) -> str:
+    return phase if phase == "update" else f"{phase} pass"
 
 
 @dataclass(frozen=True)

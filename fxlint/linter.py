@@ -10,6 +10,7 @@ from pathlib import Path
 from fxlint.analysis.coverage import Coverage, modules_run
 from fxlint.analysis.engine.paths import Exploration, explore, explore_example
 from fxlint.analysis.layer_ranges import layer_ranges
+from fxlint.analysis.result import Analysis
 from fxlint.analysis.summary import assumptions_of, output_bounds, tensor_ranges
 from fxlint.capture.core.program import Program
 from fxlint.capture.eager.copies import in_dtype, materialised
@@ -69,11 +70,21 @@ def report_on(
     seen: Sequence[Finding] = (),
 ) -> Report:
     """`seen` has what went wrong on the example."""
-    policy, coverage = Policy(options), Coverage(found.paths)
     findings = [*seen, *_at_larger_lengths(found), *findings_in(found), *_at_other_batch_sizes(found)]
-    findings = policy.apply(
-        [*(map(revise, findings) if revise else findings), *policy.invalid_comments(coverage.files)]
-    )
+    return report_of(map(revise, findings) if revise else findings, found, options, ranges=ranges)
+
+
+def report_of(
+    raw: Iterable[Finding],
+    found: Exploration,
+    options: Options,
+    *,
+    ranges: bool = False,
+    also: Sequence[Analysis] = (),
+) -> Report:
+    """The findings that the settings let through. The comments on the lines of `also` count too."""
+    policy, coverage = Policy(options), Coverage([*found.paths, *also])
+    findings = policy.apply([*raw, *policy.invalid_comments(coverage.files)])
     report = Report(
         findings=tuple(findings),
         unchecked=tuple(dict.fromkeys(found.unchecked)),

@@ -15,7 +15,7 @@ from fxlint.spelling import excerpt, suggest
 
 COMMANDS = {
     "check": "report numerical hazards",
-    "run": "check the first training step of a script",
+    "run": "check the training iterations of a script",
     "ranges": "show what is known about each tensor, line by line",
     "compare": "tell whether two implementations differ by more than rounding",
     "explain": "describe a rule, or list them all",

@@ -37,6 +37,11 @@ SCALE = {
     "metavar": "X",
     "help": f"how large inputs and activations are likely to get (default: {Options.scale:g})",
 }
+CONFIRM_SECONDS = {
+    "type": float,
+    "metavar": "SECONDS",
+    "help": f"how long to search for each warning (default: {Options.confirm_seconds:g})",
+}
 NO_OVERFLOW_ASSUMPTION = {
     "dest": "assume_no_overflow",
     "action": "store_false",

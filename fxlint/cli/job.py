@@ -147,11 +147,12 @@ class ScriptRequest:
     is_module: bool
     options: Options
     layers: bool
+    steps: int | None = None
 
     def __call__(self, finish: Finish) -> NoReturn:
-        from fxlint.cli.first_step import lint_first_step
+        from fxlint.cli.script import lint_script
 
-        lint_first_step(self.name, self.arguments, self.is_module, self.options, self.layers, finish)
+        lint_script(self, finish)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from rich.text import Text
 
 from fxlint.config import COMMENT_RULES
-from fxlint.finding import Finding, Location, Step, Unchecked
+from fxlint.finding import Finding, Location, Step, Unchecked, phase_name
 from fxlint.report.causes import by_root_cause, root_causes
 from fxlint.report.coverage import coverage_of, is_large, is_sweep
 from fxlint.report.data import ReportData
@@ -81,7 +81,7 @@ def render_finding(finding: Finding, footnotes: Iterable[tuple[str, str]] = ()) 
 
     where = place(finding.location) if finding.location else "no source line"
     if finding.rule not in COMMENT_RULES:
-        where += f" ({', '.join(filter(None, [finding.dtype, f'{finding.phase} pass']))})"
+        where += f" ({', '.join(filter(None, [finding.dtype, phase_name(finding.phase)]))})"
     head = Text.assemble((f"{finding.severity}[{finding.rule}]", style), (": ", "bold"))
     lines = [*hanging(head, finding.message, "bold"), snippet.pointer(where)]
     lines += snippet.body(finding.file)

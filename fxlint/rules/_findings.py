@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -23,6 +23,7 @@ from fxlint.spelling import counted
 
 if TYPE_CHECKING:
     from fxlint.analysis.result import Analysis
+    from fxlint.capture.live.observed import Observed
     from fxlint.rules._rule import Link
     from fxlint.source.sites import Site
 
@@ -147,6 +148,25 @@ def _flagged_by_searches(analysis: Analysis) -> Iterator[Flagged]:
             if diagnosis.condition is None and diagnosis.severity != "note":
                 diagnosis = replace(diagnosis, condition=rule.condition)
             yield Flagged(finding_of(rule.name, diagnosis), diagnosis)
+
+
+def observed_findings(observed: Observed, others: Sequence[Finding]) -> list[Finding]:
+    """What was measured, and then the others. One with no message adds its notes to those on its line."""
+    findings = list(others)
+    for rule in all_rules().values():
+        for diagnosis in rule.observe(observed) if rule.observe else ():
+            new = finding_of(rule.name, diagnosis)
+            key = (new.rule, new.file, new.line)
+            if diagnosis.message:
+                findings.insert(0, new)
+            else:
+                findings = [
+                    replace(each, notes=(*each.notes, *new.notes))
+                    if (each.rule, each.file, each.line) == key
+                    else each
+                    for each in findings
+                ]
+    return findings
 
 
 def distinct(findings: Iterable[Finding]) -> list[Finding]:

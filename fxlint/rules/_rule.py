@@ -12,6 +12,7 @@ from fxlint.finding import Phase, Severity, Trigger
 if TYPE_CHECKING:
     from fxlint.analysis.ir import Alarm, Value
     from fxlint.analysis.result import Analysis
+    from fxlint.capture.live.observed import Observed
     from fxlint.source.sites import Site
 
     Link = tuple["Value | Site", str]
@@ -56,6 +57,8 @@ class Rule:
     """An alarm goes to one rule only. Rules that name a more specific cause are asked first."""
     condition: Condition | None = None
     """What it takes for a warning that `search` finds, unless its diagnosis says."""
+    observe: Callable[[Observed], Iterable[Diagnosis]] | None = None
+    """Explains what was measured while a program trained."""
 
     @property
     def summary(self) -> str:

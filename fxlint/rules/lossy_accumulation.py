@@ -3,7 +3,8 @@
 ## What it finds
 A scatter, a `cumsum` or a total in a loop that adds up more than 2,048 terms of one sign in float16,
 or 256 in bfloat16. Also a 16-bit buffer or parameter that `forward` adds to on every step, or moves by
-so small a share that the update rounds away.
+so small a share that the update rounds away. In a training run, an update, a weight decay, an average or a step
+counter that 16 bits lose, with the share of the weights that do not move.
 
 ## Why it matters
 Once the update is below half the spacing of the floats, the value stops changing. Nothing is NaN, and a
@@ -38,13 +39,15 @@ from fxlint.ops.traits import Trait
 from fxlint.rules._phases import coarse_phases
 from fxlint.rules._rule import Condition, Diagnosis, Rule
 from fxlint.rules._words import can, result_name
-from fxlint.spelling import number
+from fxlint.spelling import number, quoted
 
 if TYPE_CHECKING:
     from fxlint.analysis.ir import Alarm
     from fxlint.analysis.result import Analysis
+    from fxlint.capture.live.observed import LostUpdates, Observed
 
 
+_MOST_WEIGHTS = 0.5
 _HELP = "keep it in float32, and cast where it is read"
 
 
@@ -62,6 +65,9 @@ def search(analysis: Analysis) -> Iterator[Diagnosis]:
         old, new = analysis.by_node[source], analysis.by_node[update]
         kept = _share_of(old, new, match.DEPTH) if new.dtype.is_low_precision else None
         name, dtype = result_name(old, "this state"), new.dtype
+        is_signed = old.fact.likely.min < 0 or new.fact.likely.min < 0
+        if analysis.recording.is_update and (old.is_weight or (kept == 1 and is_signed)):
+            continue  # How much of these rounds away is measured as the program runs.
         if kept == 1 and (unmoved(new).has(Trait.ADDITION) or _adds_to_first(unmoved(new))):
             stall = number(dtype.exact_integers)
             yield Diagnosis(
@@ -84,6 +90,35 @@ def search(analysis: Analysis) -> Iterator[Diagnosis]:
                 f"this adds up {number(terms)} terms of one sign in {value.dtype}, which loses the later ones"
             )
             yield Diagnosis(message, "accumulate in float32", at=value)
+
+
+def observe(observed: Observed) -> Iterator[Diagnosis]:
+    averages: dict[object, LostUpdates] = {}
+    # The last is kept where a line has both, and a lost update matters more than a lost decay.
+    for each in sorted(observed.lost_updates.values(), key=lambda each: not each.is_decay):
+        if not each.is_weight:
+            averages[each.site.frames] = min(
+                each, averages.get(each.site.frames, each), key=lambda one: one.share
+            )
+        elif each.share >= _MOST_WEIGHTS:
+            what = "the weight decay" if each.is_decay else "this update"
+            notes = [f"this concerns {quoted(each.names, limit=4)}"] * bool(each.names)
+            notes += [
+                "the learning rate was still rising, so later steps may be large enough"
+            ] * observed.is_warming_up
+            yield Diagnosis(
+                f"{what} rounds away in {each.dtype} for {each.share:.0%} of the weights, which do not move",
+                "keep the weights in float32, and compute under `torch.autocast`",
+                at=each.site,
+                severity="note" if observed.is_warming_up else "warning",
+                phase="update",
+                notes=tuple(notes),
+                condition=Condition("example", "on each step that was measured"),
+            )
+    for each in averages.values():
+        if each.share >= _MOST_WEIGHTS:
+            note = f"{each.share:.0%} of its elements did not move on the steps that were measured"
+            yield Diagnosis("", "", at=each.site, notes=(note,))
 
 
 def _terms_in_a_total(value: Value) -> int:
@@ -150,4 +185,5 @@ RULE = Rule(
     diagnose,
     search,
     condition=Condition("size", "once there have been enough terms or steps"),
+    observe=observe,
 )

@@ -48,6 +48,15 @@ class Refused(BaseException):
 
 
 @dataclass(frozen=True)
+class Effect:
+    kind: str
+    event: str
+    path: str | None = None
+    flags: int = 0
+    """Those of an `open`."""
+
+
+@dataclass(frozen=True)
 class Refusal:
     effect: str
     location: Location | None
@@ -60,7 +69,7 @@ class Effects:
 
     scratch: Path | None
     thread: int | None
-    only_reads: bool
+    instead: Callable[[Effect], None] | None
     refused: list[Refusal] = field(default_factory=list)
     read: set[str] = field(default_factory=set)
     """The paths that it opened to read."""
@@ -77,15 +86,19 @@ _active: list[Effects] = []
 
 @contextmanager
 def refusing_effects(
-    scratch: Path | None = None, *, on_all_threads: bool = False, only_reads: bool = False
+    scratch: Path | None = None,
+    *,
+    on_all_threads: bool = False,
+    instead: Callable[[Effect], None] | None = None,
 ) -> Iterator[Effects]:
     """Raise `Refused` in place of each effect. Files under `scratch` may be written.
 
-    With `only_reads` nothing is refused, and the files that are read are still noted.
+    With `instead` nothing is refused: that is called before each effect.
     """
     _install_hook()
+    audit_libraries()
     effects = Effects(
-        scratch and scratch.resolve(), None if on_all_threads else threading.get_ident(), only_reads
+        scratch and scratch.resolve(), None if on_all_threads else threading.get_ident(), instead
     )
     with _native_code_audited():
         _active.append(effects)
@@ -95,8 +108,16 @@ def refusing_effects(
             _active.remove(effects)
 
 
+def audit_libraries() -> None:
+    """Have the native writers of the libraries that are loaded by now announce themselves, for good."""
+    for module, name, position in _NATIVE_WRITERS:
+        writer = getattr(sys.modules.get(module), name, None)
+        if writer is not None and not hasattr(writer, "__wrapped__"):
+            setattr(sys.modules[module], name, _writer(writer, position))
+
+
 def is_refusing() -> bool:
-    return (effects := _innermost()) is not None and not effects.only_reads
+    return (effects := _innermost()) is not None and effects.instead is None
 
 
 def _innermost() -> Effects | None:
@@ -105,16 +126,12 @@ def _innermost() -> Effects | None:
 
 @contextmanager
 def _auditing_native_code() -> Iterator[None]:
-    writers: list[tuple[Any, str, int]] = [
-        (sys.modules.get(module), name, position) for module, name, position in _NATIVE_WRITERS
-    ]
-    writers += FILE_WRITERS
     others = [
         (multiprocessing.process.BaseProcess, "start", "os.fork"),
         (torch.distributed, "init_process_group", "socket.connect"),
     ]
     with replaced(
-        *((o, name, _writer(getattr(o, name), at)) for o, name, at in writers if hasattr(o, name)),
+        *((o, name, _writer(getattr(o, name), at)) for o, name, at in FILE_WRITERS if hasattr(o, name)),
         *((o, name, _announcing(getattr(o, name), event)) for o, name, event in others if hasattr(o, name)),
     ):
         yield
@@ -157,8 +174,13 @@ def _on_event(event: str, args: tuple[Any, ...]) -> None:
             effects.read.add(os.path.abspath(os.fsdecode(args[0])))
         return
     is_harmless = positions and all(_is_harmless(event, args, at, effects.scratch) for at in positions)
-    if not (is_harmless or effects.only_reads or _is_importing_a_library()):
+    if is_harmless or _is_importing_a_library():
+        return
+    if effects.instead is None:
         effects.refuse(effect)
+    path = args[positions[-1]] if positions else None
+    path = os.path.abspath(os.fsdecode(path)) if isinstance(path, str | bytes | os.PathLike) else None
+    effects.instead(Effect(effect, event, path, args[2] if event == "open" else 0))
 
 
 def _is_harmless(event: str, args: tuple[Any, ...], position: int, scratch: Path | None) -> bool:

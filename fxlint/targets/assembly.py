@@ -24,7 +24,7 @@ from fxlint.targets.inference.probe import rejection
 from fxlint.targets.inputs import make_program
 from fxlint.targets.recipes import parse_argument
 from fxlint.targets.request import InitRequest, InputRequest
-from fxlint.targets.signatures import Call, Parameters
+from fxlint.targets.signatures import Call, Parameters, constructor_parameters
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Assembly:
 
     @property
     def _given(self) -> dict[str, Any]:
-        return self.init.for_parameters(_constructor_names(self.found))
+        return self.init.for_parameters(constructor_parameters(self.found))
 
     def _may_want_arguments(self, failure: TargetError) -> bool:
         """A class that fails with the arguments that the user chose is not second-guessed."""
@@ -123,17 +123,7 @@ def names_taken(program: Program, request: InputRequest, init: InitRequest) -> f
     """The names of the specs and constructor arguments that went into a program."""
     found = program.construction and program.construction.found
     specs = request.for_parameters(Parameters(program.function).named).specs
-    return frozenset([*(spec.name for spec in specs), *init.for_parameters(_constructor_names(found))])
-
-
-def _constructor_names(cls: object) -> set[str]:
-    """The parameters of a constructor, and of those to which it passes on its `**kwargs`."""
-    names: set[str] = set()
-    for base in cls.__mro__ if inspect.isclass(cls) else ():
-        names |= (parameters := Parameters(base)).named.keys()
-        if not parameters.takes_more_keywords:
-            break
-    return names
+    return frozenset([*(spec.name for spec in specs), *init.for_parameters(constructor_parameters(found))])
 
 
 @contextmanager

@@ -12,6 +12,7 @@ import torch
 from fxlint.capture.core.program import Program
 from fxlint.capture.eager.construction import watch_allocations
 from fxlint.errors import TargetError
+from fxlint.sandbox.effects import audit_libraries
 from fxlint.sandbox.environment import environment
 from fxlint.targets.address import Address
 from fxlint.targets.assembly import Assembly
@@ -51,6 +52,7 @@ def _load_source(address: Address, request: InputRequest, init: InitRequest, is_
     # The import is watched too, as it is what builds a target that names an instance.
     with watch_allocations() as allocations, refusing_to_train() if is_discovered else nullcontext():
         module = import_target(address)
+    audit_libraries()
     found = find_definition(module, address.name) if is_discovered else find_object(module, address)
     assembly = Assembly(
         found,

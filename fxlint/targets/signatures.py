@@ -141,6 +141,16 @@ class Parameters:
         return Call(tuple(args), kwargs)
 
 
+def constructor_parameters(cls: object) -> dict[str, Parameter]:
+    """Those of a class, and of the bases to which it passes on its `**kwargs`. None for anything else."""
+    found: dict[str, Parameter] = {}
+    for base in cls.__mro__ if inspect.isclass(cls) else ():
+        found = (parameters := Parameters(base)).named | found
+        if not parameters.takes_more_keywords:
+            break
+    return found
+
+
 def _signature(function: Callable[..., Any]) -> inspect.Signature:
     if inspect.isclass(function) and function.__init__ is torch.nn.Module.__init__:
         return inspect.Signature()  # It is declared with *args and **kwargs, and rejects both.

@@ -59,6 +59,16 @@ def mesh_of(tensor: torch.Tensor) -> Any | None:
     return tensor.device_mesh if module and isinstance(tensor, module.DTensor) else None  # type: ignore[attr-defined,unused-ignore]
 
 
+def is_sharded_type(kind: type) -> bool:
+    module = sys.modules.get("torch.distributed.tensor")
+    return module is not None and kind is getattr(module, "DTensor", None)
+
+
+def is_fake_type(kind: type) -> bool:
+    """A sharded tensor works out its results' shapes on such tensors."""
+    return kind is FakeTensor
+
+
 def local_part(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if mesh_of(tensor) is None else tensor._local_tensor  # type: ignore[attr-defined,unused-ignore]
 

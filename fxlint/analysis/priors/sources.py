@@ -28,6 +28,8 @@ from fxlint.ops.tensors import range_of
 _LIKELY_INTEGER_BITS = {"int64": 40, "uint64": 40, "int32": 28, "uint32": 28}
 """How large an integer input of which nothing is known is likely to get; narrower types are used in full."""
 _LARGEST_HANDMADE_TABLE = 1024
+_LIKELY_GRADIENT = 100.0
+"""How large an element of a weight's gradient is likely to get, in a spike."""
 
 
 def source_fact(value: Value, hints: Hints, context: Context) -> Fact:
@@ -52,6 +54,8 @@ def source_fact(value: Value, hints: Hints, context: Context) -> Fact:
         return _shaped(value, Fact(drawn, drawn))
     if dtype.name == "opaque":
         return _shaped(value, Fact(Range.anything(dtype), Range.finite(dtype)))
+    if source.kind in ("gradient", "state"):
+        return _shaped(value, _in_update(value, source))
     if source.kind == "input":
         fact = (
             _float_input(value, source, hints, context)
@@ -81,6 +85,23 @@ def source_fact(value: Value, hints: Hints, context: Context) -> Fact:
     elif not (fact.proven.is_finite or value.info.is_made_up):
         fact = _with_non_finite(value, source, fact, hints)
     return _shaped(value, fact)
+
+
+def _in_update(value: Value, source: Source) -> Fact:
+    assert source.example is not None
+    dtype, seen = value.dtype, seen_in(source.example)
+    if source.kind == "state" or not dtype.is_float:
+        present = Range(dtype, seen.min, seen.max)
+        return Fact(
+            present, present, imprecision=Imprecision.NONE if present.is_constant else Imprecision.ENDS
+        )
+    reach = min(max(_LIKELY_GRADIENT, 4 * float(highest(seen.magnitude))), dtype.max)
+    specials = []
+    for zeros in source.zeros:
+        part = "partly" if zeros.unfillable else "all"
+        text = f"`{source.name}` can be {part} 0: {zeros.cause}"
+        specials.append(special(value, 0, text, zeros.unfillable, condition=f"`{source.name}` is {part} 0"))
+    return Fact(Range.finite(dtype), Range(dtype, -reach, reach), tuple(specials))
 
 
 def _present_zeros(value: Value, source: Source, fact: Fact) -> tuple[Special, ...]:

@@ -21,9 +21,29 @@ from fxlint.sandbox.weightless.tensors import is_made_up
 from fxlint.source.sites import Site
 
 Type = tuple[DType, Shape]
-SourceKind = Literal["input", "parameter", "frozen", "buffer", "literal", "seed", "size", "draw", "unknown"]
+SourceKind = Literal[
+    "input",
+    "parameter",
+    "frozen",
+    "buffer",
+    "literal",
+    "seed",
+    "size",
+    "draw",
+    "unknown",
+    "gradient",
+    "state",
+]
 """`frozen` is a parameter that is not trained; `seed` is the gradient that starts the backward pass;
-`draw` is a random number that torch did not draw."""
+`draw` is a random number that torch did not draw. `gradient` and `state` enter an update, and
+their example holds only their least and greatest value."""
+
+
+@dataclass(frozen=True)
+class ZeroGradient:
+    cause: str
+    unfillable: frozenset[int]
+    """The axes that the zeros cannot fill."""
 
 
 @dataclass
@@ -40,6 +60,8 @@ class Source:
     """Whether it carries gradient though the program does not say so."""
     is_built_in_python: bool = False
     """Whether the program made this input itself, from a NumPy array or a list."""
+    zeros: tuple[ZeroGradient, ...] = ()
+    """For a gradient, the ways in which its backward pass can make it 0."""
 
 
 def state_kind(tensor: torch.Tensor) -> SourceKind:
@@ -87,6 +109,10 @@ class NodeInfo:
 def info_of(node: fx.Node) -> NodeInfo:
     info: NodeInfo = node.meta["fxlint"]
     return info
+
+
+def source_name(node: fx.Node) -> str | None:
+    return source.name if (source := info_of(node).source) else None
 
 
 @dataclass(frozen=True)
@@ -181,6 +207,8 @@ class Recording:
     error: BaseException | None = None
     """What the program raised, if it did not finish."""
     backward_error: BackwardError | None = None
+    is_update: bool = False
+    """Whether it leads from gradients to new weights, and holds no pass."""
     is_real: bool = False
     """Whether every op ran on real values."""
     has_non_finite_result: bool = False

@@ -14,7 +14,7 @@ from fxlint.capture.core.graph import Source, SourceKind, state_kind
 from fxlint.capture.live.memory import WeakTable
 from fxlint.finding import Location
 from fxlint.sandbox.structure import owned_tensors, positional_names, tensors_in
-from fxlint.source.frames import outwards
+from fxlint.source.frames import module_of, outwards
 from fxlint.source.sites import Site, is_internal
 from fxlint.torch_compat.dispatch import plain_torch, running_autograd_node, storage_id
 from fxlint.torch_compat.dynamo import has_plain_values
@@ -25,6 +25,7 @@ Unwritten = Callable[[nn.Module], Mapping[int, tuple[Location, ...]]]
 _LARGEST_COPY = 1 << 24
 _LARGEST_COPY_OF_A_WEIGHT = 1 << 16
 _LONGEST_SEARCHED = 64
+_NO_NAMES = ("fxlint.", "torch._", "torch.utils", "torch.overrides")
 
 
 class Origins:
@@ -156,6 +157,14 @@ class Origins:
                 self._owned.setdefault(id(tensor), (path, tensor))
                 if has_plain_values(tensor):
                     self._by_storage.setdefault(storage_id(tensor), (path, tensor))
+
+
+def name_in_frames(value: object, outermost: FrameType | None) -> str | None:
+    """The variable that holds a value, in the program's code or in one of torch's optimizers."""
+    frames = (
+        each for each in outwards(sys._getframe(1), outermost) if not module_of(each).startswith(_NO_NAMES)
+    )
+    return next(filter(None, (_name_in(frame.f_locals, value) for frame in frames)), None)
 
 
 def example_of(tensor: torch.Tensor, kind: SourceKind) -> torch.Tensor:

@@ -93,10 +93,13 @@ class LiveRecorder(Recorder):
 
     def pass_over(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Run an op that is no part of the step. What it writes to comes from outside afterwards."""
-        for tensor in written_by(describe(func), args, kwargs) if is_plain_op(func) else ():
-            self.memory.forget(tensor)
+        self.forget_written(func, args, kwargs)
         with self.looking_away():
             return func(*args, **kwargs)
+
+    def forget_written(self, func: Any, args: Any, kwargs: dict[str, Any]) -> None:
+        for tensor in written_by(describe(func), args, kwargs) if is_plain_op(func) else ():
+            self.memory.forget(tensor)
 
     def __torch_dispatch__(self, func: Op, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

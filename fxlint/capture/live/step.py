@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -29,6 +30,7 @@ from fxlint.source.syntax import assigned_name, expression_at, short_text
 from fxlint.torch_compat.dispatch import (
     describe,
     is_plain_op,
+    next_sequence_number,
     plain_torch,
     running_autograd_node,
     storage_id,
@@ -49,6 +51,10 @@ class Recorded:
     recording: Recording
     backward_at: list[Location | None] = field(default_factory=list)
     """Where each of its backward passes was started."""
+    last_batch: int | None = None
+    """The rows of its batch, if that was the smaller last one of an epoch."""
+    weights: dict[fx.Node, weakref.ref[torch.Tensor]] = field(default_factory=dict)
+    """The parameters that are too large for the recording to hold their values."""
 
 
 class LiveStep:
@@ -60,7 +66,12 @@ class LiveStep:
         sites = SiteFinder(self.origins.module_paths, outermost)
         self.recorder = LiveRecorder(has_model, sites, self.origins.identify, self._cleanup)
         self.is_between_passes = False
+        self.is_whole = True
+        """Whether each of its backward passes has gone through nothing but recorded ops."""
+        self.input_shapes: Hashable = None
+        """Known once it is closed."""
         self.backward_at: list[Location | None] = []
+        self._first_number = next_sequence_number()
         self._recording, self._memory = self.recorder.recording, self.recorder.memory
         self._calls = LiveCalls(self.recorder)
         self.recorder.call_handler = self._calls.handle_call
@@ -146,8 +157,14 @@ class LiveStep:
                 if is_pass:
                     self._timeline.passes[-1].end, self.is_between_passes = self.position, True
 
-    def has_parameters(self) -> bool:
-        return any(isinstance(tensor, nn.Parameter) for _, tensor in self._memory.sources())
+    def has_seen_since(self, sequence_number: int | None) -> bool:
+        """Whether an autograd node was made in this step. That of its first op is made just before it."""
+        is_seen = sequence_number is None or sequence_number >= self._first_number - 1
+        self.is_whole &= is_seen
+        return is_seen
+
+    def parameters(self) -> list[tuple[fx.Node, torch.Tensor]]:
+        return [(node, each) for node, each in self._memory.sources() if each.requires_grad and each.is_leaf]
 
     def is_weight(self, tensor: torch.Tensor) -> bool:
         """Whether a write to this tensor would change a parameter that the step has used."""
@@ -155,7 +172,7 @@ class LiveStep:
             weights = (each for _, each in self._memory.sources() if isinstance(each, nn.Parameter))
             return any(each.requires_grad and storage_id(each) == storage_id(tensor) for each in weights)
 
-    def close(self, gap: Unchecked | None = None) -> Recorded:
+    def close(self, gap: Unchecked | None = None, *, is_validation: bool = False) -> Recorded:
         """`gap` says what is missing of a step that has not come to its end."""
         recording = self._recording
         self._cleanup.close()
@@ -164,18 +181,24 @@ class LiveStep:
                 recording.differentiable_outputs = [
                     root for each in self._timeline.passes for root in each.roots
                 ]
-                recording.outputs = list(recording.differentiable_outputs)
+                recording.outputs = [*recording.differentiable_outputs, *self._validated()]
             else:
-                recording.outputs = self._loose_ends()
+                recording.outputs = self._validated() if is_validation else self._loose_ends()
                 self._note_updates()
-        self._timeline.drop_logging()
+        if self._timeline.passes or is_validation:
+            self._timeline.drop_logging()
         recording.unchecked += filter(None, [gap])
         recording.assumptions += usage.used() or ()
         prune(recording)
+        weights = {node: weakref.ref(each) for node, each in self.parameters() if _lacks_values(node)}
         self._memory.release()
+        sources = (info_of(node) for node in recording.graph.find_nodes(op="placeholder"))
+        self.input_shapes = frozenset(
+            str(each.types) for each in sources if each.source and each.source.kind == "input"
+        )
         if gap is not None and not self._timeline.passes:
             recording.is_cut_off, recording.outputs = True, []
-        return Recorded(recording, self.backward_at)
+        return Recorded(recording, self.backward_at, weights=weights)
 
     def _backward_op(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         recorder = self.recorder
@@ -252,6 +275,16 @@ class LiveStep:
             if (source := info_of(node).source) and source.kind in ("buffer", "frozen"):
                 self._recording.updates[node] = after
 
+    def _validated(self) -> list[fx.Node]:
+        """What is computed from the module calls that no backward pass has followed."""
+        calls = self._timeline.later_calls
+        following: set[fx.Node] = set()
+        for position, node in enumerate(self._recording.graph.nodes if calls else ()):
+            is_in_call = position >= calls[0][0] and self._timeline.call_around(position)
+            if (is_in_call and not info_of(node).source) or not following.isdisjoint(node.all_input_nodes):
+                following.add(node)
+        return [node for node in (self._loose_ends() if calls else ()) if node in following]
+
     def _loose_ends(self) -> list[fx.Node]:
         """Without a loss, the results are what nothing else has used."""
         held = {*self._returned, *(node for _, node in self._memory.alive())}
@@ -269,6 +302,13 @@ class LiveStep:
             ):
                 ends.append(node)
         return ends
+
+
+def _lacks_values(node: fx.Node) -> bool:
+    source = info_of(node).source
+    return (
+        source is not None and source.example is not None and tuple(source.example.shape) != type_of(node)[1]
+    )
 
 
 def _makes_data(func: Any, args: Sequence[Any]) -> bool:

@@ -82,15 +82,18 @@ class Timeline:
         self._judged = self.position
         return wanted in self._learned
 
+    @property
+    def later_calls(self) -> list[tuple[int, int]]:
+        """The module calls that no backward pass has followed."""
+        return [each for each in self._calls if each[0] >= (self.passes[-1].end if self.passes else 0)]
+
     def drop_logging(self) -> None:
         """What Python reads before the model runs, or once the loss is there, puts no condition on it."""
-        if not self.passes:
-            return
         self.catch_up()
         recording = self._recording
         positions = {node: position for position, node in enumerate(recording.graph.nodes)}
         forward = [self._forward_span(each, positions) for each in self.passes]
-        spans = [*forward, *((each.backward_start + 1, each.end) for each in self.passes)]
+        spans = [*forward, *((each.backward_start + 1, each.end) for each in self.passes), *self.later_calls]
         after_losses = [
             (span[1], each.backward_start) for span, each in zip(forward, self.passes, strict=True)
         ]
@@ -117,7 +120,7 @@ class Timeline:
     def _forward_span(self, each: Pass, positions: dict[fx.Node, int]) -> tuple[int, int]:
         used = (
             positions[node]
-            for node in _needed_by(self._recording.graph, each.roots)
+            for node in needed_by(self._recording.graph, each.roots)
             if not info_of(node).source
         )
         first = min((position for position in used if position >= each.start), default=each.start)
@@ -167,7 +170,7 @@ def _may_change_the_loss(branch: Branch, losses: set[fx.Node]) -> bool:
     return any(isinstance(node, _MAKING_A_VALUE) for node in ast.walk((tests or statements)[-1]))
 
 
-def _needed_by(graph: fx.Graph, results: Iterable[fx.Node]) -> set[fx.Node]:
+def needed_by(graph: fx.Graph, results: Iterable[fx.Node]) -> set[fx.Node]:
     defining = {info_of(node).symbol: node for node in graph.nodes if info_of(node).symbol is not None}
     needed, pending = set(), list(results)
     while pending:
@@ -188,7 +191,7 @@ def prune(recording: Recording) -> None:
     """Keep what leads to the outputs, the updates and the branches, and the gradients of what is left."""
     graph = recording.graph
     tests = [*(each.node for each in recording.branches), *(each.node for each in recording.escapes)]
-    needed = _needed_by(graph, [*recording.outputs, *recording.updates, *recording.updates.values(), *tests])
+    needed = needed_by(graph, [*recording.outputs, *recording.updates, *recording.updates.values(), *tests])
     recording.gradients = {node: each for node, each in recording.gradients.items() if node in needed}
     gradients = [node for node in recording.gradients.values() if node]
     conditions = [
@@ -196,7 +199,7 @@ def prune(recording: Recording) -> None:
         for node in graph.nodes
         if info_of(node).name == "fxlint::assume" and node.all_input_nodes[0] in needed
     ]
-    needed |= _needed_by(graph, [*gradients, *conditions])
+    needed |= needed_by(graph, [*gradients, *conditions])
     for node in reversed(list(graph.nodes)):
         if node not in needed:
             graph.erase_node(node)

@@ -8,7 +8,6 @@ import sys
 from fxlint.cli import flags
 from fxlint.cli.arguments import Parser
 from fxlint.cli.streams import show
-from fxlint.config import Options
 from fxlint.settings.tables import job_count
 
 _WITHOUT_A_NAME = """\
@@ -38,11 +37,7 @@ def add_arguments(parser: Parser) -> None:
             "--confirm": flags.switch(
                 "search for a failing input for each finding (default: a short search, for notes alone)"
             ),
-            "--confirm-seconds": {
-                "type": float,
-                "metavar": "SECONDS",
-                "help": f"how long to search for each warning (default: {Options.confirm_seconds:g})",
-            },
+            "--confirm-seconds": flags.CONFIRM_SECONDS,
             "--write-tests": {"metavar": "DIR", "help": "write each confirmed finding as a pytest file"},
         },
     )

@@ -13,22 +13,32 @@ from pathlib import Path
 from fxlint.cli import flags
 from fxlint.cli.arguments import Parser
 from fxlint.cli.streams import show
-from fxlint.config import make_options
+from fxlint.config import DEFAULT_SECONDS, DEFAULT_STEPS, make_options
 from fxlint.errors import TargetError, UsageError
 from fxlint.report.result import Report
 from fxlint.report.source import project_path
 from fxlint.report.text import render_error
 from fxlint.rules import all_rules
 from fxlint.settings.tables import seconds
+from fxlint.spelling import excerpt
 from fxlint.targets.address import Address, locate
 
-_HELP = """\
-The script runs as `python SCRIPT ARGS` would run it, until its first backward pass has
-ended. No weight is updated. What it prints goes to standard error. fxlint's own options
-come before the script; all that follows it is the script's.
+_HELP = f"""\
+The script runs as `python SCRIPT ARGS` would run it, for up to {DEFAULT_STEPS} iterations or {DEFAULT_SECONDS:g} s
+of training, and ends before it saves anything. What it prints goes to standard error.
+fxlint's own options come before the script; all that follows it is the script's.
 """
-_OWN_FLAGS = ("--format", "--select", "--ignore", "--strict", "--exit-zero", "--baseline", "--write-baseline")
-_LAUNCHERS = ("python", "python3", "torchrun", "accelerate", "deepspeed")
+_OWN_FLAGS = (
+    "--format",
+    "--select",
+    "--ignore",
+    "--strict",
+    "--exit-zero",
+    "--baseline",
+    "--write-baseline",
+    "--confirm",
+)
+_LAUNCHERS = ("python", "python3", "accelerate", "deepspeed")
 
 
 def add_arguments(parser: Parser) -> None:
@@ -41,7 +51,18 @@ def add_arguments(parser: Parser) -> None:
         "-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does"
     )
     parser.section(
-        "analysis", {"--scale": flags.SCALE, "--no-overflow-assumption": flags.NO_OVERFLOW_ASSUMPTION}
+        "analysis",
+        {
+            "--steps": {
+                "type": int,
+                "metavar": "N",
+                "help": "run this many iterations, however long they take",
+            },
+            "--scale": flags.SCALE,
+            "--no-overflow-assumption": flags.NO_OVERFLOW_ASSUMPTION,
+            "--confirm": flags.switch("search for a batch on which each warning in a pass happens"),
+            "--confirm-seconds": flags.CONFIRM_SECONDS,
+        },
     )
     flags.add_rule_flags(parser)
     flags.add_report_flags(parser)
@@ -51,6 +72,7 @@ def add_arguments(parser: Parser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     # Reading specs takes sympy, which --help should not wait for.
+    from fxlint.cli import ranks
     from fxlint.cli.baselines import BaselineUse
     from fxlint.cli.delivery import Delivery
     from fxlint.cli.execution import Checked
@@ -63,6 +85,8 @@ def run(arguments: argparse.Namespace) -> int:
     name, *script_arguments = (words[1:] if words[:1] == ["--"] else words) or [""]
     if not name:
         raise UsageError("name a script, as in `fxlint run train.py --epochs 1`, or a module after -m")
+    if arguments.steps is not None and arguments.steps < 1:
+        raise UsageError(f"--steps takes a whole number from 1 up, not {excerpt(arguments.steps)}")
     arguments.targets = [name]
     project = flags.project_of(arguments)
     options = make_options(
@@ -82,8 +106,18 @@ def run(arguments: argparse.Namespace) -> int:
         job = Job(
             name, f"run {key}", Address(name, "", file), options, InputRequest(), InitRequest(), timeout
         )
-        request = ScriptRequest(name, script_arguments, is_module, options, delivery.uses("html"))
+        request = ScriptRequest(
+            name, script_arguments, is_module, options, delivery.uses("html"), arguments.steps
+        )
         report = run_in_interpreter(request, timeout)
+    if ranks.rank():
+        ranks.hand_in(report)
+        if report.error is None:
+            return 0
+        # It fails, so that the launcher ends the ranks that would wait for it.
+        show(render_error(f"rank {ranks.rank()}: {report.error}", report.error_location), sys.stderr)
+        return 2
+    report = ranks.with_other_ranks(report)
     report = replace(_with_advice(report, name, script_arguments), target=name, strict=options.strict)
     if report.error is not None:
         show(render_error(report.error, report.error_location), sys.stderr)
@@ -98,6 +132,8 @@ def _script_file(name: str) -> Path:
     file = Path(os.path.abspath(name))
     if os.path.isfile(file) or os.path.isfile(file / "__main__.py"):
         return file
+    if name == "torchrun":
+        raise TargetError("torchrun comes first, as in `torchrun --nproc-per-node 2 -m fxlint run train.py`")
     if name in _LAUNCHERS:
         raise TargetError(f"leave out `{name}`: fxlint starts the script itself, as in `fxlint run train.py`")
     if os.path.isdir(file):

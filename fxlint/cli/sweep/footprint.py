@@ -39,7 +39,9 @@ def watched(scratch: Path, *, refuses: bool) -> Iterator[Footprint]:
         if refuses:
             os.environ["TMPDIR"] = tempfile.tempdir = str(scratch)
             stack.enter_context(importing_safely(scratch))
-        effects = stack.enter_context(refusing_effects(scratch, on_all_threads=True, only_reads=not refuses))
+        effects = stack.enter_context(
+            refusing_effects(scratch, on_all_threads=True, instead=None if refuses else _allowed)
+        )
         yield footprint
     # An import reads every module of a package, and few of those matter to one target.
     data = (each for each in effects.read if not each.endswith((".py", ".pyc")))
@@ -64,3 +66,7 @@ def files_behind(error: BaseException | None) -> frozenset[str]:
 def _is_input(file: str) -> bool:
     """A file that is missing counts too, as the target may do better once it is there."""
     return is_users_file(file) or (os.path.isabs(file) and not os.path.exists(file))
+
+
+def _allowed(effect: object) -> None:
+    """A target that the settings name does as it likes."""

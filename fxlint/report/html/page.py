@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fxlint._version import __version__
 from fxlint.config import COMMENT_RULES
-from fxlint.finding import SEVERITY_RANK, Finding, Location, Unchecked
+from fxlint.finding import SEVERITY_RANK, Finding, Location, Unchecked, phase_name
 from fxlint.report.causes import by_root_cause
 from fxlint.report.coverage import coverage_of, is_large, is_sweep
 from fxlint.report.html.chart import draw_chart
@@ -197,7 +197,7 @@ def _context(finding: Finding) -> Iterator[str]:
     if finding.dtype:
         yield finding.dtype
     if finding.rule not in COMMENT_RULES:
-        yield f"{finding.phase} pass"
+        yield phase_name(finding.phase)
     if finding.confirmed:
         yield "confirmed by a run"
     if finding.advisory:

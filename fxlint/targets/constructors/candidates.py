@@ -7,6 +7,7 @@ import inspect
 import re
 import typing
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from inspect import Parameter
 from types import ModuleType, UnionType
 from typing import Any
 
@@ -16,10 +17,10 @@ from fxlint.targets.configs import Configs
 from fxlint.targets.constructors import names
 from fxlint.targets.constructors.usage import Usage, read_usage
 from fxlint.targets.inference.roles import word_of
-from fxlint.targets.signatures import Parameters
+from fxlint.targets.signatures import Parameters, constructor_parameters
 
 NAMESPACE, DICT = "SimpleNamespace()", "{}"
-_DEEPEST = 2
+_DEEPEST = 3
 _CONFIG = re.compile(r"(.*_)?(config|conf|cfg|args|h?params|opts?|options|settings)")
 TENSORS = ("torch.rand(32)", "torch.rand(5)", "torch.rand(32, 32)", "torch.rand(3)", "torch.rand(1, 3, 3)")
 _BY_TYPE = {bool: ("False", "True"), int: (names.WIDTH, "3", "2", "1"), float: ("0.5", "2.0"), str: ("a",)}
@@ -54,23 +55,29 @@ class Candidates:
             self._widths[word] = self._width(word)  # It is taken now.
         return {slot: found[0]} if found else None
 
-    def placeholders(self, values: Collection[str]) -> Iterator[str]:
-        """The unset slots whose default is None or -1: the constructor's own, and those of its configs."""
-        configs = Configs(self._cls, self._module)
-        owners = {f"{name}.": configs.evident_class(name) for name in Parameters(self._cls).required}
-        for prefix, owner in {"": self._cls, **owners}.items():
-            for name, each in Parameters(owner).named.items() if owner else ():
-                is_unset = each.default is None or (type(each.default) is int and each.default == -1)
-                if is_unset and prefix + name not in values:
-                    yield prefix + name
+    def unset(self, values: Collection[str]) -> dict[str, Parameter]:
+        """The slots that have no value yet: of the class, of its bases, and of each object built for it."""
+        outer = [*Parameters(self._cls).required, *(slot.rpartition(".")[0] for slot in values), *values]
+        owners = {"": self._cls} | {f"{slot}.": self._class_of(slot) for slot in outer if slot}
+        return {
+            prefix + name: each
+            for prefix, owner in owners.items()
+            for name, each in (
+                constructor_parameters(owner).items()
+                if (owner and _can_construct(owner)) or not prefix
+                else ()
+            )
+            if prefix + name not in values
+        }
+
+    def _class_of(self, slot: str) -> type | None:
+        maker = self._owner_of(slot)
+        return maker and Configs(maker, self._module).class_for(slot.rpartition(".")[2])
 
     def _owner_of(self, slot: str) -> type | None:
         """The class whose constructor declares a slot. A subclass may pass it on in `**kwargs`."""
         outer, _, name = slot.rpartition(".")
-        cls: type | None = self._cls
-        if outer:
-            maker = self._owner_of(outer)
-            cls = maker and Configs(maker, self._module).class_for(outer.rpartition(".")[2])
+        cls = self._class_of(outer) if outer else self._cls
         return next((each for each in cls.__mro__ if name in Parameters(each).named), None) if cls else None
 
     def _parts(

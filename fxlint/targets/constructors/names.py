@@ -68,7 +68,7 @@ _VALUES: tuple[tuple[str, tuple[str, ...]], ...] = (
     ),
     (r"(.*_)?(loss|criterion)(_fn|_func|_function)?", ("torch.nn.MSELoss()", "torch.nn.L1Loss()")),
     (
-        r"(.*_)?(model|modules?|net|network|backbone|encoder|decoder|fn|func|layer|sublayer|body|transform)",
+        r"(?!d_|dim_|n_|num_)(.*_)?(model|modules?|net|network|backbone|encoder|decoder|fn|func|layer|body|transform)",
         MODULES,
     ),
     (r"in_?chans|(image|img)_channels|nc", ("3", WIDTH)),

@@ -43,8 +43,13 @@ def _additions(values: Values, complaint: Complaint, candidates: Candidates) -> 
             yield cost, {slot: text for each in found for slot, text in (each or {}).items()}
 
     error, configs = complaint.error, [slot for slot, text in values.items() if text in (NAMESPACE, DICT)]
+    unset = candidates.unset(values)
     if isinstance(error, TypeError) and complaint.says(r"missing \d+ required"):
-        yield from added(-1, *re.findall(r"'(\w+)'", complaint.text))
+        names = re.findall(r"'(\w+)'", complaint.text)
+        for prefix in dict.fromkeys(
+            slot.removesuffix(names[0]) for slot in unset if _is_called(slot, names[0])
+        ):
+            yield from added(-1, *(prefix + name for name in names))
     if isinstance(error, KeyError) and error.args and "kwargs[" in complaint.source:
         yield from added(-1, str(error.args[0]))
     for slot in configs:
@@ -53,9 +58,9 @@ def _additions(values: Values, complaint: Complaint, candidates: Candidates) -> 
         elif isinstance(error, KeyError) and error.args and str(error.args[0]).isidentifier():
             yield from added(-1, f"{slot}.{error.args[0]}")
     # A default of None or -1 is often a placeholder.
-    for slot in candidates.placeholders(values):
+    for slot in (slot for slot, each in unset.items() if repr(each.default) in ("None", "-1")):
         if _mentions(complaint.text, slot) or _mentions(complaint.source, slot):
-            yield from added(0.4, slot)
+            yield from added(0.4 - 0.6 * _mentions(complaint.text, slot), slot)
         elif complaint.says("None|negative|^$") and any(
             _mentions(each, slot) for each in complaint.statements
         ):
@@ -75,6 +80,8 @@ def _suggested(text: str, complaint: Complaint) -> Iterator[str]:
         if complaint.says("divisible|multiple|divide") or "%" in complaint.source:
             yield from (str(value + -value % each) for each in numbers if value % each and each < 1024)
             yield from (str(value + 1) for _ in range(2 in numbers))
+        if complaint.says("(less|greater|larger|smaller|more) than"):
+            yield from (str(each * 2 if each > value else max(each // 2, 1)) for each in numbers)
         yield from map(str, numbers)
     if not text[0].isdigit() or complaint.says("one of|unknown|unsupported|invalid|not supported"):
         yield from (string_text(each) for each in complaint.choices[:6] if string_text(each) != text)
@@ -88,6 +95,10 @@ def _of_equal_length(values: Values) -> Iterator[Move]:
     for length in (4, 3, 2) if len(lists) > 1 else ():
         items = {slot: itertools.islice(itertools.cycle(each), length) for slot, each in lists.items()}
         yield 0.8, {slot: f"[{', '.join(each)}]" for slot, each in items.items()}
+
+
+def _is_called(slot: str, name: str) -> bool:
+    return slot.rpartition(".")[2] == name
 
 
 def _mentions(text: str, slot: str) -> bool:

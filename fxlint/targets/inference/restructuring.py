@@ -11,13 +11,13 @@ from typing import Any
 from torch import nn
 
 from fxlint.targets.inference.complaints import Complaint
-from fxlint.targets.inference.guess import B, Guess
+from fxlint.targets.inference.guess import B, Guess, T
 from fxlint.targets.inference.probe import Outcome
 from fxlint.targets.inference.resizing import Move
 from fxlint.targets.inference.subject import Subject
 from fxlint.targets.paths import Accessor, canonical, root_of
 from fxlint.targets.signatures import Parameters
-from fxlint.targets.specs import Spec, TensorSpec
+from fxlint.targets.specs import SizeSpec, Spec, TensorSpec
 
 _WANTS_A_LIST = r"(tuple|list|sequence) of Tensors|must be (a )?(tuple|list)|(expected|be) a (list|tuple)"
 
@@ -61,6 +61,9 @@ def restructured(
         if spec.name == root_of(spec.name) and spec.name not in guess.annotated:
             cost = 0.5 if complaint.says(_WANTS_A_LIST) else 7
             yield cost, guess.split(spec.name, _copies(spec, complaint.unpacked or 2))
+    if failed and isinstance(error, TypeError):  # A tensor was given where torch takes a size.
+        given = [name for name, value in values.items() if any(value is each for each in failed.operands)]
+        yield 0.3, guess.with_specs(*(SizeSpec(name, T) for name in given if name in guess.specs))
     yield from _recurrent_state(guess, complaint)
     yield from _with_optional(subject, guess, complaint)
 
