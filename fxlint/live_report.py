@@ -13,6 +13,8 @@ from fxlint.analysis.layer_ranges import layer_ranges
 from fxlint.analysis.result import Analysis
 from fxlint.analysis.summary import output_bounds
 from fxlint.analysis.updates import prepare
+from fxlint.analysis.zero_gradients import zero_gradients
+from fxlint.capture.live.observed import Observed
 from fxlint.capture.live.session import Session
 from fxlint.capture.live.step import Recorded
 from fxlint.capture.live.update import RecordedUpdate
@@ -28,6 +30,7 @@ from fxlint.spelling import counted, quoted
 
 LIVE_OPTIONS = ("select", "ignore", "strict", "severity", "dependencies", "scale", "assume_no_overflow")
 """The options that apply where the program runs by itself: under `watch` and the backend."""
+_ITERATIONS_THAT_SHOW_THE_DATA, _FAR_FROM_OVERFLOW = 20, 0.05
 Confirm = Callable[[Recorded, list[Finding]], list[Finding]]
 """Revises the findings of one step."""
 
@@ -48,20 +51,25 @@ def report_on_session(
 def _report(
     steps: Sequence[Recorded], session: Session, options: Options, layers: bool, confirm: Confirm | None
 ) -> Report:
+    observed = session.monitor.observed
+    knows_the_data = session.monitor.iterations >= _ITERATIONS_THAT_SHOW_THE_DATA
+    for step in steps:
+        step.recording.has_typical_batch = knows_the_data
     each_found = [explore_example(step.recording, options) for step in steps]
     paths = [each.paths[0] for each in each_found]
     findings = []
     for step, found in zip(steps, each_found, strict=True):
         own = [_on_last_batch(each, step.last_batch) for each in findings_in(found)]
+        own = [_in_view_of(observed, each) for each in own] if knows_the_data else own
         findings += confirm(step, own) if confirm else own
     gaps = [gap for each in each_found for gap in each.unchecked]
     updates = []
+    zeros = zero_gradients(paths) if session.updates.recorded else {}
     for update in session.updates.recorded:
-        names = prepare(update, paths)
+        names = prepare(update, zeros)
         updates += (found := explore_example(update.recording, options)).paths
         findings += _in_update(update, found.paths[0], names)
         gaps += found.unchecked
-    observed = session.monitor.observed
     findings = with_fault(observed_findings(observed, findings), observed.fault)
     report = report_of(
         findings, Exploration(paths, [*gaps, *_gaps_of(session)], False), options, also=updates
@@ -77,6 +85,15 @@ def _report(
 
 def _gaps_of(session: Session) -> list[Unchecked]:
     return [*session.gaps, *session.kinds.gaps(), *session.updates.gaps]
+
+
+def _in_view_of(observed: Observed, finding: Finding) -> Finding:
+    """An overflow that only `--scale` speaks for is a note, if the real arguments stay far from it."""
+    share = observed.exponents.get(finding.location, 1)
+    if (finding.rule, finding.severity) != ("exp-overflow", "warning") or share > _FAR_FROM_OVERFLOW:
+        return finding
+    note = f"in the iterations that ran, it got {share:.0%} of the way there"
+    return replace(finding, severity="note", notes=(*finding.notes, note))
 
 
 def _on_last_batch(finding: Finding, rows: int | None) -> Finding:

@@ -374,7 +374,8 @@ def test_the_weights_are_those_of_the_step_and_not_those_at_the_end():
     with watch() as report:
         model(torch.randn(4, 3)).sum().backward()
         model.weight.data.fill_(torch.nan)
-    assert quiet(report)
+    ((phase, message),) = [(each.phase, each.message) for each in report.findings]
+    assert (phase, message) == ("update", "this line writes NaN into a weight")
 
 
 def test_assume_and_options_apply():

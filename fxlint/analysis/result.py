@@ -15,6 +15,7 @@ from fxlint.finding import Unchecked
 if TYPE_CHECKING:
     from torch import fx
 
+    from fxlint.analysis.context import Context
     from fxlint.capture.core.graph import Escape, Recording
 
 
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 class Analysis:
     recording: Recording
     options: Options
+    context: Context | None = None
+    """What the interpreter knew at the end."""
     values: list[Value] = field(default_factory=list)
     by_node: dict[fx.Node, Value] = field(default_factory=dict)
     on_entry: dict[fx.Node, Fact] = field(default_factory=dict)

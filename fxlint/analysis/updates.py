@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import math
-import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from torch import fx
 
-from fxlint.analysis.result import Analysis
 from fxlint.capture.core.graph import ZeroGradient, info_of, type_of
 from fxlint.capture.live.timeline import needed_by, prune
 
@@ -19,12 +17,13 @@ if TYPE_CHECKING:
     from fxlint.capture.live.weights import Weight
 
 
-def prepare(update: RecordedUpdate, steps: Sequence[Analysis]) -> dict[fx.Node, list[str]]:
+def prepare(update: RecordedUpdate, zeros: Mapping[fx.Node, list[ZeroGradient]]) -> dict[fx.Node, list[str]]:
     """Returns, for each node that is left, the names of the weights for which it stands."""
     recording = update.recording
     for node, weight in update.owners.items():
         if (source := info_of(node).source) and source.kind == "gradient":
-            by_extent = {zeros.unfillable: zeros for zeros in reversed(list(_zeros_of(weight, steps)))}
+            known = [each for step_node in weight.sources for each in zeros.get(step_node, ())]
+            by_extent = {each.unfillable: each for each in reversed(known)}
             source.zeros = tuple(sorted(by_extent.values(), key=lambda each: len(each.unfillable))[:2])
     classes, owners = _value_classes(recording.graph), _owners(update)
     names: dict[int, dict[str, None]] = defaultdict(dict)
@@ -45,19 +44,6 @@ def prepare(update: RecordedUpdate, steps: Sequence[Analysis]) -> dict[fx.Node, 
     recording.escapes = [each for each in recording.escapes if _concerns(each.node, sources, owners, update)]
     prune(recording)
     return {node: list(names[classes[node]]) for node in recording.graph.nodes if node in classes}
-
-
-def _zeros_of(weight: Weight, steps: Sequence[Analysis]) -> Iterator[ZeroGradient]:
-    for step, node in ((step, node) for step in steps for node in weight.sources):
-        gradient = step.recording.gradients.get(node)
-        specials = step.by_node[gradient].fact.specials if gradient in step.by_node else ()  # type: ignore[index]
-        for special in (each for each in specials if each.value == 0):
-            cause = min(special.causes, key=lambda each: (each.origin, each.text))
-            location = step.values[cause.origin].location
-            where = f" ({os.path.basename(location.file)}:{location.line})" if location else ""
-            is_partial = special.range.value is None and not special.unfillable
-            axes = frozenset(range(-len(special.range.shape), 0)) if is_partial else special.unfillable
-            yield ZeroGradient(cause.text + where, axes)
 
 
 def _value_classes(graph: fx.Graph) -> dict[fx.Node, int]:

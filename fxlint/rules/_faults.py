@@ -100,6 +100,8 @@ def _of_origin(origin: Origin) -> tuple[str, str, str]:
             f"{what} is given a tensor that holds {gives}",
             "clean the data, or skip such rows",
         )
+    if origin.kind == "written":
+        return "non-finite-weight", f"this line writes {gives} into a weight", "write a finite value"
     if origin.kind == "from a mask":
         rule = "masked-softmax" if traits & {Trait.SOFTMAX, Trait.ATTENTION} else "inf-arithmetic"
         return (

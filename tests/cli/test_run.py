@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -83,7 +85,7 @@ def test_the_first_step_is_reported_and_nothing_follows_it(project, run):
 @pytest.mark.parametrize(("flags", "status"), [([], 1), (["--repaired"], 0)])
 def test_the_example(run, flags, status):
     outcome, out, err = run(str(ROOT / "examples" / "train.py"), *flags)
-    assert (outcome, "warning[div-by-zero]" in out, "epoch 0" in err) == (status, bool(status), False)
+    assert (outcome, "warning[div-by-zero]" in out, "epoch 0" in err) == (status, bool(status), True)
 
 
 def test_a_module_that_only_infers_says_so_and_can_have_a_baseline(project, run):
@@ -152,3 +154,107 @@ def test_a_mistaken_call_is_explained(run, argv, message):
     status, out, err = run(*argv)
     assert (status, out) == (2, "")
     assert message in err
+
+
+LOOP = """\
+import logging, sys, torch
+from torch import nn
+logging.basicConfig(filename="train.log", level=logging.INFO)
+torch.manual_seed(0)
+model = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1))
+optimizer = torch.optim.Adam(model.parameters())
+"""
+
+
+def entry_of(run, *argv):
+    _, out, err = run("--format", "json", *argv)
+    return json.loads(out)["targets"][0], err
+
+
+def shown_in(entry):
+    return [(each["rule"], each["line"]) for each in entry["findings"] if each["severity"] != "note"]
+
+
+def test_logging_goes_on_validation_is_analysed_and_a_checkpoint_ends_the_run(project, run):
+    loop = """\
+spare = torch.optim.SGD(nn.Linear(1, 1).parameters())
+for step in range(1000):
+    model(torch.randn(5, 3)).square().mean().backward()
+    optimizer.step()
+    logging.info("step %d", step)
+    print("step", step, file=open("metrics.csv", "a"), flush=True)
+    if step == 3:
+        with torch.no_grad():
+            found = model(torch.randn(5, 3)) > 0
+            print(found.sum() / (model(torch.randn(5, 3)) > 0).sum())
+    if step == 6:
+        torch.save(model.state_dict(), "model.pt")
+"""
+    project.write("train.py", LOOP + loop)
+    project.write("model.pt", "precious")
+    entry, _ = entry_of(run, "train.py")
+    assert Path("model.pt").read_text() == "precious"
+    assert Path("metrics.csv").read_text().splitlines()[-1] == "step 6"
+    assert "7 updates, until the script would write model.pt" in entry["assumptions"][-1]
+    assert (entry["status"], entry["unchecked"][0]["line"]) == ("partial", 7)
+    assert "never stepped" in entry["unchecked"][0]["detail"]
+
+
+def test_the_last_batch_is_analysed_within_the_steps_and_a_warning_is_confirmed(project, run):
+    loop = """\
+for x in torch.utils.data.DataLoader(torch.randn(4001, 3), batch_size=4):
+    wide = x[:, :1].abs() > 0.01
+    loss = (model(x) * wide).sum() / wide.sum()
+    loss = loss + model(x).var()
+    loss.backward()
+    optimizer.step()
+    print("stepped")
+"""
+    project.write("train.py", LOOP + loop)
+    entry, err = entry_of(run, "--steps", "5", "--confirm", "train.py")
+    assert err.count("stepped") <= 5
+    assert sorted(shown_in(entry)) == [("div-by-zero", 9), ("empty-reduction", 10)]
+    assert all(each["confirmed"] for each in entry["findings"] if each["severity"] != "note")
+
+
+@pytest.mark.parametrize("wrap", ["nn.parallel.DistributedDataParallel(model)", "fully_shard(model)"])
+def test_two_ranks_give_one_report(project, wrap):
+    loop = f"""\
+from torch.distributed.fsdp import fully_shard
+torch.distributed.init_process_group("gloo")
+model = {wrap}
+optimizer = torch.optim.AdamW(model.parameters())
+while True:
+    x = torch.randn(5, 3)
+    known = x[:, :1] > -2
+    ((model(x) * known).sum() / known.sum()).backward()
+    optimizer.step()
+"""
+    project.write("train.py", LOOP + loop)
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+    command = [*launcher, "--nproc-per-node", "2", "-m", "fxlint", "run", "--steps", "3", "--exit-zero"]
+    done = subprocess.run([*command, "--format", "json", "train.py"], capture_output=True, timeout=300)
+    (entry,) = json.loads(done.stdout)["targets"]
+    assert (done.returncode, entry["status"], shown_in(entry)) == (0, "complete", [("div-by-zero", 14)])
+    assert "3 updates" in entry["assumptions"][-1]
+
+
+def test_a_loop_that_is_written_for_a_gpu_scales_its_loss_and_stops_though_its_set_up_used_a_weight(
+    project, run
+):
+    loop = """\
+assert torch.cuda.device_count() == 1
+scaler, first = torch.amp.GradScaler("cuda"), model[0].weight.exp()
+while True:
+    with torch.autocast("cuda"):
+        loss = model(torch.randn(5, 3).cuda()).float().square().mean()
+    scaler.scale(loss).backward()
+    nn.utils.clip_grad_norm_(model.parameters(), 1)
+    scaler.step(optimizer)
+    scaler.update()
+    optimizer.zero_grad()
+"""
+    project.write("train.py", LOOP + loop)
+    entry, _ = entry_of(run, "--steps", "3", "train.py")
+    assert shown_in(entry) == [("loss-scaling", 13)]
+    assert "3 updates" in entry["assumptions"][-1]

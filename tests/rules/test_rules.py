@@ -113,7 +113,17 @@ def documented(name, tmp_path):
 
 
 def test_each_rule_has_a_trial():
-    assert list(all_rules()) == sorted(TRIALS)
+    assert list(all_rules()) == sorted([*TRIALS, "loss-scaling"])
+
+
+@pytest.mark.parametrize("is_repaired", [False, True])
+def test_the_example_of_loss_scaling(is_repaired, tmp_path):
+    train_step = documented("loss-scaling", tmp_path)[is_repaired]
+    weight = ones(4, requires_grad=True)
+    with fxlint.watch() as report:
+        train_step(weight.square().sum(), torch.optim.SGD([weight], 0.1), torch.GradScaler("cpu"), [weight])
+    assert (weight.max() < 0.99) == is_repaired
+    assert [each.rule for each in report.shown] == ["loss-scaling"] * (not is_repaired)
 
 
 @pytest.mark.parametrize("name", TRIALS)

@@ -39,6 +39,8 @@ def imprecision_from(value: Value, range_of: RangeOf, has_relation: bool) -> Imp
         return Imprecision.NONE
     a, b = operands
     is_signed = match.factors_of(value) and all(range_of(each).min < 0 for each in (a, b))
+    if is_signed and value.round and not value.is_pointwise and a.origins & b.origins:
+        return Imprecision.ALL  # A matrix's powers grow with its spectrum, of which a range knows nothing.
     if is_signed and (_leads_to(a, b) or _leads_to(b, a)):
         return Imprecision.SIGN  # A quadratic form, perhaps, such as `x @ x` or `x * (x @ precision)`.
     if not a.origins & b.origins:

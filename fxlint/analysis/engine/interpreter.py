@@ -47,9 +47,11 @@ class Interpreter:
         self._given = given or {}
         self._hints = find_hints(recording.graph)
         self._hints.written.update(recording.updates)
+        for tables in self._hints.tables.values() if recording.has_typical_batch else ():
+            tables[:] = [replace(table, ignored=None) for table in tables]
         self._context = Context(options, self._hints.thresholds)
         self._refiner = Refiner(self._reevaluate)
-        self._analysis = Analysis(recording, options)
+        self._analysis = Analysis(recording, options, self._context)
         self._known: dict[Any, list[Value | None]] = {}
         self._siblings: dict[fx.Node, list[Value | None]] = {}
         self._last_products: dict[Any, Value] = {}
@@ -138,7 +140,7 @@ class Interpreter:
         key = canonicalize(value)
         if model and not value.has(Trait.RANDOM, Trait.UNDETERMINED) and key in self._known:
             return self._known[key]
-        if name == "mul" and info.phase == "forward":
+        if (name == "mul" or value.has(Trait.CONTRACTION)) and info.phase == "forward":
             self._count_round(value)
         value.is_weight = any(each.is_weight for each in value.inputs) and all(
             each.is_weight or not each.origins for each in value.inputs
@@ -155,7 +157,7 @@ class Interpreter:
         return outputs
 
     def _count_round(self, product: Value) -> None:
-        place = product.info.site.frames, product.info.site.module
+        place = product.info.site.frames, product.info.site.module, product.is_pointwise
         last = self._last_products.get(place)
         if last is not None and all(each.index >= last.index for each in product.inputs):
             product.round = last.round + 1

@@ -209,6 +209,8 @@ class Recording:
     backward_error: BackwardError | None = None
     is_update: bool = False
     """Whether it leads from gradients to new weights, and holds no pass."""
+    has_typical_batch: bool = False
+    """Whether its inputs are those of a real training run, so that a label which they lack is not assumed."""
     is_real: bool = False
     """Whether every op ran on real values."""
     has_non_finite_result: bool = False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -16,7 +17,7 @@ from fxlint.capture.live.optimizers import Optimizers, parameters_of
 from fxlint.capture.live.rounding import Rounding
 from fxlint.capture.live.scaling import Scaling
 from fxlint.capture.live.stack import Caller, caller_of
-from fxlint.capture.live.weights import Weight, Weights
+from fxlint.capture.live.weights import Weight, Weights, memory_of
 from fxlint.domain.dtypes import dtype_named
 from fxlint.finding import Phase
 from fxlint.source.frames import entries_of
@@ -69,6 +70,8 @@ class Monitor:
         count = is_update and self._rounding.before_update(
             func, info, args, kwargs, self._sites.here, self.passes
         )
+        if info.name == "exp" and operands[0].is_floating_point() and operands[0].is_cpu:
+            self._note_exponent(operands[0])
         result = run()
         written = written_by(info, args, kwargs) if info.writes else []
         if count:
@@ -139,11 +142,18 @@ class Monitor:
         )
         self.observed.fault = self.observed.fault or Fault(what, iteration, self.last_batch)
 
+    def _note_exponent(self, argument: torch.Tensor) -> None:
+        if argument.numel() and memory_of(argument) is not None:
+            share = float(argument.detach().max()) / math.log(torch.finfo(argument.dtype).max)
+            at, exponents = self._sites.here().location, self.observed.exponents
+            exponents[at] = max(share, exponents.get(at, 0))
+
     def _on_non_finite(self, tensor: torch.Tensor, outlet: str, phase: Phase) -> None:
         has_nan, dtype = bool(tensor.isnan().any()), dtype_named(tensor.dtype).name
-        origin = self._tracer.origin_of(tensor) or Origin(
-            self._sites.here(), "", phase, dtype, "from a mask", has_nan
-        )
+        unmarked = Origin(self._sites.here(), "", phase, dtype, "from a mask", has_nan)
+        if phase == "update":
+            unmarked = replace(unmarked, kind="written")
+        origin = self._tracer.origin_of(tensor) or unmarked
         if phase == "forward" and origin.phase == "update":  # It was computed without gradient, for the loss.
             origin = replace(origin, phase=phase)
         self.on_fault(NonFinite(origin, f"{outlet} {'holds NaN' if has_nan else 'is infinite'}"))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
-from fxlint.finding import Phase
+from fxlint.finding import Location, Phase
 
 if TYPE_CHECKING:
     from fxlint.source.sites import Site
@@ -19,8 +19,8 @@ class Origin:
     op: str
     phase: Phase
     dtype: str
-    kind: Literal["new", "from a mask", "from outside"]
-    """Whether its operands were finite, held a mask's infinity, or came in spoilt."""
+    kind: Literal["new", "from a mask", "from outside", "written"]
+    """Whether its operands were finite, held a mask's infinity or came in spoilt, or it writes a literal."""
     has_nan: bool
 
 
@@ -98,5 +98,7 @@ class Observed:
     lost_updates: dict[object, LostUpdates] = field(default_factory=dict)
     still_scaled: dict[object, StillScaled] = field(default_factory=dict)
     underflow: Underflow | None = None
+    exponents: dict[Location | None, float] = field(default_factory=dict)
+    """The largest argument of each `exp`, as a share of the one at which it overflows."""
     is_warming_up: bool = False
     """Whether a learning rate was still rising at the last step."""

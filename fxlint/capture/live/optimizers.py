@@ -101,7 +101,7 @@ def parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
 def _rates(optimizer: Optimizer) -> list[complex]:
     rates = (group.get("lr") for group in optimizer.param_groups)
     with plain_torch():
-        return [complex(each) for each in rates if isinstance(each, numbers.Number | torch.Tensor)]  # type: ignore[call-overload]
+        return [complex(each) for each in rates if isinstance(each, numbers.Number | torch.Tensor)]  # type: ignore[arg-type]
 
 
 def _is_bad(rate: complex) -> bool:

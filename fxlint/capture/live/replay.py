@@ -10,7 +10,7 @@ import ast
 import linecache
 import operator
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -54,10 +54,10 @@ class _Replay(nn.Module):
     def __init__(self, nodes: list[fx.Node], outputs: list[fx.Node]) -> None:
         super().__init__()
         self.names: dict[fx.Node, str] = {}
-        self.run = lambda inputs: _run(nodes, outputs, lambda node: self._source(node, inputs))
+        self.run = partial(_run, nodes, outputs)
 
     def forward(self, **inputs: torch.Tensor) -> Any:
-        return self.run(inputs)
+        return self.run(partial(self._source, inputs=inputs))
 
     def _source(self, node: fx.Node, inputs: dict[str, torch.Tensor]) -> Any:
         name = self.names[node]

@@ -105,6 +105,8 @@ class Session:
         self._untrained_at: Counter[Place] = Counter()
         self._starts: dict[Place, None] = {}
         """The first place of each step that trained."""
+        self._loop_start: Place | None = None
+        """The first place to come again. The first step may have begun earlier, in the program's set-up."""
         self._shapes: set[Hashable] = set()
         """Those of the inputs of the steps that were kept."""
         self._cut_off: tuple[Recorded, list[weakref.ref[_Token]]] | None = None
@@ -301,7 +303,10 @@ class Session:
         place = self._sites.here().frames, _is_differentiated()
         if self._step is not None and (may_start if self._is_plain else self._ends_step(place, is_module)):
             self.close_step()
-        if self._step is None and place == next(iter(self._starts), None):
+        if self._step is None and self._loop_start is None and place in self._trained_at:
+            self._loop_start = place
+            self._starts[place] = None
+        if self._step is None and place == self._loop_start:
             self.before_iteration()
         if self._step is None and (self._is_sought(place) or (may_start and self._is_worth_recording(place))):
             self._open()

@@ -33,7 +33,7 @@ class StoppingSession(Session):
         steps: int,
         seconds: float | None,
     ) -> None:
-        """`stop` is told what ended the run, unless it was the number of steps. `seconds` count from the first backward pass."""
+        """`stop` is told why, unless for the number of steps. `seconds` count from the first gradient."""
         super().__init__(has_model, outermost)
         self.would_update = False
         """Whether it stopped at a write to a weight that no backward pass had come before."""
@@ -50,20 +50,15 @@ class StoppingSession(Session):
             yield
 
     def before_iteration(self) -> None:
-        monitor = self.monitor
         audit_libraries()
-        self._stop_on_fault()
-        is_endless = monitor.passes >= (monitor.iterations + 1) * _MOST_PASSES_IN_AN_ITERATION
-        if monitor.iterations >= self._steps or is_endless:
-            self._stop("")
-        if self._seconds and time.monotonic() - self._started > self._seconds:
-            self._stop(f"the limit of {number(self._seconds)} s")
+        self._stop_if_done(slack=1)
 
     def after_gradient(self) -> None:
         if not self.is_training:
             audit_libraries()
             self.is_training, self._started = True, time.monotonic()
-        self._stop_on_fault()
+        # A program need not ever come back to where its loop seemed to start.
+        self._stop_if_done(slack=2)
 
     def before_step(self, optimizer: torch.optim.Optimizer) -> None:
         super().before_step(optimizer)
@@ -92,6 +87,15 @@ class StoppingSession(Session):
         ):
             return func(*args, **kwargs)
         return self._allocations.__torch_dispatch__(func, types, args, kwargs)
+
+    def _stop_if_done(self, slack: int) -> None:
+        self._stop_on_fault()
+        monitor = self.monitor
+        is_endless = monitor.passes >= slack * (monitor.iterations + 1) * _MOST_PASSES_IN_AN_ITERATION
+        if monitor.iterations >= slack * self._steps or is_endless:
+            self._stop("")
+        if self._seconds and time.monotonic() - self._started > slack * self._seconds:
+            self._stop(f"the limit of {number(self._seconds)} s")
 
     def _stop_on_fault(self) -> None:
         if self.monitor.observed.fault:

@@ -171,7 +171,8 @@ def _may_change_the_loss(branch: Branch, losses: set[fx.Node]) -> bool:
 
 
 def needed_by(graph: fx.Graph, results: Iterable[fx.Node]) -> set[fx.Node]:
-    defining = {info_of(node).symbol: node for node in graph.nodes if info_of(node).symbol is not None}
+    ops = (node for node in graph.nodes if node.op != "output")
+    defining = {info_of(node).symbol: node for node in ops if info_of(node).symbol is not None}
     needed, pending = set(), list(results)
     while pending:
         if (node := pending.pop()) in needed:

@@ -51,7 +51,7 @@ class RecordedUpdate:
     owners: dict[fx.Node, Weight] = field(default_factory=dict)
     """The weight behind each source that is one, or is its gradient."""
     by_hand: set[Hashable] = field(default_factory=set)
-    """The frames of the sites at which the program's own code has called an op, and not an optimizer of torch."""
+    """The frames at which the program's own code has called an op, and not an optimizer of torch."""
 
 
 class LiveUpdate:
@@ -138,7 +138,7 @@ class LiveUpdate:
         return source
 
     def _replaced(self, following: set[fx.Node]) -> dict[fx.Node, fx.Node]:
-        """State that is assigned and not written to, as in `m[k] = 0.9 * m[k] + g`. The old tensor is dead."""
+        """State that is assigned and not written to, as in `m[k] = 0.9 * m[k] + g`. The old one is dead."""
         memory = self.recorder.memory
         held = [
             (node, weakref.ref(storage))
@@ -163,7 +163,7 @@ class LiveUpdate:
         return found
 
     def _keep_tests_of(self, following: set[fx.Node], needed: set[fx.Node]) -> None:
-        """A test of a norm can guard a hand-written update. One in another function, or of a loss, is logging."""
+        """A test of a norm can guard a hand-written update. One elsewhere, or of a loss, is logging."""
         recording, by_hand = self.recorder.recording, self._recorded.by_hand
         sites = (info_of(node).site for node in needed if not info_of(node).source)
         updating = {_function_of(site) for site in sites if site.frames in by_hand}
@@ -176,7 +176,7 @@ class LiveUpdate:
 
 
 class Updates:
-    """Decides which updates to record: each line twice, as the first makes the state that the second finds."""
+    """Decides which updates to record: each line twice, as the first makes the state for the second."""
 
     def __init__(self, has_model: HasModel, outermost: FrameType | None, weights: Weights) -> None:
         self.recorded: list[RecordedUpdate] = []
@@ -227,7 +227,7 @@ def _following(graph: fx.Graph, sources: set[fx.Node]) -> set[fx.Node]:
 
 def _kind_of(node: fx.Node) -> str | None:
     source = info_of(node).source
-    return source and source.kind
+    return source.kind if source else None
 
 
 def _function_of(site: Site) -> object:

@@ -24,8 +24,8 @@ from fxlint.spelling import excerpt
 from fxlint.targets.address import Address, locate
 
 _HELP = f"""\
-The script runs as `python SCRIPT ARGS` would run it, for up to {DEFAULT_STEPS} iterations or {DEFAULT_SECONDS:g} s
-of training, and ends before it saves anything. What it prints goes to standard error.
+The script runs as `python SCRIPT ARGS` would run it, for up to {DEFAULT_STEPS} iterations or
+{DEFAULT_SECONDS:g} s of training, and ends before it saves anything. What it prints goes to standard error.
 fxlint's own options come before the script; all that follows it is the script's.
 """
 _OWN_FLAGS = (

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial, update_wrapper, wraps
-from types import SimpleNamespace
+from itertools import islice
+from types import FrameType, SimpleNamespace
 from typing import Any
 
 import torch
 
 from fxlint.sandbox.gpu import usage
 from fxlint.sandbox.gpu.devices import ASSUMPTION, is_demanded, is_redirecting, on_cpu
+from fxlint.source.frames import module_of, outwards
 from fxlint.source.sites import is_internal
 from fxlint.torch_compat.interop import default_device_through
 from fxlint.torch_compat.patches import Shared, replaced
 
 _TENSOR_TYPES = ("Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
+_TRAINER = re.compile(r"accelerate\.|transformers\.(trainer|training_args)$")
+"""With no GPU these refuse bfloat16, and quietly train in float32 when told to use float16."""
 
 
 class _Idle(nullcontext[None]):
@@ -93,7 +99,24 @@ def _answer(value: Any, *args: Any, **kwargs: Any) -> Any:
 def _is_available(is_visible: Callable[[], bool]) -> bool:
     """The program is told of a GPU that is there. Torch is not, or it would start it."""
     caller = sys._getframe(2)
-    return not is_internal(caller.f_code.co_filename) and (is_visible() or is_demanded(caller))
+    if is_internal(caller.f_code.co_filename):
+        return False
+    return is_visible() or is_demanded(caller) or _is_trainer(caller)
+
+
+def _accelerator(current: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    return torch.device("cuda") if _is_trainer(sys._getframe(2)) else current(*args, **kwargs)
+
+
+def _is_trainer(caller: FrameType) -> bool:
+    """False under a launcher, where a trainer with a GPU would ask for NCCL."""
+    askers = map(module_of, islice(outwards(caller), 3))
+    return "LOCAL_RANK" not in os.environ and any(map(_TRAINER.match, askers))
+
+
+def _device_count(count: Callable[[], int]) -> int:
+    """A trainer that is told to use a GPU counts them, and goes no further with none."""
+    return 0 if is_internal(sys._getframe(2).f_code.co_filename) else max(count(), 1)
 
 
 def _cpu_tensor(name: str, *args: Any, device: Any = None) -> Any:
@@ -112,11 +135,20 @@ def _harmless_answers() -> Iterator[None]:
     def choose_no_device(self: Any, device: Any) -> None:
         choose_device(self, -1 if is_redirecting() else device)
 
+    accelerator, make_scaler = torch.accelerator, torch.amp.GradScaler.__init__
+
+    @wraps(make_scaler)
+    def make_cpu_scaler(self: Any, device: Any = "cuda", *args: Any, **kwargs: Any) -> None:
+        # One for CUDA would turn itself off.
+        make_scaler(self, str(on_cpu(device)), *args, **kwargs)
+
     functions: list[tuple[Any, str, Callable[..., Any]]] = [
         *((cuda, name, partial(_answer, value)) for name, value in _ANSWERS.items()),
         *((cuda.nvtx, name, partial(_answer, 0)) for name in ("range_push", "range_pop", "mark")),
         *((kind, "__new__", partial(_answer, _Idle())) for kind in (cuda.Stream, cuda.Event)),
         (cuda, "is_available", partial(_is_available, cuda.is_available)),
+        (cuda, "device_count", partial(_device_count, cuda.device_count)),
+        (accelerator, "current_accelerator", partial(_accelerator, accelerator.current_accelerator)),
         (torch, "load", load_on_cpu),
     ]
     classes: list[tuple[Any, str, Callable[..., Any]]] = [
@@ -127,6 +159,7 @@ def _harmless_answers() -> Iterator[None]:
         *((owner, name, _Function(getattr(owner, name), instead)) for owner, name, instead in functions),
         *((owner, name, _class(getattr(owner, name), instead)) for owner, name, instead in classes),
         (cuda.device, "__init__", choose_no_device),
+        (torch.amp.GradScaler, "__init__", make_cpu_scaler),
         default_device_through(on_cpu),
     ):
         yield
