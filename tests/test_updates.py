@@ -246,3 +246,23 @@ def test_a_long_run_shows_the_real_scale_and_the_real_labels(steps, expected):
             loss.backward()
             optimizer.step()
     assert rules(report) == expected
+
+
+def test_a_validation_loss_that_overflows_is_an_error_at_its_sum():
+    model = network()
+    with watch() as report:
+        loss_of(model).backward()
+        with torch.no_grad():
+            total = (model(torch.randn(900, 4)).half() + 100).sum()
+        total.item()
+    assert [(each.rule, line_of(each)[:5]) for each in report.shown] == [("half-overflow", "total")]
+
+
+def test_a_penalty_that_first_fails_unrecorded_is_blamed_on_its_root(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["train.py"])
+    source = (script := ROOT / "benchmarks/blind_scripts/lazy_penalty_root_of_zero_slope.py").read_text()
+    with watch() as report:
+        exec(compile(source.partition("# oracle")[0].replace("range(60)", "range(9)"), script, "exec"), {})
+    assert [line_of(each)[:26] for each in report.shown if each.severity == "error"] == [
+        "steepness = squared.sqrt()"
+    ]

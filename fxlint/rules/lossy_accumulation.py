@@ -3,8 +3,8 @@
 ## What it finds
 A scatter, a `cumsum` or a total in a loop that adds up more than 2,048 terms of one sign in float16,
 or 256 in bfloat16. Also a 16-bit buffer or parameter that `forward` adds to on every step, or moves by
-so small a share that the update rounds away. In a training run, an update, a weight decay, an average or a step
-counter that 16 bits lose, with the share of the weights that do not move.
+so small a share that the update rounds away. In a training run, an update, a weight decay, an average or a
+step counter that 16 bits lose, with the share of the weights that do not move.
 
 ## Why it matters
 Once the update is below half the spacing of the floats, the value stops changing. Nothing is NaN, and a

@@ -52,7 +52,8 @@ class FaultTracer:
         if torch.is_grad_enabled() and any(each.requires_grad for each in operands):
             if len(self._forward) > _MOST_SITES:
                 self._forward.clear()
-            self._forward[next_sequence_number() - 1] = self._sites.here(), info.name
+            # An op that makes no node, as `ones_like` does not, finds the number taken.
+            self._forward.setdefault(next_sequence_number() - 1, (self._sites.here(), info.name))
 
     def after(
         self, info: OpInfo, args: Sequence[Any], results: Sequence[torch.Tensor], phase: Phase

@@ -70,6 +70,8 @@ class Monitor:
         count = is_update and self._rounding.before_update(
             func, info, args, kwargs, self._sites.here, self.passes
         )
+        if info.name == "_local_scalar_dense" and caller is Caller.PROGRAM and self.passes:
+            self._before_read(operands[0])
         if info.name == "exp" and operands[0].is_floating_point() and operands[0].is_cpu:
             self._note_exponent(operands[0])
         result = run()
@@ -141,6 +143,12 @@ class Monitor:
             or what.outlet.startswith("the ")
         )
         self.observed.fault = self.observed.fault or Fault(what, iteration, self.last_batch)
+
+    def _before_read(self, number: torch.Tensor) -> None:
+        """A validation loss has no backward pass. A gradient's norm may overflow, under a scaler."""
+        origin = self._tracer.origin_of(number)
+        if origin and origin.kind == "new" and origin.phase != "backward" and is_spoilt(number):
+            self._on_non_finite(number, "the number that the program reads", "forward")
 
     def _note_exponent(self, argument: torch.Tensor) -> None:
         if argument.numel() and memory_of(argument) is not None:

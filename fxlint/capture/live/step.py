@@ -250,6 +250,8 @@ class LiveStep:
         for node, tensor in self._memory.sources():
             if tensor.requires_grad:
                 self._recording.gradients.setdefault(node, None)
+                # A view of a weight that has moved gets a new node now. Inside `register_hook`, that crashes.
+                _ = tensor.grad_fn
                 during.callback(tensor.register_hook(partial(self._on_gradient, node)).remove)
 
     def _on_gradient(self, source: fx.Node, gradient: torch.Tensor | None) -> None:
