@@ -22,6 +22,7 @@ from fxlint.config import Options
 from fxlint.domain.hazards import Hazard
 from fxlint.finding import Finding, Step
 from fxlint.ops.table import has_model
+from fxlint.repairs.choosing import with_advice
 from fxlint.rules import backward_error, non_finite_input
 from fxlint.rules._findings import alarm_at, explained, finding_of
 from fxlint.rules._words import result_name
@@ -167,9 +168,9 @@ def _explained(
         each for each in origins if each in analysis.spoilt_sources or each.is_meant_non_finite
     ]
     for failure in failures:
-        finding = next(
-            filter(None, (explained(each, analysis) for each in _alarms(failure, analysis)))
-        ).finding
+        flagged = next(filter(None, (explained(each, analysis) for each in _alarms(failure, analysis))))
+        advised = with_advice(flagged._replace(finding=replace(flagged.finding, severity="error")), analysis)
+        finding = replace(flagged.finding, help=advised.help)
         if failure.origin.info.source and failure.contents is not None:
             finding = replace(finding, notes=(_census(failure), *finding.notes))
         for value, held in failure.expected.items():

@@ -39,6 +39,35 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Edit:
+    """New text for a span, which is counted as a `Location`'s is."""
+
+    file: str
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Fix:
+    """A repair that has been tried."""
+
+    title: str
+    choice: str | None
+    """The value or dtype that it chooses. None if it computes the same function."""
+    evidence: str
+    edits: tuple[Edit, ...]
+    digests: tuple[tuple[str, str], ...]
+    """Each edited file, with the digest of the text that the edits are for."""
+
+    @property
+    def applicability(self) -> Literal["safe", "unsafe"]:
+        return "safe" if self.choice is None else "unsafe"
+
+
+@dataclass(frozen=True)
 class Finding:
     """One hazard, at the innermost line outside torch and fxlint."""
 
@@ -66,6 +95,7 @@ class Finding:
     """What it takes: the very batch that was given, another input, a larger size, or other weights."""
     condition: str | None = None
     """The same in words, such as "when a row of `mask` is all false"."""
+    fix: Fix | None = None
 
     @property
     def file(self) -> str | None:

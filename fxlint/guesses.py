@@ -56,13 +56,17 @@ def _doubted(finding: Finding, changes: str) -> Finding:
     return replace(finding, severity="note", notes=(*finding.notes, note))
 
 
+def with_optional_inputs(program: Program) -> Program | None:
+    fuller = program.with_optional_inputs() if program.with_optional_inputs else None
+    return fuller and replace(program, **{name: getattr(fuller, name) for name in _OF_THE_CALL})
+
+
 def _both_ways(
     program: Program, options: Options, layers: bool = False, on_confirmed: OnConfirmed | None = None
 ) -> Report:
     report = linter.lint(program, options, layers=layers, on_confirmed=on_confirmed)
-    if (fuller := program.with_optional_inputs and program.with_optional_inputs()) is None:
+    if (fuller := with_optional_inputs(program)) is None:
         return report
-    fuller = replace(program, **{name: getattr(fuller, name) for name in _OF_THE_CALL})
     try:
         more = linter.lint(fuller, options, on_confirmed=on_confirmed)
     except TargetError:

@@ -21,6 +21,7 @@ from fxlint.example import evidence_from_example, nan_behind_exception, runs_unr
 from fxlint.finding import Finding, Severity
 from fxlint.ops.table import has_model
 from fxlint.policy import Policy
+from fxlint.repairs.choosing import with_advice
 from fxlint.report.baseline import read_baseline
 from fxlint.report.result import Report
 from fxlint.rules import non_finite_result
@@ -38,12 +39,14 @@ def lint(
     ranges: bool = False,
     layers: bool = False,
     on_confirmed: OnConfirmed | None = None,
+    on_explored: Callable[[Exploration], None] = lambda _: None,
 ) -> Report:
     """Check a program. Raises `TargetError` if it fails on its own example."""
     program = materialised(program)
     if options.dtype is not None:
         program = in_dtype(program, options.dtype)
     found, fatal = _explored(program, options)
+    on_explored(found)
     size_now = sizes_on_example(program, found.paths[0].recording, options)
     for path in found.paths:
         path.size_now = size_now
@@ -104,7 +107,7 @@ def report_of(
 
 def findings_in(found: Exploration) -> Iterator[Finding]:
     for path in found.paths:
-        yield from (each.finding for each in flagged_in(path))
+        yield from (with_advice(each, path) for each in flagged_in(path))
     if found.untried_at is not None:
         yield finding_of(
             non_finite_result.RULE.name, non_finite_result.untried_combinations(found.untried_at)
@@ -163,7 +166,7 @@ def _left_out(program: Program) -> Iterator[str]:
 def _at_other_batch_sizes(found: Exploration) -> Iterator[Finding]:
     for rows, path in found.other_batches.items():
         when = f"with a batch of {rows}, as the last one of an epoch may be"
-        for finding, *_ in flagged_alarms(path):
+        for finding in (with_advice(each, path) for each in flagged_alarms(path)):
             # Any deviation over the batch fails for one row; a slice that is left with one is the surprise.
             severity: Severity = "warning" if rows > 1 else "note"
             yield replace(finding, severity=severity, trigger="size", condition=when)
@@ -172,7 +175,7 @@ def _at_other_batch_sizes(found: Exploration) -> Iterator[Finding]:
 def _at_larger_lengths(found: Exploration) -> Iterator[Finding]:
     for path in found.larger_lengths:
         ((size, (_, most)),) = path.options.dims.items()
-        for finding, *_ in flagged_alarms(path):
+        for finding in (with_advice(each, path) for each in flagged_alarms(path)):
             when = (
                 finding.condition if finding.trigger == "size" else f"as {size} grows, before it is {most:,}"
             )

@@ -59,7 +59,10 @@ class BaselineUse:
             self._baseline = self._updated(self._baseline, checked, judged_comments, is_whole_project)
             self._output.write(self._baseline.to_json())
             self.remark = f"wrote {counted(self._baseline.size, 'finding')} to {name}"
-        return [self._baseline.subtracted_from(each.report, self._root) for each in checked]
+        return [self.without_known(each.report) for each in checked]
+
+    def without_known(self, report: Report) -> Report:
+        return self._baseline.subtracted_from(report, self._root) if self._baseline else report
 
     def show_remark(self) -> None:
         if self.remark:

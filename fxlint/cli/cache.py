@@ -132,12 +132,16 @@ class _PlainData(pickle.Unpickler):
 
 
 def _is_cached(job: Job) -> bool:
-    return job.sweep is not None and job.tests is None
+    return (
+        job.sweep is not None
+        and job.tests is None
+        and not (job.fixing and (job.fixing.texts or job.fixing.edited))
+    )
 
 
 def _name_of(job: Job) -> str:
     """The same after an edit, so that the new entry replaces the old."""
-    return _digest([job.address, job.label, job.options, job.layers, job.is_found])
+    return _digest([job.address, job.label, job.options, job.layers, job.is_found, job.fixing])
 
 
 def _is_library(file: str, package: Path) -> bool:

@@ -8,6 +8,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from rich.text import Text
+
 from fxlint.cli.output import OutputFile
 from fxlint.cli.streams import show
 from fxlint.errors import UsageError
@@ -47,6 +49,13 @@ class Delivery:
 
     def uses(self, format_: str) -> bool:
         return format_ == self._printed or any(format_ == each for each, _ in self._files)
+
+    def print_instead(self, text: Text) -> None:
+        """In place of the text report. Another format keeps standard output to itself."""
+        is_free = self._printed in ("text", "concise")
+        if text:
+            show(text, sys.stdout if is_free else sys.stderr)
+        self._printed = None if is_free else self._printed
 
     def deliver(self, reports: Sequence[Report]) -> int:
         """Print and write the reports, and return the exit status. Failures have been shown already."""

@@ -106,6 +106,15 @@ def add_rule_flags(parser: Parser) -> None:
     )
 
 
+def add_fix_flags(parser: Parser) -> None:
+    texts = {
+        "--fix": "apply the repairs that compute the same function more stably, once they have been tried",
+        "--unsafe-fixes": "also those that choose a value where there was none, or change a dtype",
+        "--diff": "print what --fix would change, and write nothing",
+    }
+    parser.section("repairs", {flag: {"action": "store_true", "help": text} for flag, text in texts.items()})
+
+
 def add_report_flags(parser: Parser) -> None:
     """The flags that `Delivery` and `BaselineUse` read."""
     parser.section(

@@ -21,13 +21,16 @@ from fxlint.config import Options, with_sizes
 from fxlint.equivalence.result import Comparison
 from fxlint.errors import FxlintError
 from fxlint.finding import Location
+from fxlint.fixes.request import Fixing
 from fxlint.report.result import Report
 from fxlint.source.frames import user_location
+from fxlint.source.overlay import overlaid
 from fxlint.targets.address import Address
 from fxlint.targets.request import Dialect, InitRequest, InputRequest
 
 if TYPE_CHECKING:
     from fxlint.capture.core.program import Program
+    from fxlint.fixes.repairer import Repairer
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,8 @@ class Outcome:
     """The user's files whose functions ran, and those that it read."""
     generated_sources: Mapping[str, list[str]] = field(default_factory=dict)
     """The lines of the code that the report points to and that is in no file."""
+    objection: str | None = None
+    """Why the edit that the target was asked about does not hold for it."""
 
     def unless_refused(self, footprint: Footprint) -> Outcome:
         """Code that caught the refusal and went on has not run as it was written either."""
@@ -74,6 +79,8 @@ class Job:
     layers: bool = False
     tests: Path | None = None
     """Where to write a test for each confirmed finding."""
+    fixing: Fixing | None = None
+    """Set if repairs are to be tried."""
 
     @property
     def source(self) -> Hashable:
@@ -87,10 +94,11 @@ class Job:
         return self.sweep is not None and self.sweep.definition is not None
 
     def run(self, on_loaded: Callable[[], None]) -> Outcome:
-        if self.sweep is None:
-            return self._attempt(on_loaded)
-        with watched(self.sweep.group.scratch, refuses=self.is_found) as footprint:
-            outcome = self._attempt(on_loaded)
+        with overlaid(self.fixing.texts if self.fixing else {}):
+            if self.sweep is None:
+                return self._attempt(on_loaded)
+            with watched(self.sweep.group.scratch, refuses=self.is_found) as footprint:
+                outcome = self._attempt(on_loaded)
         return replace(outcome, files=outcome.files | footprint.files).unless_refused(footprint)
 
     def _attempt(self, on_loaded: Callable[[], None]) -> Outcome:
@@ -111,16 +119,30 @@ class Job:
         with self._opened() as program:
             on_loaded()
             made, options = program.construction, with_sizes(self.options, program.example_sizes)
+            if self.fixing and self.fixing.edited:
+                return Outcome(
+                    Report(), objection=self._repairer(program, options).objection(self.fixing.edited)
+                )
             writer = TestWriter(self.tests, self.address, made, options) if self.tests else None
             with explaining_rejection(program, self.request):
                 if self.ranges:
                     report = lint(program, options, ranges=True)
                 else:
                     report = lint_with_guesses(program, options, layers=self.layers, on_confirmed=writer)
+            if self.fixing and any(each.severity != "note" for each in report.findings):
+                report = self._repairer(program, options).with_fixes(report)
             taken = names_taken(program, self.request, self.init)
         files = {location.file for location in _locations(report) if not os.path.isfile(location.file)}
         sources = {file: linecache.getlines(file) for file in files}
         return Outcome(report, None, taken, frozenset(file for file, _ in report.reached), sources)
+
+    def _repairer(self, program: Program, options: Options) -> Repairer:
+        from fxlint.fixes.repairer import Repairer
+        from fxlint.targets.loader import rebuilt
+
+        assert self.fixing is not None
+        rebuild = partial(rebuilt, self.address, self.request, self.init, is_discovered=self.is_found)
+        return Repairer(program, rebuild, options, self.fixing)
 
     @contextmanager
     def _opened(self) -> Iterator[Program]:
@@ -131,7 +153,8 @@ class Job:
         opened = partial(open_target, self.address, self.request, self.init, is_discovered=self.is_found)
         if self.options.capture != "dynamo":
             with opened(weightless=True) as program:
-                if not (self.options.confirm and is_worth_building_in_full(program)):
+                needs_values = self.options.confirm or (self.fixing and self.fixing.is_asked_for)
+                if not (needs_values and is_worth_building_in_full(program)):
                     yield program
                     return
         with opened(weightless=False) as program:

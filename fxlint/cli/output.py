@@ -46,19 +46,9 @@ class OutputFile:
                 with self._given.open("ab") as stream:
                     stream.write(data)
             else:
-                self._replace(data)
+                replace_file(self.path, data)
         except OSError as error:
             raise self._refusal(error.strerror or str(error)) from None
-
-    def _replace(self, data: bytes) -> None:
-        draft = self.path.with_name(f".fxlint-{os.getpid()}.tmp")
-        try:
-            draft.write_bytes(data)
-            with suppress(FileNotFoundError):
-                shutil.copymode(self.path, draft)
-            draft.replace(self.path)
-        finally:
-            draft.unlink(missing_ok=True)
 
     def _is_source(self, targets: Iterable[str]) -> bool:
         if not os.path.exists(self.path):
@@ -71,3 +61,15 @@ class OutputFile:
 
     def _refusal(self, reason: str) -> UsageError:
         return UsageError(f"cannot write the {self._what} to `{self._name}`: {reason}")
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """In one step, and with the mode that it had."""
+    draft = path.with_name(f".fxlint-{os.getpid()}.tmp")
+    try:
+        draft.write_bytes(data)
+        with suppress(FileNotFoundError):
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
-from fxlint.finding import Bounds, Finding, Location, Unchecked
+from fxlint.finding import Bounds, Finding, Fix, Location, Unchecked
 from fxlint.report.coverage import coverage_of
 from fxlint.report.result import Report
 from fxlint.report.source import display_path, json_text
@@ -68,6 +69,17 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "notes": list(finding.notes),
         "module": finding.module,
         "dtype": finding.dtype,
+        "fix": _fix(finding.fix) if finding.fix else None,
+    }
+
+
+def _fix(fix: Fix) -> dict[str, Any]:
+    return {
+        "applicability": fix.applicability,
+        "title": fix.title,
+        "choice": fix.choice,
+        "evidence": fix.evidence,
+        "edits": [asdict(edit) | {"file": display_path(edit.file)} for edit in fix.edits],
     }
 
 

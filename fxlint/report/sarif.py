@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import quote
 
 from fxlint._version import __version__
-from fxlint.finding import Finding, Location
+from fxlint.finding import Edit, Finding, Fix, Location
 from fxlint.report.entries import (
     FAILED,
     UNCHECKED,
@@ -22,6 +22,7 @@ from fxlint.report.entries import (
     repository_root,
 )
 from fxlint.report.fingerprint import fingerprint
+from fxlint.report.fixes import headline
 from fxlint.report.result import Report
 from fxlint.report.source import is_generated, json_text, package_path, portable_position, printable_lines
 from fxlint.rules._comments import every_rule
@@ -139,9 +140,29 @@ class _Writer:
         result["properties"]["confirmed"] = finding.confirmed
         if finding.location and finding.location != place:
             result["relatedLocations"] = [{"id": 1, **self._location(finding.location, finding.message)}]
+        if finding.fix:
+            result["fixes"] = [self._fix(finding.fix)]
         if len(flow := self._flow(finding, place)) > 1:
             result["codeFlows"] = [{"threadFlows": [{"locations": flow}]}]
         return result
+
+    def _fix(self, fix: Fix) -> Json:
+        def replacement(edit: Edit) -> Json:
+            span = Location(edit.file, edit.line, edit.column, edit.end_line, edit.end_column)
+            return {"deletedRegion": _region(span), "insertedContent": {"text": edit.text}}
+
+        changes = [
+            {
+                "artifactLocation": self._artifact(file),
+                "replacements": [replacement(each) for each in fix.edits if each.file == file],
+            }
+            for file, _ in fix.digests
+        ]
+        return {
+            "description": _message(f"{headline(fix)}; {fix.evidence}"),
+            "artifactChanges": changes,
+            "properties": {"applicability": fix.applicability},
+        }
 
     def _story(self, entry: Entry, place: Location) -> Iterator[str]:
         yield entry.message

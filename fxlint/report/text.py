@@ -13,6 +13,7 @@ from fxlint.finding import Finding, Location, Step, Unchecked, phase_name
 from fxlint.report.causes import by_root_cause, root_causes
 from fxlint.report.coverage import coverage_of, is_large, is_sweep
 from fxlint.report.data import ReportData
+from fxlint.report.fixes import changed_lines, headline
 from fxlint.report.snippet import FRAME, Label, Snippet, hanging
 from fxlint.report.source import display_path, place, position, printable
 from fxlint.source.syntax import own_location
@@ -104,7 +105,11 @@ def render_finding(finding: Finding, footnotes: Iterable[tuple[str, str]] = ()) 
         lines += snippet.footnote("note", note)
     if finding.advisory:
         lines += snippet.footnote("note", "this is in a dependency, so it does not fail the check")
-    if finding.help:
+    if fix := finding.fix:
+        flags = "--fix" if fix.applicability == "safe" else "--fix --unsafe-fixes"
+        lines += snippet.footnote("fix", "\n".join([f"{headline(fix)}, with `{flags}`", *changed_lines(fix)]))
+        lines += snippet.footnote("verified", fix.evidence.removeprefix("verified: "))
+    elif finding.help:
         lines += snippet.footnote("help", finding.help)
     if call:
         advice = f"if your call cannot lead there, mark it with `# fxlint: ignore[{finding.rule}] reason`"

@@ -48,6 +48,14 @@ def open_target(
         yield program
 
 
+def rebuilt(address: Address, request: InputRequest, init: InitRequest, *, is_discovered: bool) -> Program:
+    """Inside the block of `open_target`, the model again from the module that is loaded by then."""
+    reseed()
+    program = _load_source(address, request, init, is_discovered)
+    reseed()
+    return program
+
+
 def _load_source(address: Address, request: InputRequest, init: InitRequest, is_discovered: bool) -> Program:
     # The import is watched too, as it is what builds a target that names an instance.
     with watch_allocations() as allocations, refusing_to_train() if is_discovered else nullcontext():

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
-import hashlib
 import marshal
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.machinery import SourceFileLoader
@@ -17,7 +15,9 @@ from typing import Any, NoReturn
 import torch
 
 from fxlint.sandbox.effects import Refused
+from fxlint.source.edits import digest_of
 from fxlint.source.frames import is_users_file
+from fxlint.source.overlay import source_of
 from fxlint.targets.discovery.scripts import is_script, without_work
 from fxlint.torch_compat.patches import replaced
 
@@ -51,8 +51,8 @@ def refusing_to_train() -> Iterator[None]:
 
 
 def _compiled(path: str, scratch: Path) -> CodeType:
-    source = Path(path).read_bytes()
-    stored = scratch / hashlib.sha256(os.fsencode(path) + source).hexdigest()
+    source = source_of(path)
+    stored = scratch / digest_of(repr((path, source)))
     with suppress(OSError, EOFError, ValueError):  # Another worker may be halfway through writing it.
         known: CodeType = marshal.loads(stored.read_bytes())
         return known

@@ -41,6 +41,7 @@ def add_arguments(parser: Parser) -> None:
             "--write-tests": {"metavar": "DIR", "help": "write each confirmed finding as a pytest file"},
         },
     )
+    flags.add_fix_flags(parser)
     flags.add_report_flags(parser)
     flags.add_settings_flags(parser)
     flags.add_worker_flags(parser, with_jobs=True)
@@ -51,6 +52,8 @@ def run(arguments: argparse.Namespace) -> int:
     from fxlint.cli.baselines import BaselineUse
     from fxlint.cli.delivery import Delivery
     from fxlint.cli.execution import with_unused_comments
+    from fxlint.cli.fixing.fixer import Fixer
+    from fxlint.cli.fixing.targets import SweptTargets
     from fxlint.cli.plan import Planner
     from fxlint.cli.process.pool import Pool
     from fxlint.cli.sweep.driver import Sweep
@@ -60,8 +63,10 @@ def run(arguments: argparse.Namespace) -> int:
     planner = Planner(arguments, project)
     baseline = BaselineUse(arguments, project)
     delivery = Delivery(arguments, project.root, keep=[project.file, baseline.file, project.options.baseline])
+    fixer = Fixer(arguments, delivery, baseline)
     with Sweep(arguments, project, planner) as sweep, pool:
-        checked = sweep.check(pool, layers=delivery.uses("html"))
+        checked = sweep.check(pool, layers=delivery.uses("html"), fixing=fixer.request)
+        checked = fixer.fixed(checked, SweptTargets(sweep, pool))
     if sweep.covers_project:  # Otherwise a comment may be there for a target that was left out.
         checked = with_unused_comments(checked)
     reports = baseline.apply(
@@ -72,4 +77,5 @@ def run(arguments: argparse.Namespace) -> int:
     try:
         return delivery.deliver(reports)
     finally:
+        fixer.show_remarks()
         baseline.show_remark()

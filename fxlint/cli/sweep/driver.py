@@ -18,6 +18,7 @@ from fxlint.cli.sweep.groups import Group, Swept
 from fxlint.cli.sweep.paths import SourceFile, files_of
 from fxlint.cli.sweep.skipping import left_to_callers, settled, skipped
 from fxlint.errors import TargetError, UsageError
+from fxlint.fixes.request import Fixing
 from fxlint.report.result import Report
 from fxlint.report.source import display_path
 from fxlint.settings import Entry, Project
@@ -49,6 +50,8 @@ class Sweep:
         self._scratch = tempfile.TemporaryDirectory(prefix="fxlint-", ignore_cleanup_errors=True)
         self._files: set[Path] = set()
         self._definitions: list[Definition] = []
+        self.ran: list[Checked] = []
+        """Each job with its own result, before those that are skipped or ran inside others are settled."""
         self.covers_project = False
         """Whether each of the project's targets was checked."""
         self.is_whole_project = not self._targets or any(
@@ -61,15 +64,31 @@ class Sweep:
     def __exit__(self, *_: object) -> None:
         self._scratch.cleanup()
 
-    def check(self, pool: Pool, *, layers: bool) -> list[Checked]:
-        plan = [replace(each, layers=layers) if isinstance(each, Job) else each for each in self._plan()]
+    def check(self, pool: Pool, *, layers: bool, fixing: Fixing | None = None) -> list[Checked]:
+        plan = [
+            replace(each, layers=layers, fixing=fixing) if isinstance(each, Job) else each
+            for each in self._plan()
+        ]
         self.covers_project = all(self._covers(entry, plan) for entry in self._project.entries)
         if self._cache:
             self._cache.consider(self._files)
         checked = execute([each for each in plan if not _is_helper(each)], pool, self._cache)
         self._refuse_unused_flags(checked)
         checked += [left_to_callers(each) for each in plan if isinstance(each, Job) and _is_helper(each)]
+        self.ran = checked
         return settled(checked, self._definitions)
+
+    def again(self, checked: Sequence[Checked]) -> list[Checked]:
+        """As `check` gives them, with the new results of some of its jobs."""
+        new = {each.job.key: each for each in checked if each.job}
+        self.ran = [new.get(each.job.key, each) if each.job else each for each in self.ran]
+        return settled(self.ran, self._definitions)
+
+    def may_edit(self, file: Path) -> bool:
+        """Whether a file is the project's own: one that is checked, or that a sweep of the project would reach."""
+        named = (each.job.address.file for each in self.ran if each.job and each.job.address.file)
+        own = {each.resolve() for each in (*self._files, *named)}
+        return file in own or self._filter.includes(file, self._project.root.resolve())
 
     def _plan(self) -> list[Planned]:
         plan = [each for target in self._targets for each in self._planned(target, None)]

@@ -13,6 +13,7 @@ from fxlint.config import COMMENT_RULES
 from fxlint.finding import SEVERITY_RANK, Finding, Location, Unchecked, phase_name
 from fxlint.report.causes import by_root_cause
 from fxlint.report.coverage import coverage_of, is_large, is_sweep
+from fxlint.report.fixes import diff_of, headline
 from fxlint.report.html.chart import draw_chart
 from fxlint.report.html.code import Mark, excerpts
 from fxlint.report.html.graph import draw_graph, nodes_of
@@ -21,12 +22,14 @@ from fxlint.report.result import Report
 from fxlint.report.source import portable_position
 from fxlint.report.text import tally
 from fxlint.rules._comments import every_rule
+from fxlint.source.edits import lines_of
 from fxlint.source.syntax import own_location
 from fxlint.spelling import counted
 
 # A second line of defence, and the promise that the page asks for nothing.
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _MAX_CALLERS = 4
+_DIFF_LINES = {"+": "added", "-": "removed"}
 
 
 def format_html(reports: Sequence[Report], root: Path) -> str:
@@ -141,6 +144,21 @@ def _premises(report: Report) -> Html:
     return _facts([("Assumed", prose("; ".join(report.assumptions))), *guesses])
 
 
+def _repair(finding: Finding) -> Markup | None:
+    if fix := finding.fix:
+        lines = (tag(f"span.{_DIFF_LINES.get(each[0], 'kept')}", each) for each in lines_of(diff_of(fix)))
+        text = prose(f"{headline(fix)}; {fix.evidence}")
+        return tag(
+            "div.help", tag("b", f"{fix.applicability.title()} fix"), " ", text, tag("pre.diff", list(lines))
+        )
+    advice, _, code = finding.help.partition("\n")
+    return (
+        tag("div.help", tag("b", "Help"), " ", prose(advice), tag("pre.diff", code) if code else None)
+        if advice
+        else None
+    )
+
+
 def _facts(facts: Sequence[tuple[str, Html]]) -> Html:
     items = [(tag("dt", title), tag("dd", text)) for title, text in facts if text]
     return tag("dl", items) if items else Html()
@@ -186,7 +204,7 @@ def _finding(finding: Finding, element: str, root: Path) -> Html:
         tag("p.where", _place(own, root) if own else "no source line"),
         draw_graph(nodes, root) if has_chain else None,
         excerpts(marks, root),
-        tag("p.help", tag("b", "Help"), " ", prose(finding.help)) if finding.help else None,
+        _repair(finding),
         _facts(facts),
         _about(finding.rule),
         id=element,

@@ -1,0 +1,1 @@
+"""`--fix`, `--unsafe-fixes` and `--diff`."""

@@ -1,0 +1,1 @@
+"""Trying proposed repairs, so that only those that work are offered."""

@@ -1,0 +1,1 @@
+"""Proposed repairs: edits to the source, chosen by the cause of a finding. `fixes` tries them."""
