@@ -1,6 +1,6 @@
 """What watching a training loop costs: by the number of weights, and on the iterations that are not recorded.
 
-    python benchmarks/training.py
+python benchmarks/training.py
 """
 
 import time

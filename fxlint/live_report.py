@@ -21,6 +21,7 @@ from fxlint.capture.live.update import RecordedUpdate
 from fxlint.config import Options
 from fxlint.finding import Finding, Unchecked
 from fxlint.linter import findings_in, report_of
+from fxlint.repairs.choosing import with_advice
 from fxlint.report.result import Report
 from fxlint.report.source import display_path
 from fxlint.rules._faults import with_fault
@@ -36,7 +37,12 @@ Confirm = Callable[[Recorded, list[Finding]], list[Finding]]
 
 
 def report_on_session(
-    session: Session, options: Options, *, layers: bool = False, confirm: Confirm | None = None
+    session: Session,
+    options: Options,
+    *,
+    layers: bool = False,
+    confirm: Confirm | None = None,
+    on_analysed: Callable[[list[Analysis]], None] = lambda _: None,
 ) -> Report | None:
     """Its training, or else its forward passes, or else its ops. None if it computed nothing."""
     for steps in ([*session.training, *session.validation], session.inference, [session.plain]):
@@ -44,12 +50,19 @@ def report_on_session(
             each for each in steps if each and (each.recording.outputs or each.recording.is_cut_off)
         ]
         if worthwhile:
-            return on_fresh_thread(partial(_report, worthwhile, session, options, layers, confirm))
+            return on_fresh_thread(
+                partial(_report, worthwhile, session, options, layers, confirm, on_analysed)
+            )
     return None
 
 
 def _report(
-    steps: Sequence[Recorded], session: Session, options: Options, layers: bool, confirm: Confirm | None
+    steps: Sequence[Recorded],
+    session: Session,
+    options: Options,
+    layers: bool,
+    confirm: Confirm | None,
+    on_analysed: Callable[[list[Analysis]], None],
 ) -> Report:
     observed = session.monitor.observed
     knows_the_data = session.monitor.iterations >= _ITERATIONS_THAT_SHOW_THE_DATA
@@ -70,6 +83,7 @@ def _report(
         updates += (found := explore_example(update.recording, options)).paths
         findings += _in_update(update, found.paths[0], names)
         gaps += found.unchecked
+    on_analysed([*paths, *updates])
     findings = with_fault(observed_findings(observed, findings), observed.fault)
     report = report_of(
         findings, Exploration(paths, [*gaps, *_gaps_of(session)], False), options, also=updates
@@ -105,8 +119,8 @@ def _on_last_batch(finding: Finding, rows: int | None) -> Finding:
 
 
 def _in_update(update: RecordedUpdate, analysis: Analysis, names: dict[Any, list[str]]) -> Iterator[Finding]:
-    for finding, diagnosis, _ in flagged_in(analysis):
-        at = diagnosis.at
+    for flagged in flagged_in(analysis):
+        finding, at = with_advice(flagged, analysis), flagged.diagnosis.at
         if not isinstance(at, Value):
             continue
         # That torch's own optimizers are not proven safe for every gradient is no news to their users.

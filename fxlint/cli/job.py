@@ -171,11 +171,13 @@ class ScriptRequest:
     options: Options
     layers: bool
     steps: int | None = None
+    fixing: Fixing | None = None
 
     def __call__(self, finish: Finish) -> NoReturn:
         from fxlint.cli.script import lint_script
 
-        lint_script(self, finish)
+        with overlaid(self.fixing.texts if self.fixing else {}):
+            lint_script(self, finish)
 
 
 @dataclass(frozen=True)

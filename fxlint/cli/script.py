@@ -16,12 +16,12 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial, wraps
 from importlib.machinery import SourceFileLoader
-from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
 import torch
 
+from fxlint.analysis.result import Analysis
 from fxlint.capture.live.observed import Fault, Raised
 from fxlint.capture.live.session import current_session
 from fxlint.capture.live.stopping import StoppingSession
@@ -31,6 +31,8 @@ from fxlint.cli.ranks import PEER_ENDED, rank
 from fxlint.config import DEFAULT_SECONDS, DEFAULT_STEPS
 from fxlint.errors import TargetError
 from fxlint.finding import Unchecked
+from fxlint.fixes.offer import untried_in
+from fxlint.fixes.scripts import ScriptReport
 from fxlint.linter import selected
 from fxlint.live_confirm import confirmed_on_replay
 from fxlint.live_report import report_on_session
@@ -40,8 +42,10 @@ from fxlint.report.source import display_path
 from fxlint.rules._faults import with_fault
 from fxlint.sandbox.effects import DELETES, Effect, refusing_effects
 from fxlint.sandbox.environment import environment
+from fxlint.sandbox.isolation import seed_generators
 from fxlint.sandbox.saving import is_saving
 from fxlint.source.frames import entries_of, file_of, location_of, user_location
+from fxlint.source.overlay import source_of
 from fxlint.source.sites import Site, innermost_user_frame, is_internal
 from fxlint.spelling import excerpt
 from fxlint.targets.failure import describe, running_user_code
@@ -76,6 +80,8 @@ def lint_script(request: ScriptRequest, finish: Finish) -> NoReturn:
     seconds = DEFAULT_SECONDS if request.steps is None and not rank() else None
     steps = request.steps or DEFAULT_STEPS
     session = StoppingSession(has_model, sys._getframe(), stop, steps, seconds)
+    if request.fixing:  # Runs are compared, and the script may set no seed of its own.
+        seed_generators(0)
     with (
         environment(weightless=False),
         _refusing_to_train_unseen(finish),
@@ -136,7 +142,7 @@ def _execute(name: str, arguments: Sequence[str], is_module: bool) -> None:
         script = sys.modules["__main__"] = ModuleType("__main__")
         loader = SourceFileLoader("__main__", path)
         vars(script).update(__file__=path, __cached__=None, __loader__=loader, __builtins__=builtins)
-        exec(compile(Path(path).read_bytes(), path, "exec", dont_inherit=True), vars(script))
+        exec(compile(source_of(path), path, "exec", dont_inherit=True), vars(script))
 
 
 def _report(session: StoppingSession, request: ScriptRequest, why: str) -> Report:
@@ -149,11 +155,16 @@ def _report(session: StoppingSession, request: ScriptRequest, why: str) -> Repor
     elif not monitor.observed.fault:  # After a fault, the rest waits for its repair.
         session.gaps |= dict.fromkeys([*monitor.optimizers.gaps(), *session.last_batches.gaps()])
     confirm = partial(confirmed_on_replay, options=request.options) if request.options.confirm else None
-    if (
-        report := report_on_session(session, request.options, layers=request.layers, confirm=confirm)
-    ) is not None:
+    analyses: list[Analysis] = []
+    report = report_on_session(
+        session, request.options, layers=request.layers, confirm=confirm, on_analysed=analyses.extend
+    )
+    if report is not None:
         *others, scope = report.assumptions
-        return replace(report, assumptions=(*others, f"{scope}, until {why}" if why else scope))
+        report = replace(report, assumptions=(*others, f"{scope}, until {why}" if why else scope))
+        if request.fixing is None:
+            return report
+        return ScriptReport(**vars(report), losses=tuple(monitor.losses), untried=untried_in(analyses))
     if monitor.passes:
         return Report(error="the script's backward passes follow no forward pass that fxlint could see")
     return Report(

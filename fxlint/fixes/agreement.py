@@ -56,7 +56,7 @@ class Sample:
             side = Side("", program.function, dict(runner.weights), options=self.version.options)
             run = side.reference(Case(with_inputs(program, inputs), seed=runner.seed), nudges=nudges)
         outputs = [each for each in run.outputs.values() if isinstance(each, torch.Tensor)]
-        is_alike = not (run.error or run.trace.draws) and len(outputs) == len(self.before.outputs)
+        is_alike = run.error is None and len(outputs) == len(self.before.outputs)
         return dict(zip(self.before.outputs, outputs, strict=True)) if is_alike else {}
 
 
@@ -101,7 +101,7 @@ class Ordinary:
                 continue
             # Rounding may have spoilt the original's result, and then its gradient too.
             was, now = (_distance(each.outputs, sample.exact) for each in (before, after))
-            if not sample.exact or was <= tolerance / 4 or now > (2 if sample.is_far else 1) * was:
+            if not sample.exact or was <= tolerance / 4 or now > (2 if sample.is_far else 0.5) * was:
                 raise Rejected("it changes ordinary results")
             is_by_twin |= not sample.is_far
         return largest, is_by_twin
@@ -167,7 +167,7 @@ def _inputs_like(version: Version, runner: Runner) -> Iterator[tuple[bool, Tenso
     ]
     generator = torch.Generator().manual_seed(0)
     for factor, shift, noise in (*_ORDINARY, *_FAR):
-        changed = {}
+        changed: dict[str, torch.Tensor] = {}
         for each in variables:
             wobble = torch.randn(each.example.shape, generator=generator).mul(noise).exp()
             tensor = (each.example.cpu().double() * wobble * factor + shift).to(each.example)

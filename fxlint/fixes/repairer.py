@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -84,10 +84,8 @@ class Repairer:
     def _benches(self) -> list[_Bench]:
         benches = [_Bench(self._program, self._rebuild, self._options)]
         if fuller := with_optional_inputs(self._program):
-            try:
+            with suppress(TargetError):  # The check has not used these inputs either.
                 benches.append(_Bench(fuller, self._rebuild, self._options))
-            except TargetError:
-                pass  # The check has not used these inputs either.
         return benches
 
 
@@ -137,8 +135,8 @@ class _Passed:
     excess: float
 
     @property
-    def is_safe(self) -> bool:
-        return all(each.choice is None for each in self.chain)
+    def keeps_the_function(self) -> bool:
+        return self.chain[0].choice is None
 
 
 class _Search:
@@ -156,7 +154,13 @@ class _Search:
             return None
         if original.follows_from(self._finding, _WITHOUT_A_FORM):
             return "no repair is offered, since its cause has a warning that needs another design"
-        witnesses = original.witnesses(lambda each: key_of(each) == key_of(self._finding))
+
+        def is_own(finding: Finding) -> bool:
+            return key_of(finding) == key_of(self._finding)
+
+        # An input that fails for this reason alone lets the repair stand alone.
+        witnesses = original.witnesses(is_own, alone=True) if self._others else []
+        witnesses = witnesses or original.witnesses(is_own)
         usable = [each for each in witnesses if each.symptom.sign is not Sign.STALE_MEMORY]
         self._failing = Failing(usable[0], original, bench.ordinary) if usable else None
         self._ordinary = bench.ordinary
@@ -166,11 +170,11 @@ class _Search:
             stack.callback(chains.close)
             for each in chains:
                 passed.append(each)
-                if each.excess <= _MODERATE or each.is_safe:
+                if each.excess <= _MODERATE or each.keeps_the_function:
                     break
         if not passed:
             return f"no repair is offered: {self._reasons[0]}" if self._reasons else None
-        best = min(passed, key=lambda each: (not each.is_safe, each.excess))
+        best = min(passed, key=lambda each: (not each.keeps_the_function, each.excess))
         return fix_of(best.chain, best.texts, best.evidence)
 
     def _chains(
@@ -186,9 +190,7 @@ class _Search:
                     edited = self._bench.version(texts, stack, is_rebuilt=self._is_rebuilt)
                     yield from self._judged(edited, version, finding, (*chain, proposal))
                 except Rejected as reason:
-                    self._reasons.append(
-                        f"to {chain[0].title if chain else proposal.title} was tried, and {reason}"
-                    )
+                    self._reasons.append(f'"{(*chain, proposal)[0].title}" was tried, and {reason}')
 
     def _judged(
         self, edited: Version, earlier: Version, finding: Finding, chain: tuple[Proposal, ...]

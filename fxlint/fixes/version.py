@@ -24,7 +24,7 @@ from fxlint.witness.result import Witness
 from fxlint.witness.search import Key, find_witnesses, key_of, suspects_in
 
 _RUNS, _SECONDS = 400, 4.0
-"""What the search for one finding may take. A small program is limited by runs, which every machine counts alike."""
+"""What the search for one finding may take. A small program counts only runs, as every machine does alike."""
 
 
 class Version:
@@ -61,7 +61,7 @@ class Version:
         causes = (each.location for each in finding.steps if each.role == "cause")
         return any(each and (each.file, each.line) in lines for each in causes)
 
-    def witnesses(self, is_wanted: Callable[[Finding], bool]) -> list[Witness]:
+    def witnesses(self, is_wanted: Callable[[Finding], bool], *, alone: bool = False) -> list[Witness]:
         suspects = suspects_in(self.found, lambda each: is_wanted(each.finding))
         budget = Budget(
             lambda runner: runner.runs + time.process_time() * self._runs_per_second,
@@ -69,7 +69,11 @@ class Version:
             _RUNS / 2,
             4 * _RUNS,
         )
-        return list(find_witnesses(self.program, self.found, self.options, suspects, budget).values())
+        return list(
+            find_witnesses(
+                self.program, self.found, self.options, suspects, replace(budget, wants_sole_cause=alone)
+            ).values()
+        )
 
     @cached_property
     def _runs_per_second(self) -> float:

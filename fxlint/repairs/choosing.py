@@ -24,7 +24,7 @@ def proposals_for(flagged: Flagged, analysis: Analysis) -> list[Proposal]:
         return []
     fault = Fault(flagged, analysis, at)
     found = {each.edits: each for family in _FAMILIES for each in family.proposals(fault) if _is_sound(each)}
-    return list(found.values())
+    return sorted(found.values(), key=lambda each: each.choice is not None)
 
 
 def with_advice(flagged: Flagged, analysis: Analysis) -> Finding:

@@ -73,7 +73,7 @@ class Code:
     @property
     def number(self) -> float | None:
         try:
-            value = ast.literal_eval(self.node)  # type: ignore[arg-type]
+            value = ast.literal_eval(self.node)
         except (ValueError, TypeError):
             return None
         return value if isinstance(value, int | float) else None

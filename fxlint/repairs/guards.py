@@ -1,4 +1,4 @@
-"""Keeping an operand from the point at which its op fails: a divisor from 0, an argument inside its domain."""
+"""Keeping an operand from the point at which its op fails, such as a divisor from 0."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ _LARGEST_EXPONENT = {"float16": 5}
 
 def proposals(fault: Fault) -> Iterator[Proposal]:
     value, operand, hazard = fault.value, fault.operand, fault.hazard
+    if hazard is Hazard.BAD_INDEX:
+        yield from _index(fault)
     if operand is None or value.dtype.kind == "complex" or value.has(Trait.NEEDS_FULL_RANK):
         return
     code, exponent = operand_of(value, fault.position), match.exponent_of(value)
@@ -45,13 +47,11 @@ def proposals(fault: Fault) -> Iterator[Proposal]:
     ):
         (draft := Draft(code)).append(code, f".clamp({value.dtype.min}, {value.dtype.max})")
         yield draft.proposal("clamp before the cast", "what does not fit becomes the nearest end")
-    elif hazard is Hazard.BAD_INDEX:
-        yield from _index(fault)
     elif hazard in (Hazard.POLE, Hazard.OUT_OF_DOMAIN) or fault.is_slope:
         if value.name in _BOUNDS:
             yield from _inside_domain(fault, operand, code)
         elif value.name in ("log", "log2", "log10") and code:
-            yield _logarithm(fault, code)
+            yield from _logarithm(fault, code)
         elif exponent is not None and exponent % 1 and code:
             yield from _root(fault, code)
         elif fault.is_slope:
@@ -101,7 +101,8 @@ def _count_in(value: Value, code: Code) -> tuple[Value, Code] | None:
 def _difference_at_zero(fault: Fault, difference: Value) -> Iterator[Proposal]:
     """A divisor that has cancelled is wrong as well as negative, and a clamp would only hide that."""
     code = call_of(difference)
-    if code and isinstance(code.node, ast.expr) and fault.value.name not in ("div", "reciprocal"):
+    is_accurate = fault.value.name not in ("div", "reciprocal") or difference.dtype.name == "float64"
+    if code and not code.is_in_place and is_accurate:
         (draft := Draft(code)).append(code, ".clamp(min=0)")
         yield draft.proposal("clamp the difference, which only rounding makes negative")
 
@@ -133,14 +134,16 @@ def _inside_domain(fault: Fault, operand: Value, code: Code | None) -> Iterator[
         yield draft.proposal("clamp the argument", choice)
 
 
-def _logarithm(fault: Fault, code: Code) -> Proposal:
+def _logarithm(fault: Fault, code: Code) -> Iterator[Proposal]:
     guard = fault.alarm.lost_guard if fault.alarm else None
+    if fault.underflows and not guard:
+        return  # The logarithm has a true value, and a floor would take its gradient away.
     floor = _epsilon(fault.value.dtype)
     if guard and guard.rounded and not fault.value.dtype.is_narrow:
         floor = f"{abs(guard.written - guard.rounded):.1g}".replace("e-0", "e-")
     (draft := Draft(code)).append(code, f".clamp(min={floor})")
     choice = f"the logarithm of 0 becomes that of {floor}"
-    return draft.proposal("clamp the argument", choice, is_advice=bool(guard) or not fault.underflows)
+    yield draft.proposal("clamp the argument", choice)
 
 
 def _root(fault: Fault, code: Code) -> Iterator[Proposal]:

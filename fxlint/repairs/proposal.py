@@ -166,7 +166,7 @@ class Draft:
 
     def _module(self, module: str, usual: str | None) -> str:
         """What the file calls a module, which is imported if need be."""
-        tree, bound = tree_of(self._file), {}
+        tree, bound = tree_of(self._file), dict[str, str]()
         for statement in tree.body:
             if isinstance(statement, ast.Import):
                 bound |= {each.asname or each.name: each.name for each in statement.names}

@@ -25,7 +25,7 @@ def proposals(fault: Fault) -> Iterator[Proposal]:
     for value in (fault.value, *later):
         if value.has(Trait.LOGARITHM) and (call := call_of(value)):
             yield from _in_log_space(call)
-        elif value.has(Trait.DIVISION) and exponentials and (call := call_of(value)):
+        elif exponentials and (call := call_of(value)):
             yield from _as_softmax(call)
             yield from _as_sigmoid(call)
     for each in exponentials:
@@ -73,6 +73,7 @@ def _in_log_space(call: Code) -> Iterator[Proposal]:
     if call.name not in ("log", "log1p") or not call.operands:
         return
     inliner, argument = _Inliner(call), call.operands[0]
+    form: Form | None
     if call.name == "log1p":
         inner = inliner.open(argument)
         form = ("softplus", inner.operands[0]) if inner.name == "exp" else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from fxlint.analysis import match
 from fxlint.analysis.ir import Value, values_in
@@ -29,6 +30,8 @@ def proposals(fault: Fault) -> Iterator[Proposal]:
     if fault.hazard is Hazard.WRAP:
         yield from _long(value)
         return
+    if fault.alarm and (difference := fault.alarm.cancellation) and difference.dtype.name != "float64":
+        yield from _against_cancellation(fault, difference)
     is_exact = fault.rule == "inexact-integer"
     is_small = value.dtype.is_float and value.dtype.eps > FLOAT32.eps
     is_for_range = fault.rule in _RULES or (fault.rule == "exp-overflow" and value.dtype.is_narrow)
@@ -43,6 +46,14 @@ def proposals(fault: Fault) -> Iterator[Proposal]:
         for casts_back in (not is_exact, is_exact):
             if proposal := _Region(fault, code, wide).proposal(starts, casts_back=casts_back):
                 yield proposal
+
+
+def _against_cancellation(fault: Fault, difference: Value) -> Iterator[Proposal]:
+    """The squares must be wide from the start. Float64 is slow on most GPUs, so it is never mere advice."""
+    if code := code_of(difference):
+        region = _Region(fault, code, "double" if difference.dtype is FLOAT32 else "float")
+        if proposal := region.proposal(_earlier_in_function(difference, code), casts_back=True):
+            yield replace(proposal, is_advice=False)
 
 
 def _long(value: Value) -> Iterator[Proposal]:
@@ -90,7 +101,7 @@ def _earlier_in_function(value: Value, code: Code) -> list[Value]:
 
 
 class _Region:
-    """A wide value spreads by type promotion. Casts are needed where it starts, at products, and at its ends."""
+    """A wide value spreads by type promotion. Casts go where it starts, at products, and at its ends."""
 
     def __init__(self, fault: Fault, code: Code, wide: str) -> None:
         self._fault, self._code, self._wide = fault, code, wide
@@ -209,11 +220,8 @@ class _Region:
             if is_layer and not (code and code.name in _PRODUCTS and code in scope):
                 yield from [last[wide]] * is_called
             elif is_called and not (value.is_cast and code and code.name in _CASTS):
-                last[value] = (
-                    code
-                    if (code and code in scope and call_of(value)) or _is_index(code, scope)
-                    else last[wide]
-                )
+                is_own = code in scope and code and (call_of(value) or isinstance(code.node, ast.Subscript))
+                last[value] = code if code and is_own else last[wide]
 
     def _is_under_autocast(self) -> bool:
         frames = self._fault.value.info.site.stack
@@ -264,10 +272,6 @@ class _Region:
                 f"{name}.dtype" if is_kept else self._draft.assign(start, "input_dtype", f"{name}.dtype")
             )
         return self._dtype
-
-
-def _is_index(code: Code | None, scope: set[Code]) -> bool:
-    return code is not None and code in scope and isinstance(code.node, ast.Subscript)
 
 
 def _results(statement: Code) -> list[Code]:

@@ -37,7 +37,7 @@ from fxlint.domain.dtypes import PYTHON_INT
 from fxlint.domain.hazards import Hazard
 from fxlint.ops.traits import Trait
 from fxlint.rules._rule import Diagnosis, Rule
-from fxlint.rules._words import can, epsilon, operand_code, subject
+from fxlint.rules._words import can, op_name, operand_code, subject
 
 if TYPE_CHECKING:
     from fxlint.analysis.ir import Alarm
@@ -73,16 +73,17 @@ def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
 def _help(alarm: Alarm, code: str | None) -> str:
     divisor = alarm.operand
     assert divisor is not None
-    likely = divisor.fact.likely
-    small = "1" if likely.whole else epsilon(alarm.value.dtype)
-    if divisor.dtype.kind == "complex" or (likely.min < 0 and not divisor.fact.imprecision):
-        name = code if code and code.isidentifier() else "d"
-        return f"replace the zeros before dividing, as in `torch.where({name} == 0, {small}, {name})`"
+    if any(all(cause.is_underflow for cause in each.causes) for each in alarm.cause_sets):
+        return "no epsilon mends an underflow: subtract the maximum first, or use `softmax`"
     if code is None:
-        return f"keep the divisor away from 0, for instance with `.clamp(min={small})`"
+        return (
+            f"the division is inside this {op_name(alarm.value)}; leave out the rows for which it has nothing"
+        )
     if divisor.dtype.name == "int" or divisor.info.symbol is not None:
-        return f"divide by `max({code}, {small})`"
-    return f"{'divide by' if alarm.value.name == 'div' else 'use'} `{code}.clamp(min={small})`"
+        return f"divide by `max({code}, 1)`"
+    if divisor.fact.likely.whole and divisor.fact.likely.min >= 0:
+        return f"use `{code}.clamp(min=1)`"
+    return f"replace the zeros first, as in `torch.where({code} == 0, 1, {code})`"
 
 
 RULE = Rule("div-by-zero", __doc__, diagnose)

@@ -56,12 +56,12 @@ def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
     message = f"{who} {can(alarm, 'pass')} {limit:.1f}, where {name} overflows {dtype}"
     if not (alarm.reaches_output or alarm.raises_at) and alarm.reaches_gradient:
         message += "; the output stays finite, but the gradient is NaN"
-    help = f"bound the argument first, as with `.clamp(max={int(limit * 0.9)})`"
+    help = "work with logarithms, or bound the argument so that what is made of the result fits too"
     users = [user for user in value.users if user.info.phase == "forward"]
     if any(user.has(Trait.LINEAR, Trait.SCATTER) and user.name != "mean" for user in users):
         help = "subtract the maximum first, or use `softmax` or `logsumexp`"
     elif any(user.name in ("add", "log1p") for user in users):
-        help = f"use a stable form such as `sigmoid`, `softplus` or `logaddexp`, or {help}"
+        help = "use a stable form such as `sigmoid`, `softplus` or `logaddexp`"
     return Diagnosis(message, help)
 
 

@@ -89,17 +89,15 @@ def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
         message += f"; a larger value {_outcome(dtype)}"
         help = _float8_help(value)
     elif value.is_cast:
-        help = "use bfloat16, or clamp before the cast"
+        help = "keep it in float32, or scale it down before the cast"
     elif value.name in SCALED_PRODUCTS:
         help = "pass `out_dtype=torch.bfloat16`"
     elif value.name == "add" and any(each.fact.likely.min == value.dtype.min for each in value.inputs):
         help = "put the mask's value in with `masked_fill` or `torch.where`, instead of adding it"
     elif value.model and value.model.factors:
-        help = (
-            "compute this in float32, with `.float()` operands and any autocast turned off, or use bfloat16"
-        )
+        help = "compute this in float32, with `.float()` operands and any autocast turned off"
     else:
-        help = "compute this in float32, with `.float()` before it, or use bfloat16"
+        help = "compute this in float32, with `.float()` before it"
     return Diagnosis(message, help)
 
 

@@ -7,7 +7,6 @@ import hashlib
 import io
 import itertools
 import linecache
-import os
 from collections.abc import Iterable, Iterator
 
 from fxlint.finding import Edit
@@ -69,9 +68,13 @@ def _opcodes(before: list[str], after: list[str]) -> list[tuple[str, int, int, i
     return list(difflib.SequenceMatcher(None, before, after, autojunk=False).get_opcodes())
 
 
+def _shared(first: str, second: str) -> int:
+    return sum(1 for _ in itertools.takewhile(bool, map(str.__eq__, first, second)))
+
+
 def _trimmed(file: str, line: int, old: str, new: str) -> Edit:
-    head = len(os.path.commonprefix([old, new])) if old and new else 0
-    tail = len(os.path.commonprefix([old[head:][::-1], new[head:][::-1]]))
+    head = _shared(old, new)
+    tail = _shared(old[head:][::-1], new[head:][::-1])
 
     def position(offset: int) -> tuple[int, int]:
         return line + old.count("\n", 0, offset), offset - old.rfind("\n", 0, offset)

@@ -30,6 +30,8 @@ class Budget:
     for_a_note: float
     in_all: float
     is_short: bool = False
+    wants_sole_cause: bool = False
+    """Whether an input counts only if nothing else goes wrong on it."""
 
 
 def thorough_budget(options: Options) -> Budget:

@@ -87,6 +87,11 @@ def symptom_of(suspect: Suspect, runner: Runner, changed: Tensors, plain: Outcom
     return None
 
 
+def is_sole_cause(suspect: Suspect, runner: Runner, changed: Tensors) -> bool:
+    """Whether mending the suspect's op leaves nothing wrong with a run."""
+    return not any(runner.run(changed, Observer(suspect, lambda each: suspect.is_at(each.place))).damage)
+
+
 def _is_in_its_pass(incident: Incident, suspect: Suspect) -> bool:
     """A forward finding is not shown by a gradient that overflows at the same op."""
     return suspect.alarm is None or suspect.finding.phase == "backward" or not incident.is_backward

@@ -22,7 +22,7 @@ from fxlint.witness.budgets import Budget
 from fxlint.witness.descent import descend, goals_of
 from fxlint.witness.edits import Edit, applied, weight_edits
 from fxlint.witness.observer import LayerOutputs
-from fxlint.witness.proof import stale_memory, symptom_of
+from fxlint.witness.proof import is_sole_cause, stale_memory, symptom_of
 from fxlint.witness.result import Witness
 from fxlint.witness.space import Variable, variables_of
 from fxlint.witness.suspects import Sign, Suspect, suspect_of, upstream
@@ -190,6 +190,8 @@ class _Search:
         try:
             symptom = symptom_of(self._suspect, runner, changed, runner.run(changed))
             if symptom is None or not self._are_layers_in_range(changed):
+                return None
+            if self._budget.wants_sole_cause and not is_sole_cause(self._suspect, runner, changed):
                 return None
         except BrokenAssumption:
             return None

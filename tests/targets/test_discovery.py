@@ -170,3 +170,14 @@ def test_a_script_keeps_what_its_classes_need():
     dropped = [line for line in ast.unparse(ast.parse(SCRIPT)).splitlines() if line not in kept]
     assert dropped == ["data = download()", "model = Net()", "if args.width:", "    train()"]
     assert not is_script(ast.parse(SCRIPT.replace("if args.width", "if __name__ == '__main__'")))
+
+
+def test_files_that_all_import_each_other_with_a_star_are_each_read_once(tmp_path):
+    names = [f"part_{number}" for number in range(14)]
+    stars = "".join(f"from .{name} import *\n" for name in names)
+    for name in ("__init__", *names):
+        (tmp_path / f"{name}.py").write_text(f"{stars}class In_{name}: pass\n")
+    assert {each.file for each in Index().resolve(tmp_path / "part_0.py", "In_part_13")} == {
+        tmp_path / "part_13.py"
+    }
+    assert Index().resolve(tmp_path / "part_0.py", "Missing") == ()

@@ -39,6 +39,7 @@ class Monitor:
         self.observed, self.weights = Observed(), Weights()
         self.optimizers = Optimizers(self.observed, sites)
         self.passes = 0
+        self.losses: list[float] = []
         self.iterations = 0
         """How often the first weight to be updated has been."""
         self.last_batch: int | None = None
@@ -105,6 +106,8 @@ class Monitor:
 
     def before_backward(self, roots: Sequence[torch.Tensor]) -> None:
         with plain_torch():
+            plain = [each for each in roots if each.is_cpu and each.is_floating_point() and memory_of(each)]
+            self.losses.append(sum(float(each.detach().sum()) for each in plain))
             for root in filter(is_spoilt, roots):
                 origin = self._tracer.origin_of(root)
                 # A scaler lowers its factor if the product overflows.

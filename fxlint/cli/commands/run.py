@@ -37,6 +37,9 @@ _OWN_FLAGS = (
     "--baseline",
     "--write-baseline",
     "--confirm",
+    "--fix",
+    "--unsafe-fixes",
+    "--diff",
 )
 _LAUNCHERS = ("python", "python3", "accelerate", "deepspeed")
 
@@ -65,6 +68,7 @@ def add_arguments(parser: Parser) -> None:
         },
     )
     flags.add_rule_flags(parser)
+    flags.add_fix_flags(parser)
     flags.add_report_flags(parser)
     flags.add_settings_flags(parser)
     flags.add_worker_flags(parser, with_jobs=False)
@@ -76,6 +80,8 @@ def run(arguments: argparse.Namespace) -> int:
     from fxlint.cli.baselines import BaselineUse
     from fxlint.cli.delivery import Delivery
     from fxlint.cli.execution import Checked
+    from fxlint.cli.fixing.fixer import Fixer
+    from fxlint.cli.fixing.targets import Script
     from fxlint.cli.job import Job, ScriptRequest
     from fxlint.cli.process.interpreter import run_in_interpreter
     from fxlint.targets.request import InitRequest, InputRequest
@@ -96,7 +102,10 @@ def run(arguments: argparse.Namespace) -> int:
     baseline = BaselineUse(arguments, project)
     delivery = Delivery(arguments, project.root, keep=[project.file, baseline.file, project.options.baseline])
 
-    job = None
+    fixer, job = Fixer(arguments, delivery, baseline), None
+    is_fixing = bool(fixer.request and fixer.request.is_asked_for)
+    if is_fixing and "LOCAL_RANK" in os.environ:
+        raise UsageError("repairs are tried by running the script again, so run it in one process for that")
     try:
         file = None if is_module else _script_file(name)
     except TargetError as error:
@@ -109,7 +118,11 @@ def run(arguments: argparse.Namespace) -> int:
         request = ScriptRequest(
             name, script_arguments, is_module, options, delivery.uses("html"), arguments.steps
         )
-        report = run_in_interpreter(request, timeout)
+        if is_fixing:
+            script = Script(job, request, project.root)
+            report = fixer.fixed(script.checked_with({}, ()), script)[0].report
+        else:
+            report = run_in_interpreter(request, timeout)
     if ranks.rank():
         ranks.hand_in(report)
         if report.error is None:
@@ -125,6 +138,7 @@ def run(arguments: argparse.Namespace) -> int:
     try:
         return delivery.deliver(reports)
     finally:
+        fixer.show_remarks()
         baseline.show_remark()
 
 

@@ -22,6 +22,7 @@ from fxlint.fixes.request import Fixing
 from fxlint.report.fixes import headline
 from fxlint.report.source import display_path, position, printable
 from fxlint.source.edits import unified_diff
+from fxlint.source.overlay import overlaid
 from fxlint.spelling import counted
 
 _MOST_ROUNDS = 12
@@ -48,7 +49,9 @@ class Fixer:
         """The results for the files as they are on disk afterwards."""
         latest = checked
         for _ in range(_MOST_ROUNDS if self._applies else 0):
-            if not (chosen := list(self._chosen(latest, targets))):
+            with overlaid(self._files.texts):  # The baseline knows a finding by its line's text.
+                chosen = list(self._chosen(latest, targets))
+            if not chosen:
                 break
             if edited := self._accepted(chosen, targets):
                 self._files.texts |= edited
@@ -108,7 +111,7 @@ class Fixer:
                 yield finding
 
     def _accepted(self, chosen: list[Finding], targets: Targets) -> dict[str, str]:
-        """The texts with the repairs that hold for every target. In a file with an objection, one is tried alone."""
+        """The texts with the repairs that hold for every target. After an objection, one is tried alone."""
         accepted: dict[str, str] = {}
         while chosen:
             edited = self._files.with_fixes(each.fix for each in chosen if each.fix)

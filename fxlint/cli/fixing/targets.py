@@ -10,11 +10,15 @@ from pathlib import Path
 from typing import Protocol
 
 from fxlint.cli.execution import Checked, checked_from
-from fxlint.cli.job import Job, Outcome
+from fxlint.cli.job import Job, Outcome, ScriptRequest
+from fxlint.cli.process.interpreter import run_in_interpreter
 from fxlint.cli.process.pool import Pool
 from fxlint.cli.sweep.driver import Sweep
 from fxlint.fixes.request import Fixing
+from fxlint.fixes.scripts import with_fixes
+from fxlint.report.result import Report
 from fxlint.source.edits import text_of
+from fxlint.source.frames import is_installed
 from fxlint.source.overlay import Texts, overlaid
 
 
@@ -39,7 +43,7 @@ class SweptTargets:
             replace(job, fixing=Fixing(True, texts, {each: edited[each] for each in files}))
             for job, files in asked
         ]
-        found = {}
+        found: dict[str, str] = {}
         for (job, files), outcome in zip(asked, self._pool.run(jobs), strict=True):
             failure = (
                 outcome.report.error and f"it could not be checked: {outcome.report.error.splitlines()[0]}"
@@ -86,3 +90,23 @@ def _changed_in(old: str, new: str) -> set[str]:
         {(getattr(each, "name", ""), ast.dump(each)) for each in ast.parse(text).body} for text in (old, new)
     )
     return {name for name, _ in after - before}
+
+
+class Script:
+    """A repair has been tried on the whole script, so no other target can object."""
+
+    def __init__(self, job: Job, request: ScriptRequest, root: Path) -> None:
+        self._job, self._request, self._root = job, request, root
+
+    def may_edit(self, file: Path) -> bool:
+        roots = [self._root, *([self._job.address.file.parent] if self._job.address.file else [])]
+        return not is_installed(file) and any(file.is_relative_to(each.resolve()) for each in roots)
+
+    def objections(self, texts: Texts, edited: Texts) -> dict[str, str]:
+        return {}
+
+    def checked_with(self, texts: Texts, changed: Collection[str]) -> list[Checked]:
+        return [Checked(self._job, with_fixes(self._run(texts), texts, self._run))]
+
+    def _run(self, texts: Texts) -> Report:
+        return run_in_interpreter(replace(self._request, fixing=Fixing(True, texts)), self._job.timeout)

@@ -23,6 +23,7 @@ from fxlint.report.result import Report
 from fxlint.report.source import display_path
 from fxlint.settings import Entry, Project
 from fxlint.settings.tables import file_pattern
+from fxlint.source.frames import is_installed
 from fxlint.targets.discovery.definitions import Definition, definitions_in
 from fxlint.targets.discovery.files import FileFilter
 from fxlint.targets.discovery.index import Index
@@ -85,10 +86,11 @@ class Sweep:
         return settled(self.ran, self._definitions)
 
     def may_edit(self, file: Path) -> bool:
-        """Whether a file is the project's own: one that is checked, or that a sweep of the project would reach."""
+        """Whether a file is checked, or would be in a sweep of the whole project."""
         named = (each.job.address.file for each in self.ran if each.job and each.job.address.file)
         own = {each.resolve() for each in (*self._files, *named)}
-        return file in own or self._filter.includes(file, self._project.root.resolve())
+        is_own = file in own or self._filter.includes(file, self._project.root.resolve())
+        return is_own and not is_installed(file)
 
     def _plan(self) -> list[Planned]:
         plan = [each for target in self._targets for each in self._planned(target, None)]

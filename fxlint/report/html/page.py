@@ -144,7 +144,7 @@ def _premises(report: Report) -> Html:
     return _facts([("Assumed", prose("; ".join(report.assumptions))), *guesses])
 
 
-def _repair(finding: Finding) -> Markup | None:
+def _repair(finding: Finding) -> Html | None:
     if fix := finding.fix:
         lines = (tag(f"span.{_DIFF_LINES.get(each[0], 'kept')}", each) for each in lines_of(diff_of(fix)))
         text = prose(f"{headline(fix)}; {fix.evidence}")

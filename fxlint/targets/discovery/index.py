@@ -41,6 +41,8 @@ class Index:
         self._roots = cache(_roots)
         self._module_at = cache(_module_at)
         self._needs = cache(self._directly_needed)
+        self._starred: set[tuple[Path, str]] = set()
+        """Where one lookup has followed `import *` already. There may be very many ways to each file."""
 
     def needed_by(self, files: Iterable[Path]) -> set[Path]:
         """These files, those that define the names that they use, and so on.
@@ -70,6 +72,7 @@ class Index:
 
     def _resolve(self, file: Path, name: str) -> tuple[Symbol, ...]:
         """What a dotted name may mean in a file."""
+        self._starred.clear()
         return tuple(self._meanings(file, name, ()))
 
     def _meanings(self, file: Path, name: str, seen: tuple[tuple[Path, str], ...]) -> Iterator[Symbol]:
@@ -81,10 +84,14 @@ class Index:
             yield Symbol(file, name, tuple(each for each, _ in seen))
         for meaning in expansions(name, outline.imports):
             yield from self._imported(file, meaning, seen)
-        if root not in outline.bound and root not in outline.imports:
+        if not self._names(file, root) and (file, name) not in self._starred:
+            self._starred.add((file, name))
             for module in outline.imports.get("*", ()):
                 found = self._imported(file, joined(module, name), seen)
                 yield from (each for each in found if each.file is None or self._is_defined(each))
+
+    def _names(self, file: Path, root: str) -> bool:
+        return root in self.outline(file).bound or root in self.outline(file).imports
 
     def _is_defined(self, symbol: Symbol) -> bool:
         return not symbol.name or bool(
@@ -108,7 +115,8 @@ class Index:
             is_submodule = bool(parts) and self._module_at(place / parts[0]) is not None
             if module and module.is_file():
                 # A package may export a function under the name of the submodule that defines it.
-                if parts and (found := list(self._meanings(module, ".".join(parts), seen))):
+                may_export = parts and (not is_submodule or self._names(module, parts[0]))
+                if may_export and (found := list(self._meanings(module, ".".join(parts), seen))):
                     yield from found
                     if not is_submodule:
                         return
