@@ -16,7 +16,7 @@ from fxlint.witness.search import really_running
 from fxlint.witness.space import all_inputs
 from fxlint.witness.trial import BrokenAssumption, Outcome, Runner, Tensors, dense, with_inputs
 
-_LEAST_TOLERANCE = 2e-5
+_LEAST_TOLERANCE, _NEGLIGIBLE = 2e-5, 1e-4
 _LOOSER_FOR_GRADIENTS = 10
 _FAR_TOLERANCE = 1e-2
 """For inputs far from the example's scale, and for the failing one."""
@@ -85,6 +85,8 @@ class Ordinary:
     def difference(self) -> tuple[float, bool]:
         """The largest relative one, and whether some result had to be held against the twin's."""
         largest, is_by_twin = 0.0, False
+        # A result that rounds to 0 beside the usual ones has no digits to keep.
+        floor = {name: _NEGLIGIBLE * _size(each) for name, each in self.example.outputs.items()}
         for sample in self._samples:
             after, before = _run(sample), sample.before
             if any(now > was for now, was in zip(after.damage, before.damage, strict=True)):
@@ -94,16 +96,17 @@ class Ordinary:
             if _layout(after.outputs) != _layout(before.outputs):
                 raise Rejected("it changes the shape or the dtype of a result")
             tolerance = max(_LEAST_TOLERANCE, 4 * self.eps, _FAR_TOLERANCE * sample.is_far)
-            outputs = _distance(after.outputs, before.outputs)
+            outputs = _distance(after.outputs, before.outputs, floor)
             gradients = _distance(_joined(after, before), _joined(before, before))
             if outputs <= tolerance and (sample.is_far or gradients <= _LOOSER_FOR_GRADIENTS * tolerance):
                 largest = largest if sample.is_far else max(largest, outputs)
                 continue
             # Rounding may have spoilt the original's result, and then its gradient too.
-            was, now = (_distance(each.outputs, sample.exact) for each in (before, after))
+            was, now = (_distance(each.outputs, sample.exact, floor) for each in (before, after))
             if not sample.exact or was <= tolerance / 4 or now > (2 if sample.is_far else 0.5) * was:
                 raise Rejected("it changes ordinary results")
             is_by_twin |= not sample.is_far
+            largest = max(largest, outputs) if sample is self._samples[0] else largest
         return largest, is_by_twin
 
 

@@ -34,8 +34,11 @@ from fxlint.witness.suspects import Sign
 _LONGEST_CHAIN, _MOST_TRIES = 5, 14
 _MODERATE = 1e4
 """A repair whose values at the failing input are this many times the usual ones gives way to a milder one."""
+_MOST_CORRECTION = 0.01
 _WITHOUT_A_FORM = ("nonzero-in-grad-path", "blocked-gradient")
 _ONLY_AT_BUILDING = "uninitialized-read"
+_ONLY_BY_TRIAL = "cancellation"
+"""A repair can clear this warning and leave the result wrong."""
 
 
 class Repairer:
@@ -163,6 +166,8 @@ class _Search:
         witnesses = witnesses or original.witnesses(is_own)
         usable = [each for each in witnesses if each.symptom.sign is not Sign.STALE_MEMORY]
         self._failing = Failing(usable[0], original, bench.ordinary) if usable else None
+        if self._failing is None and self._finding.rule == _ONLY_BY_TRIAL:
+            return "no repair is offered, since no failing input was found to try one on"
         self._ordinary = bench.ordinary
         passed = []
         with ExitStack() as stack:
@@ -214,6 +219,10 @@ class _Search:
                 [each for each in edited.warnings if edited.proposals(each)], "the failing input still fails"
             )
         difference, is_by_twin = (0.0, False) if self._is_rebuilt else self._ordinary.difference()
+        if is_by_twin and difference > _MOST_CORRECTION and self._finding.trigger != "example":
+            raise Rejected(
+                f"it corrects ordinary results by {difference:.0%}, which trained weights may rely on"
+            )
         is_true = bool(self._failing and after and self._failing.gives_true_result(after))
         if others := edited.witnesses(lambda each: self._is_in_question(each, edited)):
             yield from going_on([each.finding for each in others], f"it then {others[0].sentence}")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fxlint.analysis.ir import Alarm, Value
 from fxlint.analysis.result import Analysis
 from fxlint.domain.hazards import Hazard
+from fxlint.domain.specials import Cause
 from fxlint.repairs.code import Code, plain_name
 from fxlint.rules._findings import Flagged
 
@@ -49,12 +50,17 @@ class Fault:
     def underflows(self) -> list[Value]:
         """The ops whose underflow is enough to bring it about. The true result is then a plain number."""
         cause_sets = self.alarm.cause_sets if self.alarm else ()
-        alone = (each.causes for each in cause_sets if all(cause.is_underflow for cause in each.causes))
+        alone = (each.causes for each in cause_sets if all(map(_is_rounding, each.causes)))
         return list(dict.fromkeys(self.analysis.values[cause.origin] for each in alone for cause in each))
 
     @property
     def carries_gradient(self) -> bool:
         return self.value.node in self.analysis.gradient_flow.carrying
+
+
+def _is_rounding(cause: Cause) -> bool:
+    """An op that saturates, as `sigmoid` does, has an onset."""
+    return cause.is_underflow or cause.onset is not None
 
 
 def code_of(value: Value) -> Code | None:
