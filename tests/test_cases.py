@@ -80,7 +80,7 @@ def test_a_scatter_mean_names_the_scatter_that_counts():
     (finding,) = shown_in("core_scatter_mean_any_index")
     assert finding.message == "`hits` is 0 for a slot that no index points to, and 0/0 is NaN"
     assert [(step.role, step.location.line) for step in finding.steps] == [("cause", 14)]
-    assert finding.help == "divide by `hits.clamp(min=1)`"
+    assert finding.help == "clamp the count (an empty mean becomes 0): `return total / hits.clamp(min=1)`"
 
 
 def test_a_half_cast_before_attention_is_a_fault_of_the_backward_pass():

@@ -13,7 +13,10 @@ ALLOWED = {
     # They watch real calls, or read dynamo's graphs, whose names are not those of the table.
     "equivalence/shadow_execution.py": 2, "runtime/calls.py": 3, "witness/descent.py": 1,
     "witness/observer.py": 1,
+    # They read the names by which the source calls things.
+    "repairs/empty.py": 2, "repairs/guards.py": 3, "repairs/stable_forms.py": 1, "repairs/widening.py": 1,
     # These layers lie below the table.
+    "capture/live/replay.py": 1, "capture/live/rounding.py": 1,
     "capture/core/memory.py": 3, "capture/core/recorder.py": 1, "capture/core/symbols.py": 1,
     "capture/dynamo/replay.py": 1, "capture/eager/construction.py": 1, "capture/eager/draws.py": 2,
     "capture/live/recorder.py": 1, "capture/live/session.py": 1, "capture/live/sizes.py": 1,

@@ -115,3 +115,8 @@ def test_nothing_is_computed_before_the_comprehension_that_binds_it(function):
 @pytest.mark.parametrize("new", ["a\nb\nc\n", "b\n", "x\na\nbb\nc\nd\n", "", "a\n\x0c\nc\n", "é\nb\nc é\n"])
 def test_the_edits_between_two_texts_lead_from_one_to_the_other(new):
     assert spliced("a\nb\nc\n", edits_between("m.py", "a\nb\nc\n", new)) == new
+
+
+def test_no_line_is_put_before_a_statement_that_follows_a_colon(function):
+    f, x = function("if len(x): return x / x.relu().sum()")
+    assert body_after(tried(f, x).fix) == "if len(x): return x / x.relu().sum().clamp(min=1e-12)"

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import linecache
 import os
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
-from fxlint.cli.process.interpreter import Finish
 from fxlint.cli.process.supervision import OUT_OF_MEMORY_HELP
 from fxlint.cli.streams import internal_error, print_traceback_if_debugging
 from fxlint.cli.sweep.footprint import Footprint, files_behind, watched
@@ -159,25 +158,6 @@ class Job:
                     return
         with opened(weightless=False) as program:
             yield program
-
-
-@dataclass(frozen=True)
-class ScriptRequest:
-    """What `fxlint run` asks of the script's interpreter."""
-
-    name: str
-    arguments: Sequence[str]
-    is_module: bool
-    options: Options
-    layers: bool
-    steps: int | None = None
-    fixing: Fixing | None = None
-
-    def __call__(self, finish: Finish) -> NoReturn:
-        from fxlint.cli.script import lint_script
-
-        with overlaid(self.fixing.texts if self.fixing else {}):
-            lint_script(self, finish)
 
 
 @dataclass(frozen=True)

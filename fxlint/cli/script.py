@@ -25,9 +25,9 @@ from fxlint.analysis.result import Analysis
 from fxlint.capture.live.observed import Fault, Raised
 from fxlint.capture.live.session import current_session
 from fxlint.capture.live.stopping import StoppingSession
-from fxlint.cli.job import ScriptRequest
 from fxlint.cli.process.interpreter import Finish
 from fxlint.cli.ranks import PEER_ENDED, rank
+from fxlint.cli.script_request import ScriptRequest
 from fxlint.config import DEFAULT_SECONDS, DEFAULT_STEPS
 from fxlint.errors import TargetError
 from fxlint.finding import Unchecked

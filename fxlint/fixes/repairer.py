@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 from fxlint.capture.core.program import Program, is_weightless
 from fxlint.capture.eager.copies import in_dtype, materialised
@@ -26,7 +26,7 @@ from fxlint.repairs.code import Code
 from fxlint.repairs.proposal import Proposal
 from fxlint.report.result import Report
 from fxlint.source.edits import text_of
-from fxlint.source.overlay import Texts, overlaid
+from fxlint.source.overlay import Texts, loaded_functions, overlaid
 from fxlint.torch_compat.wrappers import is_opaque
 from fxlint.witness.search import Key, key_of
 from fxlint.witness.suspects import Sign
@@ -69,7 +69,14 @@ class Repairer:
             if own := next(
                 (each for each in bench.original.warnings if key_of(each) == key_of(finding)), None
             ):
-                found = _Search(bench, own).run()
+                try:
+                    found = _Search(bench, own).run()
+                except Exception as error:  # The finding stands, whatever becomes of its repair.
+                    if os.environ.get("FXLINT_DEBUG"):
+                        raise
+                    found = (
+                        f"no repair is offered, since trying one failed with {type(error).__name__}: {error}"
+                    )
                 break
         if isinstance(found, str):
             return replace(finding, notes=(*finding.notes, found)) if self._fixing.is_asked_for else finding
@@ -98,6 +105,7 @@ class _Bench:
     def __init__(self, program: Program, rebuild: Callable[[], Program], options: Options) -> None:
         self._rebuild, self._dtype, self.options = rebuild, options.dtype, for_trials(options)
         self.originals: dict[str, str] = {}
+        self._functions_in = cache(loaded_functions)
         self.original = Version(self._prepared(program), self.options, {}, {})
 
     @cached_property
@@ -108,9 +116,9 @@ class _Bench:
         """The overlay stays in place for as long as the stack does."""
         self.originals = {file: text_of(file) for file in texts} | self.originals
         try:
-            stack.enter_context(overlaid(texts))
+            stack.enter_context(overlaid(texts, self._functions_in))
             program = self._prepared(self._rebuild()) if is_rebuilt else self.original.program
-            version = Version(program, self.options, texts, self.originals)
+            version = Version(program, replace(self.options, confirm=False), texts, self.originals)
         except (TargetError, ValueError) as error:
             raise Rejected(f"it does not run: {str(error).splitlines()[0]}") from None
         if len(version.report.unchecked) > len(self.original.report.unchecked):

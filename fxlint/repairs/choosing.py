@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import ast
+import os
 from dataclasses import replace
 
 from fxlint.analysis.ir import Value
@@ -32,16 +32,19 @@ def with_advice(flagged: Flagged, analysis: Analysis) -> Finding:
     finding = flagged.finding
     if finding.severity == "note":
         return finding
-    best = next((each for each in proposals_for(flagged, analysis) if each.is_advice), None)
-    if best is None:
+    try:
+        best = next((each for each in proposals_for(flagged, analysis) if each.is_advice), None)
+        return replace(finding, help=best.advice(finding.line)) if best else finding
+    except Exception:  # Source comes in more shapes than the proposals expect, and the finding stands.
+        if os.environ.get("FXLINT_DEBUG"):
+            raise
         return finding
-    return replace(finding, help=best.advice(finding.line if best.file == finding.file else None))
 
 
 def _is_sound(proposal: Proposal) -> bool:
-    """False where the layout defeats it, as when a statement is put before one that follows an `if x:`."""
+    """False where the layout defeats it."""
     try:
-        compile(spliced(text_of(proposal.file), proposal.edits), proposal.file, "exec", ast.PyCF_ONLY_AST)
+        compile(spliced(text_of(proposal.file), proposal.edits), proposal.file, "exec", dont_inherit=True)
     except (SyntaxError, ValueError):
         return False
     return bool(proposal.edits)

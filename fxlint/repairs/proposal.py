@@ -119,11 +119,13 @@ class Draft:
         self._add(end, end, f", {text}", (1,))
 
     def insert_before(self, code: Code, statement: str) -> None:
+        self._needs_own_line(code.statement)
         start = code.statement.start
         self._add(start, start, f"{statement}\n{_indent(code.statement)}", (1, len(self._edits)))
 
     def remove(self, statement: Code) -> None:
         """A comment on its line stays."""
+        self._needs_own_line(statement)
         (line, _), (last, end) = statement.start, statement.end
         rest = linecache.getline(self._file, last)[end - 1 :]
         if rest.strip():
@@ -133,6 +135,7 @@ class Draft:
 
     def enclose(self, statements: Sequence[Code], header: str) -> None:
         """Put some statements of one block under a `with`."""
+        self._needs_own_line(statements[0])
         indent = _indent(statements[0])
         step = "\t" if "\t" in indent else "  " if len(indent) % 4 else "    "
         first, last = statements[0].start[0], statements[-1].end[0]
@@ -159,6 +162,10 @@ class Draft:
         self._taken.add(name)
         self.insert_before(before, f"{name} = {text}")
         return name
+
+    def _needs_own_line(self, statement: Code) -> None:
+        """After `if x:` or `a = 1;` no line can be put before it."""
+        self._is_void |= statement.start[1] != len(_indent(statement)) + 1
 
     def _add(self, start: Position, end: Position, text: str, order: tuple[int, ...]) -> None:
         if text or start != end:

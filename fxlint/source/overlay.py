@@ -7,7 +7,7 @@ import gc
 import linecache
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from importlib.machinery import SourceFileLoader
@@ -30,15 +30,27 @@ def source_of(file: str) -> str | bytes:
     return _texts.get(_real_path(file)) or Path(file).read_bytes()
 
 
+def loaded_functions(file: str) -> list[FunctionType]:
+    """A worker starts with its parent's objects frozen, and the collector does not list those."""
+    was_frozen = gc.get_freeze_count()
+    gc.unfreeze()
+    functions = [each for each in gc.get_objects() if type(each) is FunctionType]
+    if was_frozen:
+        gc.freeze()
+    return [each for each in functions if _real_path(each.__code__.co_filename) == file]
+
+
 @contextmanager
-def overlaid(texts: Texts) -> Iterator[None]:
+def overlaid(
+    texts: Texts, functions_in: Callable[[str], list[FunctionType]] = loaded_functions
+) -> Iterator[None]:
     """Imports and readers of source get these texts, and functions that are loaded get their new code.
 
     So a model that is built already runs the edit with the very same weights.
     """
     with ExitStack() as undo:
         for file, text in texts.items():
-            functions = _functions_in(file)
+            functions = functions_in(file)
             for name in {file, *(each.__code__.co_filename for each in functions)}:
                 _swap([each for each in functions if each.__code__.co_filename == name], name, text, undo)
         if texts and not _texts:
@@ -74,12 +86,6 @@ _lines = cache(lines_of)
 
 def _compiled(text: str, file: str) -> CodeType:
     return compile(text, file, "exec", dont_inherit=True)
-
-
-def _functions_in(file: str) -> list[FunctionType]:
-    gc.unfreeze()  # A worker starts with its parent's objects frozen, and those are not listed.
-    functions = (each for each in gc.get_objects() if type(each) is FunctionType)
-    return [each for each in functions if _real_path(each.__code__.co_filename) == file]
 
 
 def _swap(functions: list[FunctionType], file: str, text: str, undo: ExitStack) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from fxlint.cli.fixing.files import CannotEdit, Files
+from fxlint.cli.fixing.fixer import FORMATS_WITH_FIXES
 from fxlint.cli.main import main
 from fxlint.finding import Edit, Fix
 from fxlint.source.edits import digest_of
@@ -60,6 +61,13 @@ def test_a_diff_writes_nothing_and_the_reports_carry_the_fix(project):
     ]
     assert change["replacements"][0]["insertedContent"] == {"text": ".clamp(min=1)"}
     assert 'class="added"' in Path("r.html").read_text()
+
+
+def test_json_has_the_fix_unasked(project, monkeypatch):
+    monkeypatch.setattr("fxlint.cli.fixing.fixer.FORMATS_WITH_FIXES", FORMATS_WITH_FIXES)
+    project.write("m.py", "def scores(x):\n    return x.softmax(-1).log()\n")
+    (finding,) = project.entries("m.py:scores", *X)[0]["findings"]
+    assert (finding["fix"]["applicability"], finding["fix"]["evidence"][:9]) == ("safe", "verified:")
 
 
 def test_a_line_must_hold_for_every_target_of_a_sweep(project):

@@ -71,6 +71,7 @@ def test_every_field(tmp_path, monkeypatch):
                         "notes": ["a note"],
                         "module": "pool",
                         "dtype": "float32",
+                        "fix": None,
                     }
                 ],
             }

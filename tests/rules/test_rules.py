@@ -162,8 +162,9 @@ def test_the_repair_works_and_is_quiet(name, tmp_path):
 )
 def test_help_in_float16_never_suggests_an_epsilon_that_rounds_away(function):
     (finding,) = fxlint.check(function, (rand(4).half(),)).shown
-    assert "1e-4" in finding.help
-    assert "1e-8" not in finding.help
+    epsilons = re.findall(r"1e-\d+", finding.help)
+    assert epsilons or "== 0, 1," in finding.help
+    assert all(tensor(float(each)).half() > 0 for each in epsilons)
 
 
 def test_rules_are_readable_without_torch():

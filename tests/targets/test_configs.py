@@ -35,7 +35,7 @@ class Net(nn.Module):
     def forward(self): ...
 """
 SECOND = "@dataclass\nclass TrainArgs: ...\n"
-REFUSES = "Net.given = property()\n"  # No guess can then be built.
+REFUSES = "Net.__setattr__ = lambda *_: 1 / 0\n"  # No guess can then be built.
 HELPER = "def get_init_inputs(): return [NetConfig(width=3)]\n"
 
 

@@ -66,6 +66,7 @@ def outcomes(directory):
         "--tb=no",
         "-p",
         "no:cacheprovider",
+        "-pno:fxlint",  # Where fxlint is not installed, nor is its plugin.
         directory,
     ]
     output = subprocess.run(command, capture_output=True, text=True, cwd=directory).stdout

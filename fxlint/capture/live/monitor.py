@@ -148,9 +148,10 @@ class Monitor:
         self.observed.fault = self.observed.fault or Fault(what, iteration, self.last_batch)
 
     def _before_read(self, number: torch.Tensor) -> None:
-        """A validation loss has no backward pass. A gradient's norm may overflow, under a scaler."""
+        """A validation loss that has overflowed float16. A NaN that is only logged may well be expected."""
         origin = self._tracer.origin_of(number)
-        if origin and origin.kind == "new" and origin.phase != "backward" and is_spoilt(number):
+        is_overflow = origin and (origin.kind, origin.dtype, origin.has_nan) == ("new", "float16", False)
+        if origin and is_overflow and origin.phase != "backward" and bool(number.isposinf().all()):
             self._on_non_finite(number, "the number that the program reads", "forward")
 
     def _note_exponent(self, argument: torch.Tensor) -> None:

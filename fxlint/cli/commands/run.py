@@ -82,8 +82,9 @@ def run(arguments: argparse.Namespace) -> int:
     from fxlint.cli.execution import Checked
     from fxlint.cli.fixing.fixer import Fixer
     from fxlint.cli.fixing.targets import Script
-    from fxlint.cli.job import Job, ScriptRequest
-    from fxlint.cli.process.interpreter import run_in_interpreter
+    from fxlint.cli.job import Job
+    from fxlint.cli.script_job import run_script
+    from fxlint.cli.script_request import ScriptRequest
     from fxlint.targets.request import InitRequest, InputRequest
 
     is_module = arguments.module is not None
@@ -122,7 +123,7 @@ def run(arguments: argparse.Namespace) -> int:
             script = Script(job, request, project.root)
             report = fixer.fixed(script.checked_with({}, ()), script)[0].report
         else:
-            report = run_in_interpreter(request, timeout)
+            report = run_script(request, timeout)
     if ranks.rank():
         ranks.hand_in(report)
         if report.error is None:

@@ -26,7 +26,7 @@ from fxlint.source.overlay import overlaid
 from fxlint.spelling import counted
 
 _MOST_ROUNDS = 12
-_FORMATS_WITH_FIXES = ("json", "sarif", "html")
+FORMATS_WITH_FIXES = ("json", "sarif", "html")
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
@@ -37,7 +37,7 @@ class Fixer:
         if self._is_dry and arguments.write_baseline:
             raise UsageError("--diff writes nothing, so it cannot go with --write-baseline")
         is_asked_for = self._applies or self._allows_unsafe
-        has_room = any(map(delivery.uses, _FORMATS_WITH_FIXES))
+        has_room = any(map(delivery.uses, FORMATS_WITH_FIXES))
         self.request = Fixing(is_asked_for) if is_asked_for or has_room else None
         self._files = Files()
         self._applied: list[Finding] = []
@@ -60,7 +60,8 @@ class Fixer:
             self._delivery.print_instead(self._diff())
             return checked
         unwritten = [file for file in list(self._files.texts) if not self._write(file)]
-        linecache.clearcache()
+        for file in self._files.texts:
+            linecache.checkcache(file)
         return targets.checked_with(self._files.texts, unwritten) if unwritten else latest
 
     def show_remarks(self) -> None:

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Protocol
 
 from fxlint.cli.execution import Checked, checked_from
-from fxlint.cli.job import Job, Outcome, ScriptRequest
-from fxlint.cli.process.interpreter import run_in_interpreter
+from fxlint.cli.job import Job, Outcome
 from fxlint.cli.process.pool import Pool
+from fxlint.cli.script_job import run_script
+from fxlint.cli.script_request import ScriptRequest
 from fxlint.cli.sweep.driver import Sweep
 from fxlint.fixes.request import Fixing
 from fxlint.fixes.scripts import with_fixes
@@ -109,4 +110,4 @@ class Script:
         return [Checked(self._job, with_fixes(self._run(texts), texts, self._run))]
 
     def _run(self, texts: Texts) -> Report:
-        return run_in_interpreter(replace(self._request, fixing=Fixing(True, texts)), self._job.timeout)
+        return run_script(replace(self._request, fixing=Fixing(True, texts)), self._job.timeout)
