@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fxlint.equivalence.call import compare
     from fxlint.equivalence.result import Comparison
     from fxlint.ops.custom import register_op
+    from fxlint.precision.planning import plan_precision
     from fxlint.report.result import Report
     from fxlint.runtime.transfers import verify_transfers
     from fxlint.watching import watch
@@ -33,6 +34,7 @@ __all__ = [
     "check",
     "compare",
     "guard",
+    "plan_precision",
     "register_op",
     "verify_transfers",
     "watch",
@@ -46,6 +48,7 @@ _LAZY = {
     "check": "fxlint.api",
     "compare": "fxlint.equivalence.call",
     "guard": "fxlint.backend",
+    "plan_precision": "fxlint.precision.planning",
     "register_op": "fxlint.ops.custom",
     "verify_transfers": "fxlint.runtime.transfers",
     "watch": "fxlint.watching",

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
+import torch
 
 from fxlint.analysis.alarms.observed import Failure, failures_in
 from fxlint.analysis.engine.fixpoint import analyse
@@ -17,6 +18,7 @@ from fxlint.analysis.result import Analysis
 from fxlint.capture.core.graph import NodeInfo, Recording, info_of
 from fxlint.capture.core.observations import Observations, has_non_finite
 from fxlint.capture.core.program import Program, is_weightless
+from fxlint.capture.eager.peaks import Peaks, Spot
 from fxlint.capture.eager.tracer import Tracer
 from fxlint.config import Options
 from fxlint.domain.hazards import Hazard
@@ -26,7 +28,7 @@ from fxlint.repairs.choosing import with_advice
 from fxlint.rules import backward_error, non_finite_input
 from fxlint.rules._findings import alarm_at, explained, finding_of
 from fxlint.rules._words import result_name
-from fxlint.sandbox.structure import found_in
+from fxlint.sandbox.structure import found_in, modules_of
 from fxlint.sandbox.weightless.costs import THOROUGH, Limits
 from fxlint.source.sites import Site, raised_at
 from fxlint.witness.search import really_running
@@ -76,6 +78,21 @@ def sizes_on_example(
         return found
 
     return lambda value: sizes().get(_place_of(value.info))
+
+
+def peaks_of_frozen(program: Program, options: Options) -> dict[Spot, float]:
+    """Weights that will not move give sizes that are worth more than `--scale`. Empty for any other model."""
+    modules = modules_of(program.function)
+    weights = [each for module in modules.values() for each in module.parameters(recurse=False)]
+    is_narrow = options.autocast == "float16" or any(each.dtype is torch.float16 for each in weights)
+    is_frozen = bool(weights) and not any(each.requires_grad for each in weights)
+    if not (is_narrow and is_frozen) or is_weightless(program):
+        return {}
+    if not options.eval and any(each.training for each in modules.values()):
+        return {}
+    with really_running():
+        outcome = Runner(program, options, ()).run({}, watcher := Peaks(modules, math.inf), by=())
+    return {} if outcome.error else {spot: peak.size for spot, peak in watcher.found.items()}
 
 
 def _place_of(info: NodeInfo) -> object:

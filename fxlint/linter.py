@@ -17,7 +17,13 @@ from fxlint.capture.eager.copies import in_dtype, materialised
 from fxlint.capture.eager.tracer import Tracer
 from fxlint.config import Options
 from fxlint.errors import TargetError
-from fxlint.example import evidence_from_example, nan_behind_exception, runs_unrecorded, sizes_on_example
+from fxlint.example import (
+    evidence_from_example,
+    nan_behind_exception,
+    peaks_of_frozen,
+    runs_unrecorded,
+    sizes_on_example,
+)
 from fxlint.finding import Finding, Severity
 from fxlint.ops.table import has_model
 from fxlint.policy import Policy
@@ -127,6 +133,7 @@ def _explored(program: Program, options: Options) -> tuple[Exploration, list[Fin
         tracer = DynamoTracer(program, options, has_model)
         return explore_example(tracer.record_example(), options, tracer), []
     recorder = Tracer(program, options, has_model)
+    recorder.peaks = peaks_of_frozen(program, options)
     try:
         return explore(recorder, options), []
     except (TargetError, RuntimeError):

@@ -10,6 +10,7 @@ from torch import fx
 
 from fxlint.analysis.ir import CauseSet, Value, substituted, values_in
 from fxlint.analysis.relations.registry import Bound, Learned
+from fxlint.capture.eager.peaks import Spot
 from fxlint.config import Options
 from fxlint.domain.arrays import anywhere
 from fxlint.domain.hazards import Hazard
@@ -40,6 +41,9 @@ class Context:
     options: Options
     thresholds: Mapping[fx.Node, list[float]]
     """The numbers that the program compares each node with, at any point of the path."""
+    peaks: Mapping[Spot, float] = field(default_factory=dict)
+    after_layers: set[Value] = field(default_factory=set)
+    """The values to which those apply."""
     symbols: dict[sympy.Symbol, Value] = field(default_factory=dict)
     learned: Learned = field(default_factory=Learned)
     _ruled_out: dict[Cause, set[CauseSet]] = field(default_factory=dict)

@@ -16,6 +16,7 @@ from fxlint.spelling import excerpt, suggest
 COMMANDS = {
     "check": "report numerical hazards",
     "run": "check the training iterations of a script",
+    "precision": "tell which layers of a checkpoint can run in float16, and plan for the rest",
     "ranges": "show what is known about each tensor, line by line",
     "compare": "tell whether two implementations differ by more than rounding",
     "explain": "describe a rule, or list them all",
@@ -73,7 +74,7 @@ def _without_command(argv: Sequence[str]) -> NoReturn:
         is_target = argv[0] == "." or ":" in argv[0] or argv[0].endswith((".py", ".pt2"))
         hint = f"; did you mean `fxlint check {argv[0]}`?" if is_target else ""
         raise UsageError(f"unknown command `{argv[0]}`{hint or suggest(argv[0], COMMANDS, 'there are')}")
-    listing = "".join(f"  {name:<10}{summary}\n" for name, summary in COMMANDS.items())
+    listing = "".join(f"  {name:<11}{summary}\n" for name, summary in COMMANDS.items())
     parser = Parser(
         prog="fxlint",
         usage="%(prog)s COMMAND [options]",

@@ -33,6 +33,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from fxlint.analysis.index_maps import reduced_axes
+from fxlint.analysis.priors.measured import measured_size
 from fxlint.domain.dtypes import FLOAT16
 from fxlint.domain.hazards import Hazard
 from fxlint.domain.sizes import is_static
@@ -83,6 +84,12 @@ def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
     message = (
         f"this {op_name(value)} {can(alarm, 'reach')} {number(flag.reach)}, but {dtype} ends at ±{largest}"
     )
+    if (size := analysis.context and measured_size(value, analysis.context)) and alarm.has_cause:
+        relation = "but" if size > dtype.max else "and another may pass the end, as"
+        message = f"this {op_name(value)} reaches {number(round(size))} on the example, {relation} {dtype} ends at ±{largest}"
+        return Diagnosis(
+            message, "keep this layer in float32; `fxlint precision` finds all that must be, and tries it"
+        )
     if not alarm.has_cause:
         message = f"this {op_name(value)} is not proven to stay within ±{largest}, where {dtype} ends"
     if dtype.is_float8:

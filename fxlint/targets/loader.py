@@ -21,7 +21,7 @@ from fxlint.targets.inputs import make_program, unpack_exported
 from fxlint.targets.isolation import preserved_settings, reseed
 from fxlint.targets.request import InitRequest, InputRequest
 from fxlint.targets.safe_import import refusing_to_train
-from fxlint.targets.signatures import Parameters
+from fxlint.targets.signatures import Call, Parameters
 
 
 @contextmanager
@@ -32,6 +32,7 @@ def open_target(
     *,
     weightless: bool = True,
     is_discovered: bool = False,
+    example: Call | None = None,
 ) -> Iterator[Program]:
     """Import and build a target. Run it inside the block: `forward` may import its siblings too.
 
@@ -43,7 +44,7 @@ def open_target(
         if address.is_exported:
             program = _load_exported(address, request, init.for_parameters(()))
         else:
-            program = _load_source(address, request, init, is_discovered)
+            program = _load_source(address, request, init, is_discovered, example)
         reseed()
         yield program
 
@@ -56,7 +57,13 @@ def rebuilt(address: Address, request: InputRequest, init: InitRequest, *, is_di
     return program
 
 
-def _load_source(address: Address, request: InputRequest, init: InitRequest, is_discovered: bool) -> Program:
+def _load_source(
+    address: Address,
+    request: InputRequest,
+    init: InitRequest,
+    is_discovered: bool,
+    example: Call | None = None,
+) -> Program:
     # The import is watched too, as it is what builds a target that names an instance.
     with watch_allocations() as allocations, refusing_to_train() if is_discovered else nullcontext():
         module = import_target(address)
@@ -68,6 +75,7 @@ def _load_source(address: Address, request: InputRequest, init: InitRequest, is_
         module,
         request,
         init,
+        example,
         is_secondary=is_discovered and address.name != main_target(module),
         target=shlex.quote(str(address)),
         at_import=allocations,

@@ -9,6 +9,7 @@ from fxlint.analysis.context import Context, Run
 from fxlint.analysis.engine.constants import folded
 from fxlint.analysis.ir import Fact, FactOf, Value
 from fxlint.analysis.priors.layers import restarted
+from fxlint.analysis.priors.measured import measured_bound
 from fxlint.analysis.relations.registry import Bound, Known, bound_of
 from fxlint.domain.arrays import highest
 from fxlint.domain.hazards import Hazard
@@ -41,7 +42,9 @@ def ranges_of(
         _note_axis_maps(value, context.run(value, likely_of))  # Its relations ask for the axes.
     scale = context.options.scale
     bound = bound_of(value, Known(likely_of, learned=context.learned))
-    likely = _bounded(context.run(value, likely_of, bound=(-scale, scale) if weight else bound), bound)
+    measured = measured_bound(value, weight, context)
+    expected = measured or ((-scale, scale) if weight else bound)
+    likely = _bounded(_bounded(context.run(value, likely_of, bound=expected), bound), measured)
     _note_axis_maps(value, likely)
     # A relation reads other elements of the operands too, of which a mask on this one says nothing.
     proof = bound and bound_of(value, Known(lambda each: each.fact.proven, True, context.learned))
@@ -56,7 +59,7 @@ def ranges_of(
     if is_difference and (difference := context.learned.differences.get((value.args[0], value.args[1]))):
         for run in (proven, likely):
             run.results[0] = run.results[0] and intersection_or_nearest(run.results[0], difference)
-    if weight is not None:
+    if weight is not None and measured is None:
         pairs = zip(likely.results, proven.results, strict=True)
         likely.results[:] = [restarted(*pair, weight, scale) for pair in pairs]
     return proven, likely, bound is not None

@@ -69,6 +69,14 @@ class _Turn:
 
 
 def explore(tracer: Tracer, options: Options) -> Exploration:
+    found = explore_branches(tracer, options)
+    found.other_batches = dict(at_other_batches(tracer, found.paths[0], options))
+    found.larger_lengths = list(at_larger_lengths(tracer.program, found.paths[0], options))
+    return found
+
+
+def explore_branches(tracer: Tracer, options: Options) -> Exploration:
+    """At the example's sizes."""
     example = tracer.record_example()
     record = cache(tracer.record)
     carried: dict[Key, Fact] = {}
@@ -82,8 +90,6 @@ def explore(tracer: Tracer, options: Options) -> Exploration:
         carried |= wider
     for path in found.paths:
         found.unchecked += [*path.recording.unchecked, *path.unchecked, *_escapes(path)]
-    found.other_batches = dict(at_other_batches(tracer, found.paths[0], options))
-    found.larger_lengths = list(at_larger_lengths(tracer.program, found.paths[0], options))
     return found
 
 

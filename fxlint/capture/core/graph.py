@@ -209,6 +209,8 @@ class Recording:
     backward_error: BackwardError | None = None
     is_update: bool = False
     """Whether it leads from gradients to new weights, and holds no pass."""
+    peaks: Mapping[Any, float] = field(default_factory=dict)
+    """For a frozen model, how large the results at each of its expressions really are on the example."""
     has_typical_batch: bool = False
     """Whether its inputs are those of a real training run, so that a label which they lack is not assumed."""
     is_real: bool = False

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -81,6 +81,7 @@ class Tracer:
         self.program, self._options, self._has_model = program, options, has_model
         self.failed: Recording | None = None
         """How far the example got, if it raised under every method."""
+        self.peaks: Mapping[Any, float] = {}
         self._method = _Method()
         self._limits = costs.RECORDING
         self._sparing = Sparing(self._limits)
@@ -225,7 +226,7 @@ class Tracer:
                     break
             self._escaped_from = recorder.decisions.escaped_from
             recording.assumptions += usage.used() or ()
-        recording.step, recording.cost = step, sparing.allowance
+        recording.step, recording.cost, recording.peaks = step, sparing.allowance, self.peaks
         recording.is_real = not sparing.has_skipped and _WEIGHTLESS not in recording.assumptions
         gradients = [node for node in (recording.gradients | recording.optional_gradients).values() if node]
         others = [*recording.written.values(), *(each.node for each in recording.side_results)]

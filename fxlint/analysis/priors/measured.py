@@ -1,0 +1,26 @@
+"""The likely range of what follows a frozen layer, from the size that it really has on the example."""
+
+from __future__ import annotations
+
+from fxlint.analysis.context import Context
+from fxlint.analysis.ir import Value
+from fxlint.analysis.relations.registry import Bound
+from fxlint.capture.eager.peaks import HEADROOM, spot_of
+
+
+def measured_size(value: Value, context: Context) -> float | None:
+    """None for what comes straight from the inputs, which may be of any size."""
+    return context.peaks.get(spot_of(value.info.site)) if value in context.after_layers else None
+
+
+def measured_bound(value: Value, weight: Value | None, context: Context) -> Bound | None:
+    if not context.peaks or value.info.phase != "forward":
+        return None
+    if weight is not None or not context.after_layers.isdisjoint(value.inputs):
+        context.after_layers.add(value)
+    size = measured_size(value, context) if value.dtype.is_float and not value.is_movement else None
+    # A mask takes a sum to the dtype's end, and the measurement leaves masks out.
+    is_masked = any(each.fact.likely.min <= each.dtype.min for each in value.inputs if each.dtype.is_float)
+    if size is None or (is_masked and weight is None):
+        return None
+    return -HEADROOM * size, HEADROOM * size

@@ -1,0 +1,1 @@
+"""`fxlint precision`: which layers of a checkpoint can run in a narrow dtype, and a plan for the rest."""
