@@ -1,4 +1,4 @@
-"""How many of the faulty programs `--fix --unsafe-fixes` cures, and whether it harms or touches anything else.
+"""How many of the faulty programs `--fix --unsafe-fixes` cures, and whether it harms anything.
 
 python benchmarks/fixes.py
 """

@@ -108,9 +108,11 @@ def measure(name):
     by_rule = [model.get_submodule(each.module) for each in plan.layers if each.peak > AUTOCAST_LIMIT]
     weights = {id(each): each.numel() for module in by_rule for each in module.parameters(recurse=False)}
     print(
-        f"{name}: {proven}/{len(linear)} linear layers proven, a search gets to {nearest_approach(model, plan, batches[0]):.3f} of a bound; "
+        f"{name}: {proven}/{len(linear)} linear layers proven, "
+        f"a search gets to {nearest_approach(model, plan, batches[0]):.3f} of a bound; "
         f"keeps {len(plan.keep)} modules, {plan.kept_share:.1%} of the weights "
-        f"(the rule of {AUTOCAST_LIMIT}: {len(by_rule)}, {sum(weights.values()) / model.num_parameters():.1%}); "
+        f"(the rule of {AUTOCAST_LIMIT}: {len(by_rule)}, "
+        f"{sum(weights.values()) / model.num_parameters():.1%}); "
         f"error {plan.relative_error:.2%}; {seconds / (10 * forward + 5):.2f} of 10 passes plus 5 s",
         flush=True,
     )
@@ -123,7 +125,8 @@ def measure(name):
         }
         for label, each in others.items():
             print(
-                f"  {label}: error {error_of(each, model, unseen):.3f} on unseen prompts, {share_in_float32(each):.1%} in float32"
+                f"  {label}: error {error_of(each, model, unseen):.3f} on unseen prompts, "
+                f"{share_in_float32(each):.1%} in float32"
             )
     return proven, len(linear)
 

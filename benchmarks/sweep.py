@@ -34,6 +34,7 @@ PACKAGES = {
 # The command, with a note of the CPU time that each target takes once its worker has been forked.
 TIMED = """
 import os, sys, time
+from fxlint.cli.fixing import fixer
 from fxlint.cli.job import Job
 from fxlint.cli.main import main
 log, run = os.open(sys.argv[1], os.O_WRONLY | os.O_CREAT | os.O_APPEND), Job.run
@@ -42,7 +43,7 @@ def timed(job, on_loaded):
     outcome = run(job, on_loaded)
     os.write(log, f"{time.process_time() - start}\\n".encode())
     return outcome
-Job.run = timed
+Job.run, fixer.FORMATS_WITH_FIXES = timed, ()  # The text report tries no repairs either.
 main(sys.argv[2:])
 sys.exit("torch" in sys.modules)
 """

@@ -41,8 +41,9 @@ class Context:
     options: Options
     thresholds: Mapping[fx.Node, list[float]]
     """The numbers that the program compares each node with, at any point of the path."""
-    peaks: Mapping[Spot, float] = field(default_factory=dict)
-    after_layers: set[Value] = field(default_factory=set)
+    peaks: Mapping[Spot, float] = field(default_factory=dict, kw_only=True)
+    """For a frozen model, the sizes on the example."""
+    after_layers: set[Value] = field(default_factory=set, kw_only=True)
     """The values to which those apply."""
     symbols: dict[sympy.Symbol, Value] = field(default_factory=dict)
     learned: Learned = field(default_factory=Learned)

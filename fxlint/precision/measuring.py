@@ -1,4 +1,4 @@
-"""The float32 model on the batches: how large each op's results get, and what goes in and out of each module."""
+"""The float32 model on the batches: the size of each op's results, and of what enters and leaves a module."""
 
 from __future__ import annotations
 

@@ -51,7 +51,7 @@ class Casts:
 
     @property
     def is_for_storage(self) -> bool:
-        """No kernel takes plain float8. Weights and inputs are rounded to it, and the product is in float32."""
+        """No kernel takes plain float8. Weights and inputs are rounded to it, and multiplied in float32."""
         return self.dtype.itemsize == 1
 
     def hook(self, model: nn.Module) -> None:

@@ -24,7 +24,8 @@ from fxlint.witness.search import really_running
 
 DTYPES = {
     "float16": "float16", "fp16": "float16", "half": "float16", "bfloat16": "bfloat16", "bf16": "bfloat16",
-    "float8": "float8_e4m3fn", "fp8": "float8_e4m3fn", "float8_e4m3fn": "float8_e4m3fn", "float8_e5m2": "float8_e5m2",
+    "float8": "float8_e4m3fn", "fp8": "float8_e4m3fn", "float8_e4m3fn": "float8_e4m3fn",
+    "float8_e5m2": "float8_e5m2",
 }  # fmt: skip
 _MOST_BATCHES = 10_000
 _ROUNDING = 0.13
@@ -98,14 +99,21 @@ def make_plan(
         else "proofs are for finite inputs of the first batch's shapes",
     ]
     if passed := sorted(search.saturating):
-        assumptions.append(f"an overflow inside {quoted(passed, limit=3)} is harmless, as it changes no result")
+        assumptions.append(
+            f"an overflow inside {quoted(passed, limit=3)} is harmless, as it changes no result"
+        )
+    error, relative_error = _errors(search.results, measured.results)
+    kept_share, bytes_before, bytes_after = _memory(model, casts)
     return Plan(
         str(dtype).removeprefix("torch."),
         tuple(_layers(modules, measured, search, proofs, torch.finfo(dtype).max)),
         sorted(search.keep, key=list(modules).index),
         casts,
-        *_errors(search.results, measured.results),
-        *_memory(model, casts),
+        error,
+        relative_error,
+        kept_share,
+        bytes_before,
+        bytes_after,
         count,
         tuple(assumptions),
         name_of(model).removesuffix(".forward"),
@@ -121,7 +129,7 @@ def _refuse_unfit(model: Any, batches: Sequence[Call]) -> None:
     for name, each in model.named_parameters():
         if nn.parameter.is_lazy(each) or each.is_meta or is_made_up(each):
             raise TargetError(
-                f"`{name}` has no real values, and a plan holds only for the weights that it was made from\n"
+                f"`{name}` has no real values, and a plan holds only for the weights that it has seen\n"
                 "help: load the checkpoint in the function that builds the model"
             )
         if each.is_floating_point() and each.dtype is not torch.float32:

@@ -87,8 +87,9 @@ class Search:
 
     def _trial(self, on_batch: Callable[[], None]) -> None:
         """Run until a batch shows that more must be kept."""
+        self._narrowed_inputs = set()  # What an earlier trial needed may come narrow now.
         shell, self.results = Shell(self._model, self._casts()), []
-        for path in self._measured.callers.keys() - self.keep - self._narrowed_inputs:
+        for path in self._measured.callers.keys() - self.keep:
             if self._with_own_weights(path):
                 shell.modules[path].register_forward_pre_hook(
                     partial(self._before, shell, path), with_kwargs=True
@@ -96,7 +97,9 @@ class Search:
         given: dict[str, Any] = {}
         for path in {spot[0] for spot in self._measured.peaks if self._peak(spot) > self._roof}:
             if not (list(shell.modules[path].children()) or self._with_own_weights(path)):
-                shell.modules[path].register_forward_pre_hook(lambda _, args, at=path: given.update({at: args}))
+                shell.modules[path].register_forward_pre_hook(
+                    lambda _, args, at=path: given.update({at: args})
+                )
         for batch, wanted in zip(self._batches, self._measured.results, strict=True):
             before, watcher = len(self.keep), _Trial(shell)
             try:
@@ -107,7 +110,9 @@ class Search:
                 return self._keep_for(watcher.running, f"it raises {error}", error)
             self.spots |= watcher.narrow
             hot = [path for path, frames in watcher.narrow if self._peak((path, frames)) > self._roof]
-            self.saturating |= {path for path in {*hot} - self.saturating if _saturates(shell, path, given.get(path))}
+            self.saturating |= {
+                path for path in {*hot} - self.saturating if _saturates(shell, path, given.get(path))
+            }
             hot = [path for path in hot if path not in self.saturating]
             # A layer that is kept hands on a wide result, which may be all that the ops after it need.
             layers = [path for path in hot if self._with_own_weights(path) and path not in self.keep]
@@ -194,7 +199,9 @@ def _saturates(shell: Shell, path: str, args: Any) -> bool:
     if not all(results):
         return False
     narrow, wide = (each[0].float() for each in results)
-    return size_of(narrow - wide) <= 8 * torch.finfo(larger.dtype).eps * size_of(wide) and bool(narrow.isfinite().all())
+    return size_of(narrow - wide) <= 8 * torch.finfo(larger.dtype).eps * size_of(wide) and bool(
+        narrow.isfinite().all()
+    )
 
 
 class _Trial(OpWatcher):

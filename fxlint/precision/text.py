@@ -77,11 +77,12 @@ def _advice(plan: PlanData) -> Iterator[Text]:
     if math.isnan(plan.error):
         yield Text(f"  it runs, but gives no float result to compare; {saved}")
     else:
-        differs = f"its results differ from float32's by at most {plan.error:.2g} ({plan.relative_error:.2%} overall)"
+        error = f"at most {plan.error:.2g} ({plan.relative_error:.2%} overall)"
+        differs = f"its results differ from float32's by {error}"
         yield Text(f"  {differs}; {saved}")
     if plan.relative_error > _LARGE_ERROR:
         yield Text(
-            f"  that is much, and no overflow explains it: {plan.dtype} is too coarse for this model",
+            f"  no overflow explains that: {plan.dtype} is too coarse for this model",
             "bold yellow",
         )
     yield Text()
@@ -129,7 +130,8 @@ def store(module, dtype):
 
 for module in map(model.get_submodule, narrow):
     store(module, {dtype})
-    module.register_forward_pre_hook(lambda module, x: store(module, torch.float32) or x[0].to({dtype}).float())
+    module.register_forward_pre_hook(lambda module, _: store(module, torch.float32))
+    module.register_forward_pre_hook(lambda _, args: args[0].to({dtype}).float())
     module.register_forward_hook(lambda module, *_: store(module, {dtype}))
 """
 

@@ -27,6 +27,8 @@ def proposals(fault: Fault) -> Iterator[Proposal]:
     value, code = fault.value, code_of(fault.value)
     if code is None or (fault.alarm and fault.alarm.flag.raises):
         return
+    if any(each.is_weight for each in value.inputs) and call_of(value) is None and code.name not in _PRODUCTS:
+        return  # It is a layer, whose weights no cast of its argument reaches.
     if fault.hazard is Hazard.WRAP:
         yield from _long(value)
         return

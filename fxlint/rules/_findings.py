@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from fxlint.analysis.alarms.non_finite import Outlet, Proven, origins_in, outlets_of
 from fxlint.analysis.ir import Alarm, CauseSet, Value
 from fxlint.analysis.match import unmoved
+from fxlint.analysis.priors.measured import is_seen_to_overflow
 from fxlint.domain.arrays import NO, highest
 from fxlint.domain.hazards import Hazard
 from fxlint.finding import SEVERITY_RANK, Finding, Severity, Step
@@ -132,7 +133,8 @@ def _extreme_of_masked_row(origin: Value, outlet: Outlet, analysis: Analysis) ->
 def flagged_alarms(analysis: Analysis) -> Iterator[Flagged]:
     bad_indices: set[Value] = set()
     for alarm in sorted(analysis.alarms, key=lambda each: (each.slope_of or each.value).index):
-        if alarm.has_evidence and not (alarm.reaches_output or alarm.reaches_gradient or alarm.raises_at):
+        is_felt = alarm.reaches_output or alarm.reaches_gradient or alarm.raises_at
+        if alarm.has_evidence and not (is_felt or is_seen_to_overflow(alarm.value, analysis.context)):
             continue  # Both passes discard the bad value.
         if alarm.hazard is Hazard.BAD_INDEX and alarm.has_cause and alarm.operand:
             if unmoved(alarm.operand) in bad_indices:

@@ -85,11 +85,11 @@ def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
         f"this {op_name(value)} {can(alarm, 'reach')} {number(flag.reach)}, but {dtype} ends at ±{largest}"
     )
     if (size := analysis.context and measured_size(value, analysis.context)) and alarm.has_cause:
-        relation = "but" if size > dtype.max else "and another may pass the end, as"
-        message = f"this {op_name(value)} reaches {number(round(size))} on the example, {relation} {dtype} ends at ±{largest}"
-        return Diagnosis(
-            message, "keep this layer in float32; `fxlint precision` finds all that must be, and tries it"
-        )
+        end = f"but {dtype} ends at" if size > dtype.max else f"which is close to {dtype}'s end at"
+        message = f"this {op_name(value)} reaches {number(round(size))} on the example, {end} ±{largest}"
+        help = "keep this layer in float32; `fxlint precision` finds all that must be, and tries it"
+        when = "on the example" if size > dtype.max else "on a batch with somewhat larger values"
+        return Diagnosis(message, help, condition=Condition("example" if size > dtype.max else "input", when))
     if not alarm.has_cause:
         message = f"this {op_name(value)} is not proven to stay within ±{largest}, where {dtype} ends"
     if dtype.is_float8:

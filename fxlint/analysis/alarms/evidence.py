@@ -15,6 +15,7 @@ from fxlint.analysis.context import Context, Run
 from fxlint.analysis.ir import Alarm, CauseSet, Fact, FactOf, Imprecision, Value, number_in, operands_at_fault
 from fxlint.analysis.match import unmoved
 from fxlint.analysis.priors.examples import seen_in
+from fxlint.analysis.priors.measured import is_seen_to_overflow
 from fxlint.analysis.specials.scenarios import Scenario
 from fxlint.domain.arrays import anywhere, highest
 from fxlint.domain.hazards import Hazard
@@ -146,6 +147,8 @@ def _range_is_evidence(
     value: Value, flag: Flag, suspects: list[Fact], imprecision: Imprecision, context: Context
 ) -> bool:
     hazard = flag.hazard
+    if hazard is Hazard.OVERFLOW and is_seen_to_overflow(value, context):
+        return True
     if hazard is Hazard.EMPTY:
         # A declared size takes all its values, and a selection that is not empty can be one element.
         sizes = context.sizes_in(value) if flag.operand == 0 else []

@@ -42,7 +42,7 @@ def ranges_of(
         _note_axis_maps(value, context.run(value, likely_of))  # Its relations ask for the axes.
     scale = context.options.scale
     bound = bound_of(value, Known(likely_of, learned=context.learned))
-    measured = measured_bound(value, weight, context)
+    measured = measured_bound(value, context)
     expected = measured or ((-scale, scale) if weight else bound)
     likely = _bounded(_bounded(context.run(value, likely_of, bound=expected), bound), measured)
     _note_axis_maps(value, likely)

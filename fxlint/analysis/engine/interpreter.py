@@ -49,7 +49,7 @@ class Interpreter:
         self._hints.written.update(recording.updates)
         for tables in self._hints.tables.values() if recording.has_typical_batch else ():
             tables[:] = [replace(table, ignored=None) for table in tables]
-        self._context = Context(options, self._hints.thresholds, recording.peaks)
+        self._context = Context(options, self._hints.thresholds, peaks=recording.peaks)
         self._refiner = Refiner(self._reevaluate)
         self._analysis = Analysis(recording, options, self._context)
         self._known: dict[Any, list[Value | None]] = {}

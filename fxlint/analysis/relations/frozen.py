@@ -105,7 +105,7 @@ def _of_lookup(value: Value) -> Bound | None:
 
 def _of_norm(value: Value) -> Bound | None:
     found = ellipsoid_of(value) if isinstance(value.args[2], Value) else None
-    return found and (found.centre - found.reach, found.centre + found.reach)
+    return (found.centre - found.reach, found.centre + found.reach) if found else None
 
 
 _BOUNDERS = {
@@ -117,7 +117,7 @@ _BOUNDERS = {
 def _sums(
     matrix: torch.Tensor, offset: Array, box: Range, ball: Ellipsoid | None, share: float, dtype: DType
 ) -> Bound | None:
-    """Bounds on `row @ matrix + offset`, where `share` is the rounding error as a share of the terms' mass."""
+    """Bounds on `row @ matrix + offset`, where rounding is off by `share` of the terms' mass."""
     length = len(matrix)
     if not (matrix.numel() and np.isfinite(box.lo).all() and np.isfinite(box.hi).all()):
         return None
@@ -189,7 +189,8 @@ def ellipsoid_of(value: Value, depth: int = 2 * match.DEPTH) -> Ellipsoid | None
             and (vector := _vector(other, length)) is not None
             and (inner := ellipsoid_of(row, depth - 1))
         ):
-            return inner.affine(*((vector, 0.0) if value.name == "mul" else (1.0, vector)), value.dtype)
+            factor, offset = (vector, 0.0) if value.name == "mul" else (1.0, vector)
+            return inner.affine(factor, offset, value.dtype)
     return None
 
 

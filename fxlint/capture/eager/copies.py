@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from dataclasses import replace
 from types import MethodType
 from typing import Any
@@ -11,12 +12,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from fxlint.capture.core.program import Program
+from fxlint.capture.core.program import Program, is_weightless
 from fxlint.errors import TargetError
 from fxlint.sandbox.isolation import sandboxed
 from fxlint.sandbox.structure import module_behind, owned_tensors
 from fxlint.source.sites import failure_on_example
-from fxlint.torch_compat.dispatch import map_leaves, storage_id
+from fxlint.torch_compat.dispatch import map_leaves, storage_id, without_modes
 
 
 def in_dtype(program: Program, name: str) -> Program:
@@ -29,7 +30,10 @@ def in_dtype(program: Program, name: str) -> Program:
         return value
 
     args, kwargs = map_leaves(cast, (program.args, dict(program.kwargs)))
-    return _on_a_copy(replace(program, args=args, kwargs=kwargs), lambda module: module.to(dtype))
+    # The values of frozen weights give proofs, so even large ones are really cast.
+    is_frozen = not (is_weightless(program) or any(each.requires_grad for each in program.tensors))
+    with without_modes() if is_frozen else nullcontext():
+        return _on_a_copy(replace(program, args=args, kwargs=kwargs), lambda module: module.to(dtype))
 
 
 def materialised(program: Program) -> Program:

@@ -83,9 +83,8 @@ def run(arguments: argparse.Namespace) -> int:
     suffix = os.path.splitext(arguments.output or "")[1].lower()[1:]
     format_ = arguments.format or (suffix if suffix in _FORMATS else "text")
     text = render_plan(plan)
-    document = {"json": formats.format_json, "html": lambda _: formats.format_html(plan, project.root)}.get(
-        format_, str
-    )(plan)
+    document = formats.format_json(plan) if format_ == "json" else text.plain
+    document = formats.format_html(plan, project.root) if format_ == "html" else document
     show(text if output or format_ == "text" else document, sys.stdout)
     if output:
         output.write(document)
