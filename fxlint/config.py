@@ -25,6 +25,8 @@ CAPTURES = ("record", "dynamo")
 COMMENT_RULES = ("invalid-ignore", "unused-ignore")
 """The rules about `# fxlint: ignore[...]` comments. `select` does not turn them off."""
 
+HEADROOM = 2.0
+"""How many times larger than those that were measured the values of other batches are taken to get."""
 DEFAULT_STEPS, DEFAULT_SECONDS = 50, 60.0
 """How many iterations `fxlint run` follows, and for how long at most."""
 _CHOICES = {"capture": CAPTURES, "dependencies": ("fail", "warn", "ignore")}

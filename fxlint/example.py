@@ -18,7 +18,7 @@ from fxlint.analysis.result import Analysis
 from fxlint.capture.core.graph import NodeInfo, Recording, info_of
 from fxlint.capture.core.observations import Observations, has_non_finite
 from fxlint.capture.core.program import Program, is_weightless
-from fxlint.capture.eager.peaks import Peaks, Spot
+from fxlint.capture.eager.peaks import Peaks
 from fxlint.capture.eager.tracer import Tracer
 from fxlint.config import Options
 from fxlint.domain.hazards import Hazard
@@ -30,7 +30,7 @@ from fxlint.rules._findings import alarm_at, explained, finding_of
 from fxlint.rules._words import result_name
 from fxlint.sandbox.structure import found_in, modules_of
 from fxlint.sandbox.weightless.costs import THOROUGH, Limits
-from fxlint.source.sites import Site, raised_at
+from fxlint.source.sites import Site, Spot, raised_at
 from fxlint.witness.search import really_running
 from fxlint.witness.trial import Runner
 

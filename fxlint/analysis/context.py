@@ -10,7 +10,6 @@ from torch import fx
 
 from fxlint.analysis.ir import CauseSet, Value, substituted, values_in
 from fxlint.analysis.relations.registry import Bound, Learned
-from fxlint.capture.eager.peaks import Spot
 from fxlint.config import Options
 from fxlint.domain.arrays import anywhere
 from fxlint.domain.hazards import Hazard
@@ -19,6 +18,7 @@ from fxlint.domain.sizes import Span
 from fxlint.domain.specials import Cause
 from fxlint.ops.call import Call, Flag
 from fxlint.ops.evaluation import evaluate
+from fxlint.source.sites import Spot
 
 
 @dataclass(frozen=True)

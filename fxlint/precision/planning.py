@@ -133,9 +133,8 @@ def _refuse_unfit(model: Any, batches: Sequence[Call]) -> None:
                 "help: load the checkpoint in the function that builds the model"
             )
         if each.is_floating_point() and each.dtype is not torch.float32:
-            raise TargetError(
-                f"`{name}` is {str(each.dtype).removeprefix('torch.')} already\nhelp: load the model in float32"
-            )
+            dtype = str(each.dtype).removeprefix("torch.")
+            raise TargetError(f"`{name}` is {dtype} already\nhelp: load the model in float32")
 
 
 def _layers(

@@ -10,8 +10,8 @@ from typing import Any
 from torch import nn
 
 from fxlint.analysis.engine.paths import explore_branches
+from fxlint.capture.core.graph import info_of
 from fxlint.capture.core.program import Program
-from fxlint.capture.eager.peaks import Spot, spot_of
 from fxlint.capture.eager.tracer import Tracer
 from fxlint.config import Options
 from fxlint.domain.arrays import highest
@@ -20,6 +20,7 @@ from fxlint.errors import TargetError
 from fxlint.ops.table import has_model
 from fxlint.precision.shell import Shell
 from fxlint.report.source import display_path
+from fxlint.source.sites import Spot
 from fxlint.targets.signatures import Call
 
 _HOLDER = "model"
@@ -61,7 +62,7 @@ def proofs_of(shell: Shell, batch: Call, spots: Collection[Spot]) -> Proofs:
     proofs = Proofs()
     for path in found.paths:
         for node, value in path.by_node.items():
-            module, frames = spot_of(node.meta["fxlint"].site)
+            module, frames = info_of(node).site.spot
             module = module.removeprefix(_HOLDER).removeprefix(".")
             is_step = value.dtype.is_float and not (value.position or value.is_weight or value.info.source)
             if is_step and (module, frames) in spots and (value.name == "embedding" or not value.is_movement):

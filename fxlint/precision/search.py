@@ -10,12 +10,13 @@ from typing import Any
 import torch
 from torch import nn
 
-from fxlint.capture.eager.peaks import HEADROOM, OpWatcher, Spot, size_of, spot_of
+from fxlint.capture.eager.peaks import OpWatcher, size_of
+from fxlint.config import HEADROOM
 from fxlint.errors import TargetError
 from fxlint.precision.measuring import Measurement, call, floats_in, sample_of
 from fxlint.precision.plan import Casts, cast
 from fxlint.precision.shell import Shell
-from fxlint.source.sites import raised_at
+from fxlint.source.sites import Spot, raised_at
 from fxlint.targets.signatures import Call
 from fxlint.torch_compat.dispatch import Op, describe, is_plain_op, tensors_among
 
@@ -233,11 +234,11 @@ class _Trial(OpWatcher):
             return func(*args, **kwargs)
         except RuntimeError:
             self.running = self.sites.here().module or ""
-            self.narrow.add(spot_of(self.sites.here()))
+            self.narrow.add(self.sites.here().spot)
             raise
 
     def on_op(self, func: Op, args: Any, kwargs: dict[str, Any], result: torch.Tensor) -> None:
         if result.dtype is self._dtype and describe(func).name != "_to_copy":
-            self.narrow.add(spot_of(self.sites.here()))
+            self.narrow.add(self.sites.here().spot)
         if self._finds_origin and self.origin is None and (result.isnan() | result.isposinf()).any():
             self.origin = self.sites.here().module or ""

@@ -32,6 +32,8 @@ _RUN_THE_PROGRAM = {
     "import_",
 }
 """The functions of ours that call the program's own, which raise there if they are built in."""
+Spot = tuple[str, Hashable]
+"""A submodule's path, and the expression that it is running."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,10 @@ class Site:
     @cached_property
     def stack(self) -> tuple[Location, ...]:
         return tuple(frame if isinstance(frame, Location) else locate(*frame) for frame in self.frames)
+
+    @property
+    def spot(self) -> Spot:
+        return self.module or "", self.frames[:1]
 
     @property
     def location(self) -> Location | None:

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from fxlint.analysis.context import Context
+from typing import TYPE_CHECKING
+
 from fxlint.analysis.ir import Value
 from fxlint.analysis.relations.registry import Bound
-from fxlint.capture.eager.peaks import HEADROOM, spot_of
+from fxlint.config import HEADROOM
 from fxlint.ops.traits import Trait
+
+if TYPE_CHECKING:
+    from fxlint.analysis.context import Context
 
 
 def measured_size(value: Value, context: Context) -> float | None:
     """None for what comes straight from the inputs, which may be of any size."""
-    return context.peaks.get(spot_of(value.info.site)) if value in context.after_layers else None
+    return context.peaks.get(value.info.site.spot) if value in context.after_layers else None
 
 
 def is_seen_to_overflow(value: Value, context: Context | None) -> bool:

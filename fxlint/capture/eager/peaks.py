@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from fxlint.capture.core.sites import SiteFinder
-from fxlint.source.sites import Site
+from fxlint.source.sites import Site, Spot
 from fxlint.torch_compat.dispatch import (
     DispatchMode,
     Op,
@@ -24,16 +24,6 @@ from fxlint.torch_compat.dispatch import (
     tensors_among,
     without_function_modes,
 )
-
-Spot = tuple[str, Hashable]
-"""A submodule's path, and the expression that it is running."""
-
-HEADROOM = 2.0
-"""How many times larger than those that were measured the values of other batches are taken to get."""
-
-
-def spot_of(site: Site) -> Spot:
-    return site.module or "", site.frames[:1]
 
 
 @dataclass
@@ -89,7 +79,7 @@ class Peaks(OpWatcher):
         ):
             wide_args, wide_kwargs = map_leaves(_widened, (args, kwargs))
             size = size_of(tensors_among(func(*wide_args, **wide_kwargs))[0], result.dtype)
-        peak = self.found.setdefault(spot_of(site), Peak(site, info.name))
+        peak = self.found.setdefault(site.spot, Peak(site, info.name))
         if size > peak.size:
             peak.op, peak.size = info.name, size
             peak.given = max(map(size_of, operands), default=0) if size > self._limit else 0
