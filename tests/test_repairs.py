@@ -95,6 +95,7 @@ def test_a_clamp_that_changes_true_results_is_refused(function):
         ("w = torch.exp(-x.abs()); return [w / w.sum(-1, keepdim=True) for _ in range(1)][0]", "clamp"),
         ("return (x.exp() - 1).square()", "clamp"),
         ("im = x * (x.abs() > 0.01); return (x / im).atan()", "clamp"),
+        ("return 10 * torch.log10(1 / (x - x.flip(0)).relu().square().mean())", "== 0, 1"),
         ("return 12 // (x > 0).sum()", "1e-"),
         ("return torch.sin(x.half() * 500 * 500)", "bfloat16"),
     ],

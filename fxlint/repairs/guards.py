@@ -77,14 +77,17 @@ def _divisor(fault: Fault, divisor: Value, code: Code) -> Iterator[Proposal]:
         yield draft.proposal("clamp the count", choice)
         return
     is_signed = divisor.fact.likely.min < 0 and not divisor.fact.imprecision
-    draft = Draft(code)
-    name = draft.variable(code, "divisor")
-    draft.replace(code, f"{draft.torch}.where({name} == 0, 1, {name})")
-    yield draft.proposal("replace a divisor of 0", "it becomes 1, so 0/0 is 0")
+    # A constant over a vanishing divisor is huge, as the PSNR of equal images is, and no 1 may hide that.
+    is_inverse = fault.value.name != "div" or not (fault.value.first and fault.value.first.origins)
+    if is_signed or not is_inverse:
+        draft = Draft(code)
+        name = draft.variable(code, "divisor")
+        draft.replace(code, f"{draft.torch}.where({name} == 0, 1, {name})")
+        yield draft.proposal("replace a divisor of 0", "it becomes 1, so 0/0 is 0", is_advice=not is_inverse)
     if divisor.dtype.is_float and not is_signed:
         (draft := Draft(code)).append(code, f".clamp(min={_epsilon(divisor.dtype)})")
         choice = f"one below {_epsilon(divisor.dtype)} is raised to that"
-        yield draft.proposal("keep the divisor from 0", choice, is_advice=False)
+        yield draft.proposal("keep the divisor from 0", choice, is_advice=is_inverse)
 
 
 def _count_in(value: Value, code: Code) -> tuple[Value, Code] | None:
