@@ -83,7 +83,9 @@ def sizes_on_example(
 def peaks_of_frozen(program: Program, options: Options) -> dict[Spot, float]:
     """Weights that will not move give sizes that are worth more than `--scale`. Empty for any other model."""
     modules = modules_of(program.function)
-    weights = [each for module in modules.values() for each in module.parameters(recurse=False)]
+    weights = [
+        each for module in modules.values() for each in torch.nn.Module.parameters(module, recurse=False)
+    ]
     is_narrow = options.autocast == "float16" or any(each.dtype is torch.float16 for each in weights)
     is_frozen = bool(weights) and not any(each.requires_grad for each in weights)
     if not (is_narrow and is_frozen) or is_weightless(program):

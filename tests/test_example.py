@@ -325,3 +325,11 @@ def test_a_nan_at_which_the_example_raises_is_traced_to_its_start(use):
 def test_an_op_without_a_derivative_fails_the_check():
     (error,) = errors(fxlint.check(lambda x: x // 2, (torch.randn(4, requires_grad=True),)))
     assert error.rule == "backward-error"
+
+
+def test_a_module_may_have_a_parameters_method_of_its_own():
+    class Policy(torch.nn.Linear):
+        def parameters(self):
+            return [self.weight]
+
+    assert fxlint.check(Policy(3, 3), torch.randn(2, 3)).status == "complete"

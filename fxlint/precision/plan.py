@@ -103,7 +103,7 @@ class PlanData:
 
 
 def narrowed_tensors(module: nn.Module, casts: Casts) -> list[torch.Tensor]:
-    own = [*module.parameters(recurse=False), *module.buffers(recurse=False)]
+    own = [*nn.Module.parameters(module, recurse=False), *module.buffers(recurse=False)]
     return [
         each
         for each in own

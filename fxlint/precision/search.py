@@ -34,7 +34,7 @@ class Search:
         self._roof = torch.finfo(dtype).max / HEADROOM
         self._owners: dict[int, set[str]] = defaultdict(set)
         for path, module in self._modules.items():
-            for each in module.parameters(recurse=False):
+            for each in nn.Module.parameters(module, recurse=False):
                 self._owners[id(each)].add(path)
         self.keep: set[str] = set()
         self._narrowed_inputs: set[str] = set()
@@ -82,7 +82,7 @@ class Search:
     def _has_large_weights(self, module: nn.Module) -> bool:
         return any(
             size_of(each) > self._roof * HEADROOM
-            for each in module.parameters(recurse=False)
+            for each in nn.Module.parameters(module, recurse=False)
             if each.is_floating_point()
         )
 
@@ -160,7 +160,7 @@ class Search:
                 for each in self._with_own_weights(path):
                     waiting += (
                         owner
-                        for one in self._modules[each].parameters(recurse=False)
+                        for one in nn.Module.parameters(self._modules[each], recurse=False)
                         for owner in self._owners[id(one)]
                     )
         return added
@@ -172,7 +172,7 @@ class Search:
             for name, _ in module.named_children()
             if (full := f"{path}.{name}".lstrip(".")) in self._modules and full not in self._measured.callers
         )
-        own = [path] * any(each.is_floating_point() for each in module.parameters(recurse=False))
+        own = [path] * any(each.is_floating_point() for each in nn.Module.parameters(module, recurse=False))
         return [*own, *(each for child in uncalled for each in self._with_own_weights(child))]
 
     def _casts(self) -> Casts:
