@@ -182,7 +182,9 @@ def _errors(
 
 def _memory(model: nn.Module, casts: Casts) -> tuple[float, int, int]:
     """The share of the weights that stay in float32, and their bytes before and after."""
-    weights = {id(each): each.numel() for each in model.parameters() if each.is_floating_point()}
+    weights = {
+        id(each): each.numel() for each in torch.nn.Module.parameters(model) if each.is_floating_point()
+    }
     narrowed = {
         id(each) for path in casts.narrow for each in narrowed_tensors(model.get_submodule(path), casts)
     }

@@ -21,7 +21,10 @@ class Shell:
     def __init__(self, model: nn.Module, casts: Casts) -> None:
         self.casts = casts
         self._sources: dict[int, nn.Parameter] = {}
-        frozen = {id(each): nn.Parameter(each.detach(), requires_grad=False) for each in model.parameters()}
+        frozen = {
+            id(each): nn.Parameter(each.detach(), requires_grad=False)
+            for each in torch.nn.Module.parameters(model)
+        }
         try:
             self.model = copy.deepcopy(model, frozen).eval()
         except (TypeError, RuntimeError) as error:

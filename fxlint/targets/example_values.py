@@ -41,7 +41,7 @@ def example_value(
 def device_of(function: Any) -> torch.device | None:
     """The accelerator that a model is on, if it is on one."""
     owner = getattr(function, "__self__", function)
-    weight = next(owner.parameters(), None) if isinstance(owner, torch.nn.Module) else None
+    weight = next(torch.nn.Module.parameters(owner), None) if isinstance(owner, torch.nn.Module) else None
     return weight.device if weight is not None and weight.device.type not in ("cpu", "meta") else None
 
 

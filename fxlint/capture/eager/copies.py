@@ -39,7 +39,9 @@ def in_dtype(program: Program, name: str) -> Program:
 def materialised(program: Program) -> Program:
     """The model with its lazy layers built, which takes one call."""
     module = module_behind(program.function)
-    if module is None or not any(map(nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
+    if module is None or not any(
+        map(nn.parameter.is_lazy, (*torch.nn.Module.parameters(module), *module.buffers()))
+    ):
         return program
     copied = _on_a_copy(program, lambda _: None)
     args, kwargs = map_leaves(

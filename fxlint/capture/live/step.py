@@ -227,9 +227,13 @@ class LiveStep:
     def _start_afresh(self, module: nn.Module, given: list[torch.Tensor]) -> None:
         """What was only prepared for a model comes from outside, even if some module has run before."""
         stale: list[torch.Tensor] = [
-            each for each in module.parameters() if each.requires_grad and not nn.parameter.is_lazy(each)
+            each
+            for each in torch.nn.Module.parameters(module)
+            if each.requires_grad and not nn.parameter.is_lazy(each)
         ]
-        if next(module.parameters(), None) is not None and not any(map(self._is_learned, given)):
+        if next(torch.nn.Module.parameters(module), None) is not None and not any(
+            map(self._is_learned, given)
+        ):
             stale += given
             if not self._has_called_with_gradient:
                 alive = self._memory.alive()

@@ -163,7 +163,9 @@ class Subject:
         return guess.length(D if is_count else _SIZES_BY_INITIAL.get(size[0].lower(), D))
 
     def _float_dtype(self) -> str:
-        weights = (weight for module in self._modules for weight in module.parameters(recurse=False))
+        weights = (
+            weight for module in self._modules for weight in torch.nn.Module.parameters(module, recurse=False)
+        )
         dtypes = (str(each.dtype).removeprefix("torch.") for each in (*weights, *self.given_tensors))
         return next((dtype for dtype in dtypes if dtype in FLOAT_DTYPES), "float32")
 
