@@ -57,8 +57,6 @@ def scratch_project(tmp_path, monkeypatch, capfd):
     (tmp_path / "project").mkdir()
     monkeypatch.chdir(tmp_path / "project")
     monkeypatch.delenv("FXLINT_DEBUG", raising=False)
-    # Most tests ask for JSON only to read the findings, and trying repairs for it takes a second each.
-    monkeypatch.setattr("fxlint.cli.fixing.fixer.FORMATS_WITH_FIXES", ())
     scratch = Scratch(capfd)
     scratch.write("m.py", MODEL)
     return scratch

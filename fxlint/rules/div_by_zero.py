@@ -42,7 +42,7 @@ from fxlint.rules._words import can, operand_code, subject
 from fxlint.source.syntax import expression_at
 
 if TYPE_CHECKING:
-    from fxlint.analysis.ir import Alarm, Value
+    from fxlint.analysis.ir import Alarm
     from fxlint.analysis.result import Analysis
 
 
@@ -77,7 +77,7 @@ def _help(alarm: Alarm, code: str | None) -> str:
     assert divisor is not None
     if any(all(cause.is_underflow for cause in each.causes) for each in alarm.cause_sets):
         return "no epsilon mends an underflow: subtract the maximum first, or use `softmax`"
-    if code is None and not _is_written_out(alarm.value):
+    if code is None and isinstance(expression_at(alarm.value.location), ast.Call):
         return "the division is inside this call; leave out the rows that have nothing to divide by"
     code = code or "divisor"
     if divisor.dtype.name == "int" or divisor.info.symbol is not None:
@@ -85,11 +85,6 @@ def _help(alarm: Alarm, code: str | None) -> str:
     if divisor.fact.likely.whole and divisor.fact.likely.min >= 0:
         return f"use `{code}.clamp(min=1)`"
     return f"replace the zeros first, as in `torch.where({code} == 0, 1, {code})`"
-
-
-def _is_written_out(value: Value) -> bool:
-    """Whether the line shows a divisor, as a call of a layer or a loss does not."""
-    return isinstance(expression_at(value.location), ast.BinOp | ast.AugAssign)
 
 
 RULE = Rule("div-by-zero", __doc__, diagnose)

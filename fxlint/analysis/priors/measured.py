@@ -21,7 +21,7 @@ def measured_size(value: Value, context: Context) -> float | None:
 def is_seen_to_overflow(value: Value, context: Context | None) -> bool:
     """Whether a product's true result is past its dtype's end. A clamp hides that, and mends nothing."""
     size = measured_size(value, context) if context and value.has(Trait.CONTRACTION) else None
-    return (size or 0) > value.dtype.max
+    return bool((size or 0) > value.dtype.max)
 
 
 def measured_bound(value: Value, context: Context) -> Bound | None:
