@@ -1,6 +1,7 @@
 import re
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -100,3 +101,9 @@ def test_model_that_raises():
 def test_mistakes(args, options, error, message):
     with pytest.raises(error, match=re.escape(message)):
         fxlint.check(*args, **options)
+
+
+def test_a_notebook_shows_the_text_report():
+    report, shown = fxlint.check(torch.relu, torch.randn(3)), []
+    report._repr_pretty_(SimpleNamespace(text=shown.append), False)
+    assert shown == [str(report)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from fxlint.report.data import ReportData
 
@@ -16,6 +17,10 @@ class Report(ReportData):
         __tracebackhide__ = True  # pytest then shows the caller's line instead of this one
         if not self.passed:
             raise FindingsError(self)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """IPython calls this, so that a notebook shows the text report."""
+        printer.text(str(self))
 
     def __str__(self) -> str:
         from fxlint.report.text import render_reports  # `check` should not wait for rich.

@@ -1,5 +1,6 @@
 """`fxlint run`. Each script costs an interpreter, so each test asks several things of it."""
 
+import importlib.util
 import json
 import os
 import subprocess
@@ -258,3 +259,46 @@ while True:
     entry, _ = entry_of(run, "--steps", "3", "train.py")
     assert shown_in(entry) == [("loss-scaling", 13)]
     assert "3 updates" in entry["assumptions"][-1]
+
+
+TRAINERS = {
+    "lightning": """\
+        import lightning, torch
+        class Net(lightning.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.layer = torch.nn.Linear(4, 1)
+            def training_step(self, batch, _):
+                self.log("loss", loss := self.layer(batch).square().mean())
+                return loss
+            def configure_optimizers(self):
+                return torch.optim.AdamW(self.parameters())
+        saving = lightning.pytorch.callbacks.ModelCheckpoint("out", "best", enable_version_counter=False)
+        on_gpu = {"accelerator": "gpu", "precision": "16-mixed"}
+        trainer = lightning.Trainer(**on_gpu, callbacks=saving, log_every_n_steps=1)
+        trainer.fit(Net(), torch.utils.data.DataLoader(torch.randn(16, 4), batch_size=4))
+        """,
+    "accelerate": """\
+        import torch, transformers
+        class Net(torch.nn.Linear):
+            def forward(self, x):
+                return {"loss": super().forward(x).square().mean()}
+        arguments = transformers.TrainingArguments("out", bf16=True, logging_steps=1, save_steps=4)
+        transformers.Trainer(Net(4, 1), arguments, train_dataset=[{"x": torch.randn(4)}] * 64).train()
+        """,
+}
+
+
+@pytest.mark.parametrize("library", TRAINERS)
+def test_a_trainer_that_wants_a_gpu_runs_up_to_its_checkpoint(project, run, library):
+    if importlib.util.find_spec(library) is None:
+        pytest.skip(f"{library} is not installed")
+    project.write("train.py", TRAINERS[library])
+    checkpoints = ["out/best.ckpt", "out/checkpoint-4/model.safetensors"]
+    for each in checkpoints:
+        project.write(each, "precious")
+    entry, _ = entry_of(run, "train.py")
+    assert (entry["status"], shown_in(entry)) == ("complete", [])
+    assert "4 backward passes" in entry["assumptions"][-1]
+    assert "CUDA's autocast policy on the CPU" in entry["assumptions"]
+    assert [Path(each).read_text() for each in checkpoints] == ["precious"] * 2
