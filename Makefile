@@ -7,7 +7,9 @@ INSTALLED := .venv/.installed
 demo: $(INSTALLED)
 	$(BIN)/fxlint check examples/scatter_mean.py:VoxelPool --exit-zero
 
+# Where Python is told to write no bytecode, each of the tests' many processes would compile the package again.
 test: $(INSTALLED)
+	$(BIN)/python -m compileall -q fxlint
 	$(BIN)/pytest -q -n auto --maxprocesses 4
 
 snapshots: $(INSTALLED)
@@ -34,5 +36,5 @@ docs: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@
