@@ -209,3 +209,34 @@ def test_the_command(project, capfd):
     assert "made-up inputs" in capfd.readouterr().out
     assert main(["precision", "m.py:load", "--batches", "junk.pt"]) == 2
     assert "`junk.pt` is no batch" in capfd.readouterr().err
+
+
+def test_a_side_that_no_batch_takes_counts_against_a_proof():
+    class Rare(nn.Module):
+        def forward(self, x):
+            squashed = x.tanh()
+            return squashed * 300 * 300 if squashed.min() > 0.9 else squashed
+
+    assert verdicts(fxlint.plan_precision(nn.Sequential(Rare()), [torch.randn(4, 8)]))["0"] == "fits"
+
+
+def test_a_batch_of_another_shape_that_passes_a_bound_voids_the_proof():
+    class Total(nn.Module):
+        def forward(self, x):
+            return x.sigmoid().sum()
+
+    (layer,) = fxlint.plan_precision(Total(), [torch.randn(4), torch.randn(400)]).layers
+    assert (layer.verdict, layer.bound) == ("fits", None)
+
+
+def test_a_frozen_weight_that_the_model_writes_to_gives_no_bound():
+    class Growing(nn.Linear):
+        def forward(self, x):
+            result = super().forward(x.tanh())
+            self.weight.mul_(2)
+            return result
+
+    model, x = Growing(4, 4).requires_grad_(False), torch.randn(8, 4)
+    (bounds,) = fxlint.check(model, x).outputs
+    largest = max(float(model(x).max()) for _ in range(12))
+    assert bounds.max is None or largest <= bounds.max

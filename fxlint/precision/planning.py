@@ -28,7 +28,6 @@ DTYPES = {
     "float8_e5m2": "float8_e5m2",
 }  # fmt: skip
 _MOST_BATCHES = 10_000
-_ROUNDING = 0.13
 
 OnProgress = Callable[[int, int, str], None]
 """Is told how many steps of how many are done, and what is under way."""
@@ -106,7 +105,7 @@ def make_plan(
     kept_share, bytes_before, bytes_after = _memory(model, casts)
     return Plan(
         str(dtype).removeprefix("torch."),
-        tuple(_layers(modules, measured, search, proofs, torch.finfo(dtype).max)),
+        tuple(_layers(modules, measured, search, proofs, torch.finfo(dtype))),
         sorted(search.keep, key=list(modules).index),
         casts,
         error,
@@ -138,8 +137,13 @@ def _refuse_unfit(model: Any, batches: Sequence[Call]) -> None:
 
 
 def _layers(
-    modules: Mapping[str, nn.Module], measured: Measurement, search: Search, proofs: Proofs, limit: float
+    modules: Mapping[str, nn.Module],
+    measured: Measurement,
+    search: Search,
+    proofs: Proofs,
+    limits: torch.finfo,
 ) -> Iterator[Layer]:
+    limit = limits.max
     own: dict[str, list[Peak]] = {}
     for spot, peak in measured.peaks.items():
         if spot in search.spots and not (spot[0] in search.saturating and peak.size > limit):
@@ -147,11 +151,13 @@ def _layers(
     for path, peaks in own.items():
         start = next((each for each in peaks if each.size > limit >= each.given), None)
         top, bound = max(peaks, key=lambda each: each.size), proofs.bounds.get(path, math.inf)
+        # The bound is on the narrow results, which float32's may pass by a rounding. Past that it does not
+        # apply, as for a batch of other shapes.
+        bound = max(bound, top.size) if top.size <= bound * (1 + 4 * limits.eps) else math.inf
         yield Layer(
             path,
             "overflows" if top.size > limit else "proven" if bound <= limit else "fits",
-            # The bound is on the narrow layer's results, which the float32 ones may pass by a rounding.
-            max(bound, top.size) if top.size <= bound * (1 + _ROUNDING) and bound < 1e38 else None,
+            bound if bound < 1e38 else None,
             top.size,
             limit / top.size if top.size else math.inf,
             type(modules[path]).__name__,

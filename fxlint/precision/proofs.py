@@ -15,6 +15,7 @@ from fxlint.capture.core.program import Program
 from fxlint.capture.eager.tracer import Tracer
 from fxlint.config import Options
 from fxlint.domain.arrays import highest
+from fxlint.domain.dtypes import dtype_named
 from fxlint.domain.hazards import Hazard
 from fxlint.errors import TargetError
 from fxlint.ops.table import has_model
@@ -59,13 +60,17 @@ def proofs_of(shell: Shell, batch: Call, spots: Collection[Spot]) -> Proofs:
     if gap := next((each for each in found.unchecked if each.kind != "op"), None):
         where = f" ({display_path(gap.file)}:{gap.line})" if gap.file else ""
         return Proofs(obstacle=f"this was not analysed: {gap.detail}{where}")
-    proofs = Proofs()
+    if found.untried_at is not None:
+        return Proofs(obstacle="it has too many branches to follow every combination")
+    proofs, narrow = Proofs(), dtype_named(shell.casts.dtype)
     for path in found.paths:
         for node, value in path.by_node.items():
             module, frames = info_of(node).site.spot
             module = module.removeprefix(_HOLDER).removeprefix(".")
             is_step = value.dtype.is_float and not (value.position or value.is_weight or value.info.source)
-            if is_step and (module, frames) in spots and (value.name == "embedding" or not value.is_movement):
+            # An op on a side that no batch took is at no known spot.
+            is_reached = (module, frames) in spots or value.dtype is narrow
+            if is_step and is_reached and (value.name == "embedding" or not value.is_movement):
                 may_overflow = (
                     any(each.hazard is Hazard.OVERFLOW for each in value.flags) or value.model is None
                 )
