@@ -91,7 +91,40 @@ class SegmentationLoss(nn.Module):
         return torch.randn(2, 19, 512, 512, requires_grad=True), torch.randint(19, (2, 512, 512))
 
 
-MODELS = {"transformer": Transformer, "gnn": GraphNetwork, "segmentation": SegmentationLoss}
+class SmallSegmentationLoss(SegmentationLoss):
+    """A step so short that the guard's fixed cost shows."""
+
+    @staticmethod
+    def batch():
+        return torch.randn(2, 19, 128, 128, requires_grad=True), torch.randint(19, (2, 128, 128))
+
+
+class MessagePassing(nn.Module):
+    """A division by the degree in every layer, and a root at the end, whose slope is checked."""
+
+    def __init__(self, width=128, layers=4):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(width, width) for _ in range(layers))
+
+    def forward(self, x, source, target):
+        degree = x.new_zeros(len(x)).index_add(0, target, x.new_ones(len(target)))
+        for layer in self.layers:
+            total = torch.zeros_like(x).index_add(0, target, layer(x)[source])
+            x = (total / degree[:, None]).relu()
+        return x.square().sum(1).sqrt().mean()
+
+    @staticmethod
+    def batch(nodes=2048, edges=8192):
+        return torch.randn(nodes, 128), torch.randint(nodes, (edges,)), torch.randperm(edges) % nodes
+
+
+MODELS = {
+    "transformer": Transformer,
+    "gnn": GraphNetwork,
+    "segmentation": SegmentationLoss,
+    "small-segmentation": SmallSegmentationLoss,
+    "message-passing": MessagePassing,
+}
 
 
 def variants(model):

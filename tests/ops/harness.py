@@ -16,7 +16,7 @@ def escapes(tensor, claimed):
     """How a real tensor falls outside a range, or None if it does not."""
     if tensor.numel() == 0 or claimed.dtype.name == "opaque":
         return None
-    tensor = tensor.detach().resolve_conj().resolve_neg()
+    tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
     if tensor.layout is not torch.strided:
         tensor = tensor.to_dense()
     if tensor.is_complex():

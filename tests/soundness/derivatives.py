@@ -22,7 +22,7 @@ from fxlint.ops.table import has_model
 from fxlint.sandbox.structure import tensors_in
 from tests.soundness import op_db
 from tests.soundness.op_db import Outcome, usable_calls
-from tests.soundness.sweep import parse_arguments, print_table, sweep
+from tests.soundness.sweep import argument_parser, print_table, sweep
 
 DTYPES = ("float32", "float16", "bfloat16")
 ENTRIES = {name: entry for name, entry in op_db.ENTRIES.items() if entry.supports_autograd}
@@ -197,7 +197,7 @@ def _filled(tensor, pool):
 
 
 def main():
-    rows = sweep(check_entry, list(ENTRIES), parse_arguments(__doc__, DTYPES, samples=2))
+    rows = sweep(check_entry, list(ENTRIES), argument_parser(__doc__, DTYPES, samples=2).parse_args())
     print_table(rows, _COLUMNS)
     return any(row["violations"] for row in rows)
 

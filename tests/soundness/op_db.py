@@ -36,6 +36,8 @@ _FRAGILE = re.compile(
     "|grid_sample"  # The backward kernel writes to wild memory for a NaN coordinate.
 )
 _DIVISIONS = re.compile("div|mod|remainder|gcd")
+# On CUDA, a value that these reject trips a device-side assert, and the process can do no more.
+_ASSERTING = re.compile("binary_cross_entropy$|multinomial|bernoulli|poisson|one_hot|repeat_interleave|unpool")
 
 
 @dataclass
@@ -45,16 +47,17 @@ class Outcome:
     unmodelled: set = field(default_factory=set)
 
 
-def check_entry(name, dtype_name, samples, seed=0):
+def check_entry(name, dtype_name, samples, seed=0, device="cpu"):
     """Check up to `samples` of an entry's samples, chosen by the seed."""
     entry, dtype, outcome = (ENTRIES | INTEGER_ENTRIES)[name], getattr(torch, dtype_name), Outcome()
-    if dtype not in entry.supported_dtypes("cpu"):
+    if dtype not in entry.supported_dtypes(device) or (device != "cpu" and _ASSERTING.search(name)):
         return outcome
     rng = random.Random(f"{name} {dtype_name} {seed}")
     with warnings.catch_warnings(), torch.random.fork_rng():
         warnings.simplefilter("ignore")
         torch.manual_seed(seed)
-        for function, tensors, text in itertools.islice(usable_calls(entry, dtype, rng), samples):
+        calls = usable_calls(entry, dtype, rng, device=device)
+        for function, tensors, text in itertools.islice(calls, samples):
             outcome.counts["samples"] += 1
             try:
                 problems = list(_check_sample(entry, dtype, function, tensors, rng, outcome))
@@ -64,9 +67,9 @@ def check_entry(name, dtype_name, samples, seed=0):
     return outcome
 
 
-def usable_calls(entry, dtype, rng, max_elements=_MAX_ELEMENTS):
+def usable_calls(entry, dtype, rng, max_elements=_MAX_ELEMENTS, device="cpu"):
     """An entry's samples in a random order, each as a function, its tensors and a description."""
-    offered = entry.sample_inputs("cpu", dtype, requires_grad=False)
+    offered = entry.sample_inputs(device, dtype, requires_grad=False)
     calls = [_as_call(entry, sample) for sample in itertools.islice(offered, _SAMPLES_TO_CHOOSE_FROM)]
     rng.shuffle(calls)
     # Empty tensors and scalars are most of some entries' samples, and say little about ranges.

@@ -154,7 +154,7 @@ def drawn_like(example, rng, low=None, high=None, more=()):
     pool = pool + rng.sample(list(more), rng.randint(0, len(more)))
     values = torch.tensor(pool, dtype=torch.float64 if dtype.is_float else example.dtype).to(example.dtype)
     generator = torch.Generator().manual_seed(rng.getrandbits(32))
-    return values[torch.randint(len(pool), example.shape, generator=generator)]
+    return values[torch.randint(len(pool), example.shape, generator=generator)].to(example.device)
 
 
 NONFINITE = (math.nan, math.inf, -math.inf)

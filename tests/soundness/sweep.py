@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 from tests.soundness.op_db import DTYPES, ENTRIES, INTEGER_ENTRIES, check_entry
@@ -12,7 +13,7 @@ from tests.soundness.op_db import DTYPES, ENTRIES, INTEGER_ENTRIES, check_entry
 _COLUMNS = ("entries", "samples", "proofs", "proofs for the example only", "results", "single ops")
 
 
-def parse_arguments(description, dtypes, samples):
+def argument_parser(description, dtypes, samples):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("entries", nargs="*", help="check only these entries")
     parser.add_argument("--samples", type=int, default=samples, help="samples for each entry and dtype")
@@ -20,7 +21,7 @@ def parse_arguments(description, dtypes, samples):
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--shard", default="1/1", help="check every Nth entry from the Kth: K/N")
     parser.add_argument("--log", type=Path, help="append results here, and skip the entries it has")
-    return parser.parse_args()
+    return parser
 
 
 def _rows_for(check, name, arguments):
@@ -73,7 +74,10 @@ def sweep(check, entries, arguments):
 
 
 def main():
-    rows = sweep(check_entry, [*ENTRIES, *INTEGER_ENTRIES], parse_arguments(__doc__, DTYPES, samples=3))
+    parser = argument_parser(__doc__, DTYPES, samples=3)
+    parser.add_argument("--device", default="cpu")
+    arguments = parser.parse_args()
+    rows = sweep(partial(check_entry, device=arguments.device), [*ENTRIES, *INTEGER_ENTRIES], arguments)
     print_table(rows, _COLUMNS)
     _print_coverage(rows)
     return any(row["violations"] for row in rows)
