@@ -11,7 +11,6 @@ from typing import Any
 import torch
 
 from fxlint.sandbox.structure import tensors_in
-from fxlint.torch_compat.training import mesh_of
 
 FORMAT = 1
 
@@ -37,12 +36,12 @@ def kept(args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def save(
-    directory: Path, batch: Mapping[str, Any], model: torch.nn.Module | None, step: int, rank: int
+    directory: Path, batch: Mapping[str, Any], state: Mapping[str, Any] | None, step: int, rank: int
 ) -> Path:
-    """Write a new file. The weights of a sharded model are left out, as no one rank has them."""
+    """Write a new file."""
     contents = {"format": FORMAT, "step": step, "rank": rank, **batch}
-    if model is not None and not any(mesh_of(each) is not None for each in model.parameters()):
-        contents["state_dict"] = model.state_dict()
+    if state is not None:
+        contents["state_dict"] = state
     directory.mkdir(parents=True, exist_ok=True)
     for attempt in itertools.count(1):
         path = directory / f"step{step}-rank{rank}{f'-{attempt}' * (attempt > 1)}.pt"

@@ -114,6 +114,11 @@ def in_float64(name: str, is_operator: bool, args: Any, kwargs: Any) -> Any:
     return getattr(operator if is_operator else torch, name)(*args, **named)
 
 
+def has_sparse_gradient(node: fx.Node) -> bool:
+    position = {"embedding": 6, "embedding_bag": 7}.get(plain_name(node), len(node.args))
+    return bool(_argument(node, position, "sparse") or node.kwargs.get("sparse_grad"))
+
+
 def write_back(tensor: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
     return tensor.copy_(value)
 

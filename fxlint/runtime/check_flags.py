@@ -161,6 +161,26 @@ class _Tap(torch.autograd.Function):
         return gradients[0], worst_of(gradients).to(ctx.device)
 
 
+class _ArgumentTap(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, slot: Tensor) -> Tensor:
+        ctx.device = slot.device
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        (gradient,) = gradients
+        # A sum is the fastest pass. One that overflows float32 is a fault as well.
+        is_summed = gradient.dtype in (torch.float32, torch.bfloat16)
+        flag = gradient.sum(dtype=torch.float32) if is_summed else worst_of(gradient)
+        return gradient, flag.to(ctx.device)
+
+
+def tapped_argument(x: Tensor, slot: Tensor) -> Any:
+    """As `tapped`, without a copy, for a tensor that nothing writes to. Any finite flag means all is well."""
+    return _ArgumentTap.apply(x, slot)  # type: ignore[no-untyped-call,unused-ignore]
+
+
 def tapped(values: Any, slot: Tensor) -> Any:
     """Pass values through. The flag for their gradients comes out as the gradient of `slot`."""
 

@@ -28,11 +28,18 @@ class DeclaredInputs:
         """The tensors among the arguments of a call, by name."""
         if len(args) > len(self._names):
             self._names = positional_names(self._function or print, len(args))
-        named = [*zip(self._names, args, strict=False), *kwargs.items()]
-        return {path: tensor for name, value in named for path, tensor in tensors_in(value, name)}
+        found = {}
+        for name, value in (*zip(self._names, args, strict=False), *kwargs.items()):
+            if isinstance(value, torch.Tensor):
+                found[name] = value
+            else:
+                found.update(tensors_in(value, name))
+        return found
 
     def ranges(self, tensors: Mapping[str, torch.Tensor]) -> Iterator[tuple[str, Any, Any]]:
         """Each name with its ends. An end such as `N-1` takes N from the shapes of this call."""
+        if not self._specs:
+            return
         specs = [spec for spec in self._specs.values() if spec.name in tensors]
         sizes = {
             size.name: length

@@ -10,7 +10,7 @@ from torch import fx
 
 from fxlint.capture.dynamo.graphs import CompiledGraph
 from fxlint.runtime import notices
-from fxlint.runtime.guarded_call import CheckFlags
+from fxlint.runtime.guarded_call import CheckFlags, GraphRun, GuardedCall
 from fxlint.runtime.knowledge import Knowledge
 from fxlint.runtime.monitor import running
 from fxlint.runtime.readings import Reading
@@ -34,13 +34,13 @@ def compiled_with_checks(
         rewrite = _rewritten(module, graph, args, knowledge)
     except Exception as error:
         notices.warn_of_failure(error, "put checks into")
-        return _as_part_of_step(compiler(module, args), graph)
-    if not (rewrite.forward or rewrite.backward):
-        return _as_part_of_step(compiler(module, args), graph)
+        return _PartOfStep(compiler(module, args), graph, args).run
+    if not (rewrite.forward or rewrite.probe_size):
+        return _PartOfStep(compiler(module, args), graph, args).run
     probes = []
-    if rewrite.backward:
+    if rewrite.probe_size:
         with without_modes(), torch.inference_mode(False):
-            probes = [torch.zeros(2 * len(rewrite.backward), device=rewrite.device, requires_grad=True)]
+            probes = [torch.zeros(rewrite.probe_size, device=rewrite.device, requires_grad=True)]
     try:
         with rewrite.applied():
             compiled = compiler(module, [*args, *map(dynamo.as_example_input, probes)])
@@ -49,44 +49,95 @@ def compiled_with_checks(
             raise
         compiled = compiler(module, args)  # This raises too, unless the checks were at fault.
         notices.warn_of_failure(error, "put checks into")
-        return _as_part_of_step(compiled, graph)
-    return _as_part_of_step(compiled, graph, rewrite.forward, rewrite.backward, *probes)
+        return _PartOfStep(compiled, graph, args).run
+    return _PartOfStep(compiled, graph, args, rewrite.forward, rewrite.backward, rewrite.tapped, *probes).run
 
 
 def _rewritten(
     module: fx.GraphModule, graph: CompiledGraph, args: Sequence[Any], knowledge: Knowledge
 ) -> Rewrite:
-    analysed = graph
+    analysed, leaves = graph, _worth_tapping(graph, args)
     if (whole := dynamo.graph_before_splitting()) is not None:
         analysed, args = CompiledGraph(*whole), whole[1]
     args = [dynamo.example_size(arg) for arg in args]
     with without_modes():
-        return Rewrite(module, graph.graph, knowledge.plan(analysed, args, dynamo.compilation_id()))
+        return Rewrite(module, graph.graph, knowledge.plan(analysed, args, dynamo.compilation_id()), leaves)
 
 
-def _as_part_of_step(
-    compiled: Function,
-    graph: CompiledGraph,
-    forward: Sequence[Check] = (),
-    backward: Sequence[Check] = (),
-    blank_probe: torch.Tensor | None = None,
-) -> Function:
-    places = {check.place for check in (*forward, *backward)}
+def _differentiable(args: Sequence[Any]) -> list[int]:
+    return [i for i, arg in enumerate(args) if isinstance(arg, torch.Tensor) and arg.requires_grad]
 
-    def run(*args: Any) -> Any:
-        # A new leaf for each call, so that no gradient piles up in it.
-        probe = None if blank_probe is None else blank_probe.detach().requires_grad_()
+
+def _worth_tapping(graph: CompiledGraph, args: Sequence[Any]) -> list[int]:
+    """The inputs and leaves. On a GPU the parameters share one kernel afterwards, in place of one each."""
+    given = now.step.given if (now := running()) else {}
+    return [
+        i
+        for i in (_differentiable(args) if graph.grad_enabled else ())
+        if (args[i].is_cpu if i in graph.state else args[i].is_leaf or id(args[i]) in given)
+    ]
+
+
+class _PartOfStep:
+    """A compiled graph that hands its flags to the guarded call that it runs in."""
+
+    def __init__(
+        self,
+        compiled: Function,
+        graph: CompiledGraph,
+        examples: Sequence[Any],
+        forward: Sequence[Check] = (),
+        backward: Sequence[Check] = (),
+        tapped: Sequence[int] = (),
+        blank_probe: torch.Tensor | None = None,
+    ) -> None:
+        self._compiled, self._passing, self._blank_probe = compiled, graph.passing, blank_probe
+        self._forward, self._backward, self._tapped = forward, backward, tapped
+        self._is_read_out = graph.ends_by_reading_a_number
+        self._places = {check.place for check in (*forward, *backward)}
+        untapped = set(_differentiable(examples)).difference(tapped)
+        self._has_untapped = bool(untapped)
+        self._untapped_passing = sorted(untapped.intersection(graph.passing))
+
+    def run(self, *args: Any) -> Any:
+        now = None if dynamo.is_tracing() else running()
+        if now is not None:
+            now.monitor.note_graph(now.step, self._places)
+            if self._untapped_passing:
+                _follow_inputs(now.step, [args[i] for i in self._untapped_passing])
         first_number = next_sequence_number()
-        results = compiled(*args) if probe is None else compiled(*args, probe)
-        results, flags = (results[:-1], results[-1]) if forward else (results, None)
-        if (now := running()) is None or dynamo.is_tracing():
+        if self._blank_probe is None:
+            probe, results = None, self._compiled(*args)
+        else:
+            probe = self._blank_probe.detach().requires_grad_()  # A new leaf, so that no gradient piles up.
+            results = self._compiled(*args, probe)
+        results, flags = (results[:-1], results[-1]) if self._forward else (results, None)
+        if now is None:
             return results
-        caller = now.monitor.note_graph(now, places)
+        step, module = now.step, now.sites.module() if self._places else None
         if flags is not None:
-            now.step.forward.flags.append(CheckFlags(forward, Reading(flags), caller))
-        node = compiled_node([*results, *(args[each] for each in graph.passing)], first_number)
+            step.forward.flags.append(CheckFlags(self._forward, Reading(flags), module))
+        if self._is_read_out:
+            step.read_out = [*step.read_out, *(each for each in results if isinstance(each, torch.Tensor))]
+        node = compiled_node([*results, *[args[i] for i in self._passing]], first_number)
         if node is not None:
-            now.step.follow_graph(node, backward, probe, caller)
+            step.follow_graph(node, GraphRun(self._backward, module, *self._leaves(step, node, args, probe)))
         return results
 
-    return run
+    def _leaves(
+        self, step: GuardedCall, node: Any, args: Sequence[Any], probe: torch.Tensor | None
+    ) -> tuple[list[object] | None, dict[int, int]]:
+        """`tapped` and `untapped` for a `GraphRun`. What an earlier graph has made may yet be masked."""
+        tapped: list[object] = [
+            id(args[i]) if args[i].is_leaf or id(args[i]) in step.given else None for i in self._tapped
+        ]
+        untapped = {}
+        if self._has_untapped:
+            checked = {id(probe), *tapped}
+            leaves = enumerate(getattr(earlier, "variable", None) for earlier, _ in node.next_functions)
+            untapped = {i: id(leaf) for i, leaf in leaves if leaf is not None and id(leaf) not in checked}
+        return None if probe is None else tapped, untapped
+
+
+def _follow_inputs(step: GuardedCall, tensors: Sequence[torch.Tensor]) -> None:
+    step.follow_gradients({step.given[id(each)][0]: each for each in tensors if id(each) in step.given})

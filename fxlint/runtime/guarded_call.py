@@ -2,57 +2,84 @@
 
 from __future__ import annotations
 
+import math
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 
-from fxlint.runtime.readings import Reading, Survey
+from fxlint.runtime.buffers import Snapshot
+from fxlint.runtime.readings import Reading, Survey, keep, surveyed
 from fxlint.runtime.rewrite import Check
-from fxlint.source.sites import Site
 from fxlint.torch_compat.dispatch import version_of, without_modes
 from fxlint.torch_compat.dynamo import untraced
 
-Hook = Callable[..., None]
+Gradients = Sequence[torch.Tensor | None]
 
 
-@dataclass
-class CheckFlags:
+class CheckFlags(NamedTuple):
     checks: Sequence[Check]
     reading: Reading
-    caller: Site
+    module: str | None = None
     """The module around the graph, which the same graph does not always have."""
 
 
-@dataclass
 class Pass:
-    flags: list[CheckFlags] = field(default_factory=list)
-    results: list[Survey] = field(default_factory=list)
-    """The outputs, or the gradients of the inputs and parameters."""
-    seeds: list[Survey] = field(default_factory=list)
-    """The gradients that arrived at the outputs."""
-    scaler: Any = None
-    """The `GradScaler` that scaled the loss."""
+    """What a forward or a backward pass has left to be read."""
 
-    def readings(self) -> Iterator[Reading]:
-        yield from (each.reading for each in self.flags)
-        yield from (reading for survey in (*self.results, *self.seeds) for reading in survey.readings)
+    __slots__ = ("flags", "results")
 
-
-@dataclass
-class Sources:
-    inputs: Survey
-    parameters: Survey
-    buffers: Survey
+    def __init__(self) -> None:
+        self.flags: list[CheckFlags] = []
+        self.results: list[Survey] = []
+        """The outputs and written buffers, or the gradients of the inputs and parameters."""
 
     def readings(self) -> list[Reading]:
-        return [*self.inputs.readings, *self.parameters.readings, *self.buffers.readings]
+        return [each.reading for each in (*self.flags, *self.results)]
+
+
+class Sources(NamedTuple):
+    """What a call was given."""
+
+    inputs: list[Survey]
+    parameters: list[Survey]
+    buffers: list[Survey]
+
+
+class GraphRun(NamedTuple):
+    """One run of a compiled graph, as far as its backward pass must know of it."""
+
+    checks: Sequence[Check]
+    module: str | None
+    tapped: Sequence[object] | None
+    """The ids of the arguments whose gradients the graph checks itself. None if it has no probe."""
+    untapped: Mapping[int, int]
+    """The ids of the other leaves, by position among the gradients."""
 
 
 class GuardedCall:
     """The check flags and readings of one call, from its forward pass to the end of its backward pass."""
+
+    # Most calls keep these, and setting each would slow a short step.
+    sources: Sources | None = None
+    """Set at once if the flags are read later, when the inputs are gone and the weights have changed."""
+    batch: dict[str, Any] | None = None
+    snapshot: Snapshot | None = None
+    numbers: Mapping[str, float] = {}
+    """The outputs that are Python numbers, and not finite."""
+    read_out: Sequence[torch.Tensor] = ()
+    """Until the call ends: the results of the graphs after which Python has read a number."""
+    read_out_surveys: Sequence[Survey] = ()
+    ddp: Any = None
+    scaling: Any = None
+    """The latest loss scaling when the call began."""
+    scaler: Any = None
+    """The `GradScaler` that has scaled its loss."""
+    has_graphs = has_failed = is_unread = False
+    _kept_inputs: Sequence[Survey] = ()
+    _kept_seeds: Sequence[Survey] = ()
 
     def __init__(
         self, number: int, inputs: Mapping[str, torch.Tensor], on_backward: Callable[[GuardedCall], None]
@@ -60,35 +87,67 @@ class GuardedCall:
         """`on_backward` is called whenever the backward pass comes to a part of this step."""
         self.number = number
         self.forward, self.backward = Pass(), Pass()
-        self.sources: Sources | None = None
-        """Set at once if the flags are read later, when the inputs are gone and the weights have changed."""
-        self.batch: dict[str, Any] | None = None
-        self.has_graphs = self.has_failed = False
-        self.ddp: Any = None
-        self._inputs = {name: (tensor, version_of(tensor)) for name, tensor in inputs.items()}
+        self.given = {id(tensor): (name, tensor, version_of(tensor)) for name, tensor in inputs.items()}
         self._on_backward = on_backward
+        self._seeds: dict[str, torch.Tensor] = {}
+        self._nodes: dict[Any, dict[str, int]] = {}
+        """Until the call ends: for each graph's autograd node, which of its results are outputs."""
         self._handles: list[Any] = []
         self._followed: set[int] = set()
 
     def inputs(self) -> dict[str, torch.Tensor]:
         """The input tensors that nothing has written to since the call began."""
-        return {name: each for name, (each, version) in self._inputs.items() if version_of(each) == version}
+        return {name: each for name, each, version in self.given.values() if version_of(each) == version}
+
+    def buffers_before(self) -> dict[str, torch.Tensor]:
+        return {slot.name: copy for slot, copy in self.snapshot.copies.items()} if self.snapshot else {}
+
+    def input_surveys(self) -> list[Survey]:
+        return list(self._kept_inputs) or surveyed(self.inputs())
+
+    def seed_surveys(self) -> list[Survey]:
+        """Of the gradients that arrived at the outputs."""
+        return [*self._kept_seeds, *surveyed(self._seeds, signed=False)]
+
+    def readings(self) -> list[Reading]:
+        return self.forward.readings() + self.backward.readings()
+
+    def looks_clean(self) -> bool:
+        """Once read. This spares most steps the search for a fault."""
+        for flags in self.forward.flags:
+            if any(flags.reading.values):
+                return False
+        for survey in self.forward.results + self.backward.results:
+            if not math.isfinite(sum(survey.reading.values)):
+                return False
+        return not self.numbers
+
+    def keep_for_later(self) -> None:
+        """The backward pass has ended and is not read yet. Survey what `release` lets go of."""
+        self._kept_seeds, self.is_unread = self.seed_surveys(), True
+        if self.sources is None:
+            self._kept_inputs = self.input_surveys()
+        keep(self.backward.readings() + [each.reading for each in (*self._kept_seeds, *self._kept_inputs)])
 
     def release(self) -> None:
         """A loss that is kept for logging keeps its step alive, and must not keep the batch."""
-        self._inputs = {}
+        self.given, self._seeds = {}, {}
+        if not self.is_unread:
+            self.snapshot = None
 
     def forget_backward(self) -> None:
         """A graph that is retained may be differentiated again."""
-        self.backward = Pass()
+        self.backward, self._kept_seeds = Pass(), ()
+        if self.is_unread:
+            self.is_unread, self.snapshot = False, None
 
     def follow_gradients(self, tensors: Mapping[str, torch.Tensor]) -> None:
         """Check the gradients of tensors that outlive the step, and so must not keep it alive."""
         step = weakref.ref(self)
         handles = [
-            tensor.register_hook(_hook(step, GuardedCall._note_result, name))  # type: ignore[no-untyped-call,unused-ignore]
+            tensor.register_hook(partial(_run_hook, step, GuardedCall._note_result, name))  # type: ignore[no-untyped-call,unused-ignore]
             for name, tensor in tensors.items()
-            if tensor.requires_grad
+            if tensor.requires_grad and id(tensor) not in self._followed
         ]
         if handles:
             weakref.finalize(self, _remove, handles)
@@ -96,53 +155,59 @@ class GuardedCall:
             self._followed.update(map(id, tensors.values()))
 
     def stop_following(self) -> None:
-        _remove(self._handles)
-        self._followed.clear()
+        if self._handles:
+            _remove(self._handles)
+            self._followed.clear()
+
+    def follow_graph(self, node: Any, run: GraphRun) -> None:
+        """`node` runs the backward graph. Its gradients are this rank's own: DDP has yet to average them."""
+        outputs = self._nodes[node] = {}
+        node.register_hook(partial(_run_hook, lambda: self, GuardedCall._note_graph, run, outputs))
 
     def follow_outputs(self, outputs: Mapping[str, torch.Tensor]) -> bool:
-        """Whether a backward pass can follow."""
-        differentiable = {name: each for name, each in outputs.items() if each.grad_fn is not None}
-        for name, tensor in differentiable.items():
-            tensor.register_hook(_hook(lambda: self, GuardedCall._note_seed, name))  # type: ignore[no-untyped-call,unused-ignore]
-        return bool(differentiable)
+        """Whether a backward pass can follow. The call has ended."""
+        nodes, self._nodes, self.read_out, is_differentiable = self._nodes, {}, (), False
+        for name, tensor in outputs.items():
+            if (node := tensor.grad_fn) is not None:
+                is_differentiable = True
+                if node in nodes:
+                    nodes[node][name] = tensor.output_nr
+                else:
+                    tensor.register_hook(partial(_run_hook, lambda: self, GuardedCall._note_seed, name))  # type: ignore[no-untyped-call,unused-ignore]
+        return is_differentiable
 
-    def follow_graph(
-        self, node: Any, checks: Sequence[Check], probe: torch.Tensor | None, caller: Site
+    def _note_graph(
+        self, run: GraphRun, outputs: Mapping[str, int], gradients: Gradients, seeds: Gradients
     ) -> None:
-        """`node` runs the backward graph. Its gradients are this rank's own: DDP has yet to average them."""
-        leaves = [getattr(earlier, "variable", None) for earlier, _ in node.next_functions]
+        for name, position in outputs.items():
+            self._note_seed(name, seeds[position])
+        if run.tapped is not None and (flags := gradients[-1]) is not None:
+            reading = Reading(flags.detach())
+            self.backward.flags.append(CheckFlags(run.checks, reading, run.module))
+            self.backward.results.append(Survey(run.tapped, reading, 2 * len(run.checks)))
+        if run.untapped:
+            others = {
+                key: gradient
+                for position, key in run.untapped.items()
+                if key not in self._followed and (gradient := gradients[position]) is not None
+            }
+            self.backward.results += surveyed(others, signed=False)
 
-        def note(step: GuardedCall, _: object, gradients: Sequence[torch.Tensor | None], *more: Any) -> None:
-            results: dict[object, torch.Tensor] = {}
-            for leaf, gradient in zip(leaves, gradients, strict=True):
-                if gradient is not None and leaf is not None:
-                    if leaf is probe:
-                        step.backward.flags.append(CheckFlags(checks, Reading(gradient.detach()), caller))
-                    elif id(leaf) not in step._followed:
-                        results[id(leaf)] = gradient
-            step.backward.results.append(Survey(results, signed=False))
-
-        node.register_hook(_hook(lambda: self, note, None))
-
-    def _note_result(self, name: object, gradient: torch.Tensor | None) -> None:
+    def _note_result(self, name: str, gradient: torch.Tensor | None) -> None:
         if gradient is not None:
-            self.backward.results.append(Survey({name: gradient}, signed=False))
+            self.backward.results += surveyed({name: gradient}, signed=False)
 
-    def _note_seed(self, name: object, gradient: torch.Tensor | None) -> None:
+    def _note_seed(self, name: str, gradient: torch.Tensor | None) -> None:
         if gradient is not None:
-            self.backward.seeds.append(Survey({name: gradient}, signed=False))
-
-
-def _hook(find: Callable[[], GuardedCall | None], note: Hook, name: object) -> Hook:
-    return lambda *gradients: _run_hook(find(), note, name, gradients)
+            self._seeds[name] = gradient
 
 
 @untraced
-def _run_hook(step: GuardedCall | None, note: Hook, name: object, gradients: Sequence[Any]) -> None:
-    if step is not None:
+def _run_hook(find: Callable[[], GuardedCall | None], note: Callable[..., None], *args: Any) -> None:
+    if (step := find()) is not None:
+        step._on_backward(step)
         with without_modes():
-            step._on_backward(step)
-            note(step, name, *gradients)
+            note(step, *args)
 
 
 def _remove(handles: list[Any]) -> None:

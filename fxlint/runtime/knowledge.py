@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,7 @@ from fxlint.analysis import match
 from fxlint.analysis.engine.fixpoint import analyse
 from fxlint.analysis.ir import Value
 from fxlint.analysis.result import Analysis
+from fxlint.capture.core.graph import source_name
 from fxlint.capture.core.program import Program
 from fxlint.capture.dynamo.graphs import CompiledGraph
 from fxlint.capture.dynamo.journal import Journal
@@ -45,14 +46,19 @@ class Knowledge:
         """The checks in the graphs that have run."""
         self.unguarded: dict[object, Finding] = {}
         self.meant: dict[str, set[str]] = {}
-        """By output: which of `nan`, `inf` and `-inf` the program puts there on purpose."""
+        """By output or buffer: which of `nan`, `inf` and `-inf` the program puts there on purpose."""
+        self.has_masks_in_buffers = False
+        self.totals: dict[str, Site | None] = {}
+        """The outputs that are sums, and so no masks. With the place, if a mask's infinity is a term."""
         self.handled: set[str] = set()
         """The inputs whose NaN the program masks."""
         self.names: dict[object, str] = {}
         """By id, for the parameters that a module holds only while it runs, as under FSDP2."""
         self.first_use: dict[str, Site] = {}
         self.outside_graphs: set[str] = set()
-        """The parameters that code between the graphs uses."""
+        """The parameters and inputs that code between the graphs uses."""
+        self.inside_graphs: set[str] = set()
+        """The inputs that only graphs use."""
 
     def plan(self, graph: CompiledGraph, args: Sequence[Any], whole: object) -> dict[Place, Watch]:
         """What to watch in a graph that is about to be compiled. The pieces of one `whole` share a plan."""
@@ -94,10 +100,14 @@ class Knowledge:
         if journal.is_complete:
             self._analysed |= _origins(analysis)
         for (path, _), node in zip(tensors_in(journal.result), analysis.recording.outputs, strict=False):
-            self.meant.setdefault(path, set()).update(_meant_in(analysis.by_node[node]))
+            self._learn_of_output(path, analysis.by_node[node])
+        for buffer, node in analysis.recording.updates.items():
+            if meant := _meant_in(analysis.by_node[node]):
+                self.meant.setdefault(str(source_name(buffer)), set()).update(meant)
+                self.has_masks_in_buffers = True
         for value in analysis.values:
             if (source := value.info.source) is not None:
-                self._learn_of_source(value, source.name, source.kind == "parameter")
+                self._learn_of_source(value, source.name, source.kind, journal.is_complete)
         watches = list(watches_in(analysis, self._options, ()))
         covered = {watch.finding for place, watch in watches if place in self.placed}
         for (origin, _), watch in watches:
@@ -107,12 +117,23 @@ class Knowledge:
                 yield Unchecked.at(watch.finding.location, "op", f"`{watch.finding.rule}`, which {why}")
         yield from _skipped_functions(analysis)
 
-    def _learn_of_source(self, value: Value, name: str, is_parameter: bool) -> None:
+    def _learn_of_output(self, path: str, output: Value) -> None:
+        self.meant.setdefault(path, set()).update(_meant_in(output))
+        if total := next(filter(_adds_up, _carriers([output])), None):
+            has_mask = any(map(_is_infinite_on_purpose, match.producers([total], _is_infinite, math.inf)))
+            self.totals[path] = total.info.site if has_mask else None
+        elif not output.shape and any(map(_adds_up, match.producers([output], _keeps_elements_apart))):
+            self.totals.setdefault(path, None)
+
+    def _learn_of_source(self, value: Value, name: str, kind: str, sees_all_uses: bool) -> None:
         users = [user.info.site for user in value.users if user.info.phase == "forward"]
         if site := next((each for each in users if each.frames), None):
             self.first_use.setdefault(name, site)
-        if is_parameter and any(site.origin is None for site in users):
+        if kind in ("parameter", "input") and any(site.origin is None for site in users):
             self.outside_graphs.add(name)
+            self.inside_graphs.discard(name)
+        elif kind == "input" and sees_all_uses and name not in self.outside_graphs:
+            self.inside_graphs.add(name)
         if (alarm := value.alarm) and alarm.hazard is Hazard.NAN_INPUT and not alarm.reaches_output:
             self.handled.add(name)
 
@@ -151,10 +172,31 @@ def _meant_in(output: Value) -> set[str]:
     selections = match.producers([output], _only_places, math.inf)
     if any(_is_filled_with(each, math.isnan, "nan") for each in selections):
         meant.add("nan")
-    carriers = match.producers([output], lambda each: anywhere(each.fact.likely.inf), math.inf)
-    if any(_is_filled_with(each, math.isinf, "inf") or _is_mask(each) for each in carriers):
+    if any(map(_is_infinite_on_purpose, _carriers([output]))):
         meant |= {name for name, holds in (("inf", likely.pinf), ("-inf", likely.ninf)) if anywhere(holds)}
     return meant
+
+
+def _carriers(ends: Iterable[Value]) -> list[Value]:
+    """The values whose infinities come to these. A sum is the last: it makes a mask's -inf a wrong result."""
+    found = match.producers(ends, lambda each: _is_infinite(each) and not _adds_up(each), math.inf)
+    return [each for each in found if _is_infinite(each) or each.has_non_finite_literal]
+
+
+def _is_infinite(value: Value) -> bool:
+    return anywhere(value.fact.likely.inf)
+
+
+def _adds_up(value: Value) -> bool:
+    return value.is_total or value.has(Trait.LOSS)
+
+
+def _keeps_elements_apart(value: Value) -> bool:
+    return value.is_pointwise or value.is_copy
+
+
+def _is_infinite_on_purpose(value: Value) -> bool:
+    return _is_filled_with(value, math.isinf, "inf") or _is_mask(value)
 
 
 def _only_places(value: Value) -> bool:

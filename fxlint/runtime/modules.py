@@ -9,9 +9,12 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from fxlint.torch_compat.training import share_parallel_state
+from fxlint.finding import Unchecked
+from fxlint.runtime import notices
+from fxlint.torch_compat.training import REPLICATE, share_parallel_state
 
 _M = TypeVar("_M", bound=nn.Module)
+_REPLICAS = "the replicas of `nn.DataParallel`, which run uncompiled; use `DistributedDataParallel`"
 
 
 def guarded_twin(model: _M, compiled: Callable[..., Any], guard: Callable[[_M], _M]) -> _M:
@@ -25,11 +28,18 @@ def guarded_twin(model: _M, compiled: Callable[..., Any], guard: Callable[[_M], 
     def call(self: _M, *args: Any, **kwargs: Any) -> Any:
         return compiled(*args, **kwargs)
 
+    def replicate(self: _M) -> Any:
+        """`compiled` would compute with the original's weights, and dynamo cannot run in many threads."""
+        notices.log_gaps("unguarded", [Unchecked("op", _REPLICAS)])
+        return getattr(model, REPLICATE)()
+
     members = {
         "__module__": kind.__module__,
         "__qualname__": kind.__qualname__,
         "__call__": call,
+        "__copy__": lambda self: guard(copy.copy(model)),
         "__deepcopy__": lambda self, memo: guard(copy.deepcopy(model, memo)),
+        REPLICATE: replicate,
         # A checkpoint of the whole module opens without fxlint, as the plain module.
         "__reduce_ex__": lambda self, protocol: (copy.copy, (model,)),
     }

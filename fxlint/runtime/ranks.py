@@ -41,14 +41,19 @@ def groups_of_shards(parameters: Iterable[torch.Tensor]) -> list[Group]:
     return [Group(processes, torch.device(mesh.device_type)) for processes in mesh.get_all_groups()]
 
 
-def shared(news: Sequence[_T], groups: Iterable[Group]) -> list[_T]:
-    """The news of all ranks, each of which must call this. With none, it costs one small all-reduce."""
-    known = list(news)
+def total(count: torch.Tensor, groups: Iterable[Group]) -> torch.Tensor:
+    """The sum over all ranks, each of which must call this. The host does not wait for it."""
     for processes, device in groups:
-        count = torch.full((1,), len(known), dtype=torch.int32, device=device)
+        count = count.to(device)
         dist.all_reduce(count, group=processes)
-        if count.item():
-            parts: list[Any] = [None] * dist.get_world_size(processes)
-            dist.all_gather_object(parts, known, group=processes)
-            known = [item for part in parts for item in part]
+    return count
+
+
+def shared(news: Sequence[_T], groups: Iterable[Group]) -> list[_T]:
+    """The news of all ranks, each of which must call this."""
+    known = list(news)
+    for processes, _ in groups:
+        parts: list[Any] = [None] * dist.get_world_size(processes)
+        dist.all_gather_object(parts, known, group=processes)
+        known = [item for part in parts for item in part]
     return known

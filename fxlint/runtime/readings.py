@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 
@@ -15,48 +14,82 @@ from fxlint.torch_compat.training import greatest_magnitudes, local_part
 
 
 class Reading:
+    """A vector on a device, and its values once the host has them."""
+
+    __slots__ = ("numbers", "values")
+
     def __init__(self, numbers: torch.Tensor) -> None:
         self.numbers: torch.Tensor | None = numbers
         self.values: list[float] = []
 
 
+def is_queued(tensor: torch.Tensor) -> bool:
+    """Whether the host would have to wait for a device to read it."""
+    return not tensor.is_cpu
+
+
 def read(readings: Iterable[Reading]) -> None:
     """Fill in the values. This waits for each device once."""
-    by_device: dict[torch.device, list[tuple[Reading, torch.Tensor]]] = defaultdict(list)
+    for unread in _by_device(readings):
+        vectors = list(unread.values())
+        values, start = (torch.cat(vectors) if len(vectors) > 1 else vectors[0]).tolist(), 0
+        for reading, numbers in unread.items():
+            end = start + numbers.numel()
+            reading.numbers, reading.values, start = None, values[start:end], end
+
+
+def keep(readings: Iterable[Reading]) -> None:
+    """Copy the numbers for a later read. The program may write to a loss, and a CUDA graph to its results."""
+    for unread in _by_device(readings):
+        vectors = list(unread.values())
+        copies = torch.cat(vectors).split_with_sizes([each.numel() for each in vectors])
+        for reading, copy in zip(unread, copies, strict=True):
+            reading.numbers = copy
+
+
+def _by_device(readings: Iterable[Reading]) -> Iterable[dict[Reading, torch.Tensor]]:
+    groups: dict[torch.device, dict[Reading, torch.Tensor]] = {}
     for reading in readings:
-        if reading.numbers is not None:
-            by_device[reading.numbers.device].append((reading, reading.numbers))
-    for pairs in by_device.values():
-        values = iter((torch.cat([each for _, each in pairs]) if pairs[1:] else pairs[0][1]).tolist())
-        for reading, numbers in pairs:
-            reading.numbers, reading.values = None, [next(values) for _ in range(len(numbers))]
+        if (numbers := reading.numbers) is not None:
+            groups.setdefault(numbers.device, {})[reading] = numbers
+    return groups.values()
 
 
-class Survey:
-    """Which of some tensors hold NaN or inf."""
+class Survey(NamedTuple):
+    """Which of some tensors hold NaN or inf. From `start` on, the reading has 1 or 2 numbers for each."""
 
-    def __init__(self, tensors: Mapping[Any, torch.Tensor], *, signed: bool = True) -> None:
-        """Unless `signed`, -inf may be given as inf, and both together as NaN, which is faster."""
-        groups: dict[torch.device, dict[object, torch.Tensor]] = defaultdict(dict)
-        for name, tensor in tensors.items():
-            if (values := _values_of(tensor)) is not None:
-                groups[values.device][name] = values
-        self._names = [list(group) for group in groups.values()]
-        self.readings = [Reading(_ends(list(group.values()), signed)) for group in groups.values()]
+    names: Sequence[object]
+    """None for a tensor that does not count."""
+    reading: Reading
+    start: int = 0
 
     def found(self, *, with_masks: bool = True) -> Iterator[tuple[object, set[str]]]:
         """Once read: each tensor that is not finite, with which of `nan`, `inf` and `-inf` it holds.
 
         A mask is one that runs from -inf to 0.
         """
-        for names, reading in zip(self._names, self.readings, strict=True):
-            if not all(map(math.isfinite, reading.values)):
-                count = len(reading.values) // len(names)
-                for position, name in enumerate(names):
-                    ends = reading.values[count * position : count * (position + 1)]
-                    held = {str(end) for end in ends if not math.isfinite(end)}
-                    if held and (with_masks or ends != [-math.inf, 0]):
-                        yield name, held
+        values = self.reading.values[self.start :]
+        if all(map(math.isfinite, values)):
+            return
+        count = len(values) // len(self.names)
+        for position, name in enumerate(self.names):
+            ends = values[count * position : count * (position + 1)]
+            held = {str(end) for end in ends if not math.isfinite(end)}
+            if held and name is not None and (with_masks or ends != [-math.inf, 0]):
+                yield name, held
+
+
+def surveyed(tensors: Mapping[Any, torch.Tensor], *, signed: bool = True) -> list[Survey]:
+    """One survey for each device. Unless `signed`, -inf may be given as inf, and both as NaN, which is faster."""
+    groups: dict[torch.device, dict[object, torch.Tensor]] = {}
+    for name, tensor in tensors.items():
+        if (values := _values_of(tensor)) is not None:
+            groups.setdefault(values.device, {})[name] = values
+    return [Survey(list(group), Reading(_ends(list(group.values()), signed))) for group in groups.values()]
+
+
+def found_in(surveys: Iterable[Survey], *, with_masks: bool = True) -> Iterator[tuple[object, set[str]]]:
+    return (each for survey in surveys for each in survey.found(with_masks=with_masks))
 
 
 def _values_of(tensor: torch.Tensor) -> torch.Tensor | None:
@@ -71,11 +104,11 @@ def _values_of(tensor: torch.Tensor) -> torch.Tensor | None:
 
 def _ends(tensors: list[torch.Tensor], signed: bool) -> torch.Tensor:
     if len(tensors) == 1 and not tensors[0].dim():  # A loss, or its gradient.
-        return tensors[0].detach().clone()[None]
+        return tensors[0].detach().unsqueeze(0)
     with torch.no_grad():
         if signed:
             return torch.stack([end for tensor in tensors for end in torch.aminmax(tensor)])
-        if tensors[0].device.type != "cpu":
+        if not tensors[0].is_cpu:
             return torch.stack(list(greatest_magnitudes(tensors)))
         # A sum is the CPU's fastest pass. One that overflows float32 is a fault as well.
         return torch.stack(

@@ -16,6 +16,7 @@ from fxlint.runtime import batches, ranks
 from fxlint.runtime.guarded_call import GuardedCall
 from fxlint.runtime.settings import GuardOptions
 from fxlint.runtime.verdict import Certainty, Fault
+from fxlint.torch_compat.training import mesh_of
 
 
 class News(NamedTuple):
@@ -37,9 +38,8 @@ class Responder:
     def news(self, step: GuardedCall, fault: Fault) -> News:
         rank, finding, saved = ranks.own_rank(), fault.finding, None
         if self._guard.save_to is not None and step.batch is not None and self._is_first("saved", finding):
-            model = self._model if self._guard.every == 1 else None
             try:
-                saved = batches.save(self._guard.save_to, step.batch, model, step.number, rank)
+                saved = batches.save(self._guard.save_to, step.batch, self._state(step), step.number, rank)
                 note = f"the batch is saved in {saved}"
             except Exception as error:  # The fault matters more than its copy.
                 note = f"the batch could not be saved: {type(error).__name__}: {error}"
@@ -48,9 +48,20 @@ class Responder:
         message = f"{when}: {fault.headline}\n\n{format_finding(finding)}"
         return News(NumericalError(message, finding, step.number, rank, saved), fault.certainty)
 
+    def _state(self, step: GuardedCall) -> dict[str, Any] | None:
+        """The `state_dict` from before a call. No one rank has that of a sharded model."""
+        model = self._model
+        if (
+            model is None
+            or self._guard.every > 1
+            or any(mesh_of(each) is not None for each in model.parameters())
+        ):
+            return None
+        state, before = model.state_dict(), step.buffers_before()
+        state.update({name: before[name] for name in state.keys() & before.keys()})
+        return state
+
     def act(self, news: Sequence[News], cause: Exception | None = None) -> None:
-        if not news:
-            return
         error, policy = min(news, key=lambda each: each.order).error, self._guard.on_fault
         if callable(policy):
             policy(error)

@@ -21,7 +21,7 @@ from fxlint.runtime import calls, check_flags
 from fxlint.runtime.calls import example
 from fxlint.runtime.plan import Kind, Place, Watch, declared_in_code
 from fxlint.torch_compat import dynamo
-from fxlint.torch_compat.dispatch import leaves_with_paths
+from fxlint.torch_compat.dispatch import leaves_with_paths, storage_id, version_of
 
 
 @dataclass(frozen=True)
@@ -43,20 +43,35 @@ class Check:
 class Rewrite:
     """The graphs of a module and of its checkpointed regions, with checks. The module is left as it was."""
 
-    def __init__(self, module: fx.GraphModule, noted: fx.Graph, watches: Mapping[Place, Watch]) -> None:
-        """`noted` is the copy of the graph that was analysed."""
+    def __init__(
+        self, module: fx.GraphModule, noted: fx.Graph, watches: Mapping[Place, Watch], leaves: Sequence[int]
+    ) -> None:
+        """`noted` is the copy of the graph that was analysed. `leaves` are the arguments to tap."""
         self._watches = watches
         self._graphs: dict[fx.GraphModule, fx.Graph] = {}
         self.forward: list[Check] = []
         """In the order of their flags."""
         self.backward: list[Check] = []
         """Each has two slots in the probe: for the gradient that arrives, and for the one that leaves."""
+        self.tapped: list[int] = []
+        """The positions of the arguments whose gradients are checked. Each has one slot, after those."""
         tensors = [each for node in module.graph.nodes for each in _tensors(node)]
         self.device = next(
             (each.device for each in tensors if each.device.type != "cpu"), torch.device("cpu")
         )
         self._is_differentiable = any(each.requires_grad for each in tensors)
-        self._rewrite(module, noted)
+        graph = self._rewrite(module, noted)
+        arguments = graph.graph.find_nodes(op="placeholder")
+        tappable = _tappable(graph.graph, [arguments[position] for position in leaves])
+        for position in leaves:
+            if (before := tappable.get(arguments[position])) is not None:
+                _tap_argument(graph, arguments[position], before, self.probe_size)
+                self.tapped.append(position)
+                self._graphs[module] = graph.graph
+
+    @property
+    def probe_size(self) -> int:
+        return 2 * len(self.backward) + len(self.tapped)
 
     @contextmanager
     def applied(self) -> Iterator[None]:
@@ -245,6 +260,44 @@ _FORWARD: dict[Kind, Callable[[_Graph, fx.Node, Watch], Iterator[fx.Node]]] = {
     Kind.INDEX: _index,
     Kind.RANGE: _range,
 }
+
+
+def _tappable(graph: fx.Graph, arguments: Sequence[fx.Node]) -> dict[fx.Node, fx.Node]:
+    """The arguments that a view can stand for, each with the node before which to take it.
+
+    That is its first use, so that its gradient is checked while it is in the cache.
+    """
+    results = {storage_id(each) for each in _tensors(graph.output_node().args)}
+    # A call without a result may turn gradients off, or start a transform such as `vmap`.
+    last = next(
+        node
+        for node in graph.nodes
+        if node.op == "output" or (node.op.startswith("call") and _switches_modes(node))
+    )
+    found = {}
+    for node in arguments:
+        value = example(node)
+        if not (node.users and check_flags.is_float(value) and dynamo.is_plain_example(value)):
+            continue
+        is_written = version_of(value) or any(calls.destination(user) is node for user in node.users)
+        if not (
+            is_written or storage_id(value) in results or any(map(calls.has_sparse_gradient, node.users))
+        ):
+            found[node] = min(last, *node.users)
+    return found
+
+
+def _switches_modes(node: fx.Node) -> bool:
+    is_torchs = str(getattr(node.target, "__module__", "")).startswith("torch.")
+    return is_torchs and dynamo.example_of(node) is None
+
+
+def _tap_argument(graph: _Graph, argument: fx.Node, before: fx.Node, slot: int) -> None:
+    users = list(argument.users)
+    tapped = graph.before(before, check_flags.tapped_argument, argument, graph.slot(before, slot))
+    dynamo.share_example(argument, tapped)
+    for user in users:
+        user.replace_input_with(argument, tapped)
 
 
 def _tap(graph: _Graph, node: fx.Node, slot: int) -> bool:

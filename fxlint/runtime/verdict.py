@@ -6,14 +6,15 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fxlint.finding import Finding, Phase
 from fxlint.report.source import position
-from fxlint.runtime.guarded_call import CheckFlags, GuardedCall, Pass, Sources
+from fxlint.runtime.buffers import Slot
+from fxlint.runtime.guarded_call import CheckFlags, GuardedCall, Sources
 from fxlint.runtime.knowledge import Knowledge
 from fxlint.runtime.plan import Kind, Watch
-from fxlint.runtime.readings import Survey
+from fxlint.runtime.readings import found_in, read
 from fxlint.runtime.rewrite import Check
 from fxlint.source.sites import Site
 
@@ -49,7 +50,7 @@ class _Failure(NamedTuple):
     check: Check
     watch: Watch
     flag: float
-    caller: Site
+    module: str | None
 
     @property
     def made(self) -> str:
@@ -80,18 +81,7 @@ class Judge:
         decisive = next(
             (each for each in live if each.watch.is_decisive or each.watch.raises_at in raised_at), None
         )
-        outputs = [
-            (name, unmeant)
-            for name, held in _found(self._step.forward.results)
-            if (unmeant := held - self._knowledge.meant.get(str(name), set()))
-            # An output of -inf is a mask unless something has gone wrong on the way.
-            and (
-                unmeant != {"-inf"}
-                or any(each.made != "NaN" and each.watch.may_reach_output for each in live)
-            )
-        ]
-        if decisive is None and not outputs:
-            return None
+        symptom = next(self._bad_results(live), None)
         if decisive is not None and decisive.check.kind is Kind.RANGE:
             return self._at(decisive, "forward", "")
         if decisive is not None:
@@ -103,25 +93,49 @@ class Judge:
             is_from_nan = any(each.check.kind in (Kind.CAST, Kind.NON_FINITE) for each in (first, decisive))
             source = self._source("forward", effect or "the result is wrong") if is_from_nan else None
             return source or self._at(first, "forward", outcome)
-        name, held = outputs[0]
-        where = f"`output{name}`" if name else "the output"
+        if symptom is None:
+            return None
+        key, held = symptom
+        where = f"the buffer `{key.name}`" if isinstance(key, Slot) else _output(key)
         failures.sort(key=lambda each: (each.watch.is_discarded, not each.watch.may_reach_output))
-        return self._blamed("forward", failures, where, held)
+        return self._blamed("forward", failures, where, held, self._knowledge.totals.get(str(key)))
+
+    def _bad_results(self, live: list[_Failure]) -> Iterator[tuple[object, set[str]]]:
+        """The outputs and buffers that hold NaN or inf, other than on purpose."""
+        spoiling = [each for each in live if each.watch.may_reach_output]
+        for key, held in found_in(self._step.forward.results):
+            name = key.name if isinstance(key, Slot) else str(key)
+            unmeant = held - self._knowledge.meant.get(name, set())
+            # -inf is a mask, unless it is a sum or something has gone wrong on the way.
+            may_be_mask = name not in self._knowledge.totals and all(each.made == "NaN" for each in spoiling)
+            if not unmeant or (unmeant == {"-inf"} and may_be_mask):
+                continue
+            if isinstance(key, Slot):
+                sources = self._sources()
+                if any(name == each for each, _ in found_in(sources.buffers + sources.parameters)):
+                    continue  # It is not this call's doing.
+            yield key, unmeant
+        # A program may return `float("nan")` for a metric that it has no data for.
+        read(each.reading for each in self._step.read_out_surveys)
+        is_read_out = any(found_in(self._step.read_out_surveys))
+        if self._step.numbers and (spoiling or is_read_out or self._source("forward", "")):
+            yield from ((name, {str(number)}) for name, number in self._step.numbers.items())
 
     def _in_backward(self) -> Fault | None:
         backward = self._step.backward
-        bad = next(_found(backward.results), None)
+        bad = next(found_in(backward.results), None)
         if bad is None:
             return None
         failures = [each for flags in backward.flags for each in self._failed_backward(flags)]
-        if _may_be_loss_scaling(backward):
+        if _may_be_loss_scaling(self._step.scaler):
             failures = [each for each in failures if not _may_be_overflow(each)]
             if not failures:
                 return None
         where = f"the gradient of `{name}`" if (name := self._name_of(bad[0])) else "a gradient"
-        if not failures and (seed := next(_found(backward.seeds), None)):
-            output = f"`output{seed[0]}`" if seed[0] else "the output"
-            message = f"the gradient of {output} held {_spoken(seed[1])} when it arrived"
+        seeds = [] if failures else self._step.seed_surveys()
+        read(each.reading for each in seeds)
+        if seed := next(found_in(seeds), None):
+            message = f"the gradient of {_output(seed[0])} held {_spoken(seed[1])} when it arrived"
             finding = Finding(
                 "non-finite-input", "error", message, "guard the loss as well", None, "backward"
             )
@@ -131,13 +145,32 @@ class Judge:
         hidden = sorted(self._failed_forward(), key=lambda each: each.watch.is_discarded)
         return self._blamed("backward", [*failures, *hidden], where, bad[1])
 
-    def _blamed(self, phase: Phase, failures: list[_Failure], where: str, held: set[str]) -> Fault:
+    def _blamed(
+        self,
+        phase: Phase,
+        failures: list[_Failure],
+        where: str,
+        held: set[str],
+        sum_of_mask: Site | None = None,
+    ) -> Fault:
         symptom = f"{where} holds {_spoken(held)}"
         first = next((each for each in failures if each.check.kind is Kind.NON_FINITE), None)
         if source := self._source(phase, symptom, only_if_sure=first is not None):
             return source
         if first is not None:
             return self._at(first, phase, f", and reached {where}")
+        if sum_of_mask is not None and "nan" not in held:
+            finding = Finding(
+                "inf-arithmetic",
+                "error",
+                "this adds up values that a mask has made infinite",
+                "leave the masked positions out of the sum, or mask with a finite number",
+                sum_of_mask.location,
+                stack=sum_of_mask.stack[1:],
+                module=sum_of_mask.module,
+                confirmed=True,
+            )
+            return Fault(symptom, finding, self._step.number, Certainty.CHECK)
         message = f"{symptom}, and it started at none of the operations that were checked"
         suspects = tuple(
             f"`{each.rule}` at {position(each.location)} has no check: {each.message}"
@@ -150,12 +183,14 @@ class Judge:
     def _source(self, phase: Phase, symptom: str, only_if_sure: bool = True) -> Fault | None:
         """An input or a weight that was not finite to begin with."""
         sources, handled = self._sources(), self._knowledge.handled
-        inputs, buffers = (list(each.found(with_masks=False)) for each in (sources.inputs, sources.buffers))
-        suspects = [("weight", *each) for each in sources.parameters.found()]
+        inputs, buffers = (
+            list(found_in(each, with_masks=False)) for each in (sources.inputs, sources.buffers)
+        )
+        suspects = [("weight", *each) for each in found_in(sources.parameters)]
         suspects += [
             ("input", name, held) for name, held in inputs if held != {"-inf"} and name not in handled
         ]
-        if not only_if_sure:  # A log-probability may be -inf, and this very pass may have spoilt a buffer.
+        if not only_if_sure:  # A log-probability may be -inf, and a buffer may have had no part in it.
             suspects += [("buffer", name, held) for name, held in buffers if "nan" in held]
             suspects += [*(("input", *each) for each in inputs), *(("buffer", *each) for each in buffers)]
         if not suspects:
@@ -184,7 +219,7 @@ class Judge:
     def _at(self, failure: _Failure, phase: Phase, outcome: str) -> Fault:
         check, finding = failure.check, failure.watch.finding
         what = _INTEGER_FAULTS.get(check.kind) or f"{failure.made} started here"
-        module = ".".join(filter(None, (failure.caller.module, check.origin.site.module))) or None
+        module = ".".join(filter(None, (failure.module, check.origin.site.module))) or None
         if not failure.watch.is_explained and finding.rule == check.kind.value:
             finding = replace(finding, message=what.replace(" here", f" at this {check.watch.operation}"))
         finding = replace(finding, severity="error", phase=phase, module=module, confirmed=True)
@@ -192,32 +227,32 @@ class Judge:
 
     def _failed_forward(self) -> list[_Failure]:
         return [
-            _Failure(check, self._knowledge.about(check), flag, flags.caller)
+            _Failure(check, self._knowledge.about(check), flag, flags.module)
             for flags in self._step.forward.flags
             for check, flag in zip(flags.checks, flags.reading.values, strict=True)
             if flag
         ]
 
     def _failed_backward(self, flags: CheckFlags) -> Iterator[_Failure]:
-        values = flags.reading.values
+        values = flags.reading.values[: 2 * len(flags.checks)]
         for check, arriving, leaving in reversed(
             list(zip(flags.checks, values[::2], values[1::2], strict=True))
         ):
             if leaving and not arriving:
-                yield _Failure(check, self._knowledge.about(check), leaving, flags.caller)
+                yield _Failure(check, self._knowledge.about(check), leaving, flags.module)
 
 
-def _found(surveys: Iterable[Survey]) -> Iterator[tuple[object, set[str]]]:
-    return (each for survey in surveys for each in survey.found())
+def _output(path: object) -> str:
+    return f"`output{path}`" if path else "the output"
 
 
 def _spoken(held: set[str]) -> str:
     return "NaN" if "nan" in held else " and ".join(sorted(held, reverse=True))
 
 
-def _may_be_loss_scaling(backward: Pass) -> bool:
+def _may_be_loss_scaling(scaler: Any) -> bool:
     """Once the scale has fallen below 1, it is no longer what makes the gradients overflow."""
-    return backward.scaler is not None and backward.scaler.get_scale() >= 1
+    return scaler is not None and scaler.get_scale() >= 1
 
 
 def _may_be_overflow(failure: _Failure) -> bool:

@@ -213,6 +213,17 @@ def version_of(tensor: torch.Tensor) -> int:
     return 0 if tensor.is_inference() else int(tensor._version)
 
 
+def copies_of(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    """Clones without gradient, from one kernel for each dtype."""
+    with torch.no_grad():
+        copies = list(map(torch.empty_like, tensors))
+        for dtype in {each.dtype for each in tensors}:
+            torch._foreach_copy_(
+                *([each for each in part if each.dtype is dtype] for part in (copies, tensors))
+            )
+    return copies
+
+
 def next_sequence_number() -> int:
     """The number that the next autograd node will get."""
     return int(torch.autograd._get_sequence_nr())  # type: ignore[attr-defined,unused-ignore]

@@ -15,6 +15,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 from fxlint.source.frames import module_of, within_torch
 
+REPLICATE = "_replicate_for_data_parallel"
+"""The method by which `nn.DataParallel` copies a module for each device."""
 _DATA_PARALLEL = ("torch.distributed.fsdp", "torch.nn.parallel")
 
 
@@ -96,12 +98,18 @@ def allows_uneven_inputs(ddp: DistributedDataParallel) -> bool:
 class LossScaling:
     """Tells whether a `GradScaler` has scaled a loss, of which torch keeps no record."""
 
-    scaler: Any = None
+    latest: list[Any] | None = None
+    """Holds the scaler. Each call of `scale` makes a new one."""
     _wrapped: ClassVar[set[type]] = set()
 
     @classmethod
+    def scaler_since(cls, earlier: object) -> Any:
+        """The scaler that has scaled a loss since `latest` was `earlier`, if one has."""
+        return None if cls.latest is None or cls.latest is earlier else cls.latest[0]
+
+    @classmethod
     def notice(cls, kind: Any = torch.amp.GradScaler) -> None:
-        """From now on, `scale` sets `scaler`."""
+        """From now on, `scale` sets `latest`."""
         if "scale" in vars(kind) and kind not in cls._wrapped:
             cls._wrapped.add(kind)
             scale = vars(kind)["scale"]
@@ -109,7 +117,7 @@ class LossScaling:
             @functools.wraps(scale)
             def noting(scaler: Any, outputs: Any) -> Any:
                 if scaler.is_enabled():
-                    cls.scaler = scaler
+                    cls.latest = [scaler]
                 return scale(scaler, outputs)
 
             kind.scale = noting

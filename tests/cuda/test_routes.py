@@ -44,7 +44,10 @@ def test_torchs_own_layers_are_analysed_in_full(autocast):
         (nn.GRUCell(64, 8), sequence[0]),
         (nn.Sequential(nn.Linear(64, 64), nn.RMSNorm(64), nn.Dropout(), nn.LayerNorm(64)), sequence),
         (nn.Sequential(nn.Conv2d(4, 4, 3), nn.BatchNorm2d(4), nn.MaxPool2d(2), nn.GroupNorm(2, 4)), image),
-        (nn.Sequential(nn.Conv2d(4, 4, 3, groups=4), nn.InstanceNorm2d(4), nn.Upsample(scale_factor=2)), image),
+        (
+            nn.Sequential(nn.Conv2d(4, 4, 3, groups=4), nn.InstanceNorm2d(4), nn.Upsample(scale_factor=2)),
+            image,
+        ),
     ):
         expected = fxlint.check(model, (x,), autocast=autocast)
         report = fxlint.check(model.cuda(), (x.cuda(),), autocast=autocast)
@@ -122,7 +125,9 @@ if __name__ == "__main__":
 """
 
 
-@pytest.mark.parametrize("command", [["run", "train.py"], ["check", "train.py:Model"], ["check", "."]], ids=str)
+@pytest.mark.parametrize(
+    "command", [["run", "train.py"], ["check", "train.py:Model"], ["check", "."]], ids=str
+)
 def test_the_command_line_takes_code_that_finds_the_gpu(tmp_path, command):
     (tmp_path / "train.py").write_text(SCRIPT)
     argv = [sys.executable, "-m", "fxlint", command[0], "--format", "json", command[1]]

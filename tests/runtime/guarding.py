@@ -24,7 +24,7 @@ def error_of(function, *args, **kwargs):
 
 def step(function, *args, **kwargs):
     result = function(*args, **kwargs)
-    if result.requires_grad:
+    if getattr(result, "requires_grad", False):
         result.sum().backward()
     return result
 

@@ -193,6 +193,33 @@ def test_infinities_and_nan_that_are_meant_raise_nothing(checks):
         function(rows().requires_grad_(), torch.zeros_like(keep), bias)
 
 
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda scores: F.cross_entropy(scores, GOOD % 2, label_smoothing=0.1),
+        lambda scores: F.cross_entropy(scores, BAD, reduction="none"),
+        lambda scores: scores.log_softmax(-1).mean(),
+        lambda scores: scores.sum(-1),
+    ],
+)
+def test_a_masks_infinity_in_a_sum_is_no_longer_a_mask(loss):
+    banned = torch.tensor([False, False, True])
+    function = guarded(lambda x: loss(x.masked_fill(banned, -torch.inf)))
+    assert line_of(error_of(function, rows().requires_grad_())).startswith("lambda scores")
+
+
+@pytest.mark.parametrize("read", [torch.Tensor.item, float, lambda x: {"all": x[None].tolist()}])
+@pytest.mark.parametrize(("ignore", "rule"), [((), "div-by-zero"), ("div-by-zero", "non-finite")])
+def test_a_nan_that_leaves_as_a_python_number_is_raised(read, ignore, rule):
+    function = guarded(lambda x: read((x / x.sum()).sum()), ignore=ignore)
+    function(torch.ones(3))
+    assert error_of(function, torch.zeros(3)).finding.rule == rule
+
+
+def test_a_nan_that_python_made_raises_nothing():
+    assert guarded(lambda x: (x.sum().item(), float("nan")))(torch.ones(3))[0] == 3
+
+
 def test_a_log_of_zero_in_the_output_is_no_mask():
     def log_counts(x):
         return x.relu().log()
@@ -221,6 +248,16 @@ def test_the_overflows_that_a_grad_scaler_absorbs_raise_nothing():
     assert 1 < scaler.get_scale() < 2**16
     with pytest.raises(fxlint.NumericalError, match="fp16-attention"):
         (model(rows()).sum() * 2**20).backward()
+
+
+def test_a_call_between_scale_and_backward_changes_nothing():
+    scaler, model = torch.amp.GradScaler("cpu", init_scale=2.0**20), guarded(nn.Linear(3, 2))
+    with torch.autocast("cpu", torch.float16):
+        loss = scaler.scale(model(rows()).float().sum())
+    with torch.no_grad():
+        model(rows())
+    loss.backward()
+    assert not model.weight.grad.isfinite().all()
 
 
 def test_a_singular_gradient_raises_under_a_grad_scaler_too():
@@ -263,6 +300,7 @@ def test_a_buffer_that_this_step_has_spoilt_is_not_blamed():
     model.head = nn.BatchNorm1d(3)
     checked = guarded(model)
     assert told(error_of(checked, rows(), BAD)) == DIVISION
+    model.head.running_mean[0] = torch.nan
     assert "the buffer `head.running_mean`" in str(error_of(checked.eval(), rows(), GOOD))
 
 

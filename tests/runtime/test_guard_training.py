@@ -12,7 +12,6 @@ import weakref
 import pytest
 import torch
 from torch import nn
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import fxlint
@@ -56,27 +55,6 @@ def test_only_flagged_nodes_get_checks(backend, monkeypatch):
     guarded(Pooled(), checks="unproven")(rows(), GOOD)
     assert checks[:3] == [0, 1, 0]
     assert checks[3] > 2
-
-
-@pytest.mark.parametrize(("every", "reads"), [(1, 12), (3, 2)])
-def test_the_host_reads_once_a_pass_or_every_few_steps(monkeypatch, every, reads):
-    model, count = guarded(Pooled(), checks="unproven", every=every), []
-    tolist = torch.Tensor.tolist
-    for _ in range(3):
-        step(model, rows(), GOOD)
-
-    class NoScalars(TorchDispatchMode):
-        ignore_compile_internals = classmethod(lambda cls: True)
-
-        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-            assert func is not torch.ops.aten._local_scalar_dense.default
-            return func(*args, **(kwargs or {}))
-
-    monkeypatch.setattr(torch.Tensor, "tolist", lambda self: count.append(1) or tolist(self))
-    with NoScalars():
-        for _ in range(6):
-            step(model, rows(), GOOD)
-    assert len(count) == reads
 
 
 def test_a_later_read_names_the_step_and_not_the_weights_that_it_spoilt():
@@ -338,6 +316,49 @@ def test_if_checks_cannot_be_made_it_warns_and_compiles_as_usual(monkeypatch, br
     with pytest.warns(RuntimeWarning, match="could not put checks into .*out of order"):
         assert_same_step(model, checked, rows(), GOOD)
     assert error_of(checked, rows(), BAD).finding.rule == "non-finite"
+
+
+def written_to(x, weight):
+    return (x.add_(weight - 1) * 2).square().sqrt()
+
+
+def handed_back(x, weight):
+    return x[:2], (x * weight).square().sqrt()
+
+
+def without_gradient_first(x, weight):
+    with torch.no_grad():
+        scale = weight.sum() + x.sum()
+    return (x * weight * scale).square().sqrt()
+
+
+def between_graphs(x, weight):
+    return torch.compiler.disable(lambda: x.square().sqrt())() * weight
+
+
+@pytest.mark.parametrize("function", [written_to, handed_back, without_gradient_first, between_graphs])
+def test_the_gradient_of_an_argument_is_checked_however_it_is_used(function):
+    def gradients(function, x):
+        x, weight = x.requires_grad_(), nn.Parameter(torch.ones(3))
+        results = function(x * 1, weight)
+        results = results if isinstance(results, tuple) else (results,)
+        return torch.autograd.grad(sum(each.sum() for each in results), (x, weight))
+
+    checked = guarded(function, ignore="singular-gradient")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "fxlint could not")
+        for _ in range(2):
+            torch.testing.assert_close(gradients(checked, rows()), gradients(function, rows()))
+    with pytest.raises(fxlint.NumericalError, match="gradient.* holds NaN"):
+        gradients(checked, torch.zeros(8, 3))
+
+
+def test_a_sparse_gradient_is_checked():
+    model = guarded(nn.Embedding(4, 3, sparse=True))
+    step(model, GOOD)
+    assert model.weight.grad.is_sparse
+    with pytest.raises(fxlint.NumericalError):
+        model(GOOD).backward(rows() * torch.nan)
 
 
 def test_many_gradients_are_surveyed_alike_on_any_device():

@@ -37,7 +37,9 @@ _FRAGILE = re.compile(
 )
 _DIVISIONS = re.compile("div|mod|remainder|gcd")
 # On CUDA, a value that these reject trips a device-side assert, and the process can do no more.
-_ASSERTING = re.compile("binary_cross_entropy$|multinomial|bernoulli|poisson|one_hot|repeat_interleave|unpool")
+_ASSERTING = re.compile(
+    "binary_cross_entropy$|multinomial|bernoulli|poisson|one_hot|repeat_interleave|unpool"
+)
 
 
 @dataclass

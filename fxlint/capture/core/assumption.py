@@ -20,6 +20,12 @@ _LIBRARY.define("assume(Tensor(a) x, Scalar? low, Scalar? high) -> Tensor(a)")
 
 Listener = Callable[[torch.Tensor, float | None, float | None], None]
 _listeners: ContextVar[tuple[Listener, ...]] = ContextVar("listeners", default=())
+_lasting: list[Listener] = []
+
+
+def always_tell(listener: Listener) -> None:
+    """As `telling`, for good and in every thread."""
+    _lasting.append(listener)
 
 
 @contextmanager
@@ -72,6 +78,6 @@ def assume(x: torch.Tensor, min: float | None = None, max: float | None = None) 
     if torch.compiler.is_dynamo_compiling():
         result: torch.Tensor = torch.ops.fxlint.assume(x, min, max)
         return result
-    for listener in _listeners.get():
+    for listener in (*_lasting, *_listeners.get()):
         listener(x, min, max)
     return _assume(x, min, max)

@@ -36,6 +36,16 @@ class SiteFinder:
                 module = self._module_paths.get(id(frame.f_locals.get("self")))
         return Site(tuple(frames), module or None, in_custom_forward())
 
+    def module(self) -> str | None:
+        """The module of `here`, which is faster to find alone."""
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and frame is not self._outermost:
+            if frame.f_code.co_name == _MODULE_CALL:
+                if (path := self._module_paths.get(id(frame.f_locals.get("self")))) is not None:
+                    return path or None
+            frame = frame.f_back
+        return None
+
 
 def is_called_back_by_autograd() -> bool:
     """In a backward pass, whether the program's own code is running, as a tensor's hook does."""
