@@ -11,7 +11,7 @@ import torch
 
 from fxlint.runtime import notices, ranks
 from fxlint.runtime.buffers import Snapshot
-from fxlint.runtime.guarded_call import GuardedCall
+from fxlint.runtime.guarded_call import GuardedCall, Pass
 from fxlint.runtime.readings import Reading, is_queued, keep, read
 from fxlint.runtime.responses import News, Responder
 from fxlint.runtime.verdict import Fault
@@ -71,8 +71,7 @@ class Backlog:
         if self._every > 1:
             return len(self._unread) <= self._every * most
         # Reading the CPU's memory costs nothing, and gives the error sooner.
-        numbers = (each.numbers for each in step.forward.readings())
-        return len(self._unread) < most and any(each is not None and is_queued(each) for each in numbers)
+        return len(self._unread) < most and _must_wait_for(step.forward)
 
     def after_exception(self, step: GuardedCall, fault: Fault, cause: Exception) -> None:
         self._add(step)
@@ -80,6 +79,11 @@ class Backlog:
         _act([self], [self._responder.news(step, fault)], self, cause)
 
     def join_backward_pass(self, step: GuardedCall) -> None:
+        """One of the call's hooks has run."""
+        if self._is_settled_at_once(step):
+            step.forget_backward()
+            step.release()
+            return
         number = training.backward_pass_id()
         if (found := _backward_passes.get(number)) is None or (running := found()) is None:
             running = _BackwardPass(number)
@@ -101,6 +105,14 @@ class Backlog:
         for step in steps:
             step.keep_for_later()
         return None
+
+    def _is_settled_at_once(self, step: GuardedCall) -> bool:
+        """A clean call of one graph on the CPU need not wait for the end of the pass, which costs time."""
+        is_alone = not (self._unread or self._held or self.shards or step.ddp or step.snapshot)
+        if step.hooks > 1 or self._every > 1 or not is_alone or _must_wait_for(step.backward):
+            return False
+        read(step.backward.readings())
+        return step.looks_clean()
 
     def _add(self, step: GuardedCall) -> None:
         self._unread[step] = None
@@ -133,6 +145,10 @@ class Backlog:
                 step.has_failed = True
                 return [news]
         return []
+
+
+def _must_wait_for(part: Pass) -> bool:
+    return any(map(is_queued, _unread(part.readings())))
 
 
 def _unread(readings: Iterable[Reading]) -> list[torch.Tensor]:

@@ -45,6 +45,10 @@ def _is_finite(size: Tensor) -> Tensor:
     return size < (_HALF_ROUNDS_TO_INF if size.dtype is torch.float16 else math.inf)
 
 
+def _is_nan(x: Tensor) -> Tensor:
+    return x != x  # On a CPU, Inductor tests `isnan` one element at a time.
+
+
 def _worst(size: Tensor, is_excused: Tensor) -> Tensor:
     return torch.where(is_excused, 0, size + math.inf).sum(dtype=torch.float32)
 
@@ -70,7 +74,7 @@ def classes_of(operands: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     sizes = [_size(each) for each in operands]
     return (
         functools.reduce(operator.and_, map(_is_finite, sizes)),
-        functools.reduce(operator.or_, (each.isnan() for each in sizes)),
+        functools.reduce(operator.or_, map(_is_nan, sizes)),
     )
 
 
@@ -78,7 +82,7 @@ def made_by_element(result: Tensor, before: tuple[Tensor, Tensor]) -> Tensor:
     """As `made`, for an op whose elements are independent: a mask's -inf then hides no other inf."""
     were_finite, had_nan = before
     size = _size(result)
-    return _worst(size, _is_finite(size) | had_nan | ~(were_finite | size.isnan()))
+    return _worst(size, _is_finite(size) | had_nan | ~(were_finite | _is_nan(size)))
 
 
 def zero_in(divisor: Tensor) -> Tensor:
@@ -89,7 +93,11 @@ def zero_in(divisor: Tensor) -> Tensor:
 def made_by_softmax(scores: Tensor, axis: int) -> Tensor:
     """A row is NaN if its greatest score is infinite. The compiler shares that with the softmax itself."""
     size = scores.detach().amax(axis, keepdim=True).abs()
-    return torch.where(_is_finite(size) | size.isnan(), 0, size * math.nan).sum(dtype=torch.float32)
+    return torch.where(_is_finite(size) | _is_nan(size), 0, size * math.nan).sum(dtype=torch.float32)
+
+
+def unless_finite(number: Tensor) -> Tensor:
+    return torch.where(number.isfinite(), 0, number.detach())
 
 
 def any_of(is_bad: Tensor) -> Tensor:

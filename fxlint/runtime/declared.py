@@ -22,6 +22,7 @@ class DeclaredInputs:
         entry = function and configured_entry(function, all_rules())
         specs = parse_specs(entry.inputs, entry.options.dims) if entry else ()
         self._specs = {spec.name: spec for spec in specs if isinstance(spec, TensorSpec)}
+        self.has_specs = bool(self._specs)
         self._names: list[str] = []
 
     def tensors(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, torch.Tensor]:
@@ -38,8 +39,6 @@ class DeclaredInputs:
 
     def ranges(self, tensors: Mapping[str, torch.Tensor]) -> Iterator[tuple[str, Any, Any]]:
         """Each name with its ends. An end such as `N-1` takes N from the shapes of this call."""
-        if not self._specs:
-            return
         specs = [spec for spec in self._specs.values() if spec.name in tensors]
         sizes = {
             size.name: length

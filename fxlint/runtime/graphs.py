@@ -14,7 +14,7 @@ from fxlint.runtime.guarded_call import CheckFlags, GraphRun, GuardedCall
 from fxlint.runtime.knowledge import Knowledge
 from fxlint.runtime.monitor import running
 from fxlint.runtime.readings import Reading
-from fxlint.runtime.rewrite import Check, Rewrite
+from fxlint.runtime.rewrite import Rewrite
 from fxlint.torch_compat import dynamo
 from fxlint.torch_compat.dispatch import next_sequence_number, without_modes
 from fxlint.torch_compat.training import compiled_node
@@ -50,7 +50,7 @@ def compiled_with_checks(
         compiled = compiler(module, args)  # This raises too, unless the checks were at fault.
         notices.warn_of_failure(error, "put checks into")
         return _PartOfStep(compiled, graph, args).run
-    return _PartOfStep(compiled, graph, args, rewrite.forward, rewrite.backward, rewrite.tapped, *probes).run
+    return _PartOfStep(compiled, graph, args, rewrite, *probes).run
 
 
 def _rewritten(
@@ -86,17 +86,16 @@ class _PartOfStep:
         compiled: Function,
         graph: CompiledGraph,
         examples: Sequence[Any],
-        forward: Sequence[Check] = (),
-        backward: Sequence[Check] = (),
-        tapped: Sequence[int] = (),
-        blank_probe: torch.Tensor | None = None,
+        rewrite: Rewrite | None = None,
+        *probes: torch.Tensor,
     ) -> None:
-        self._compiled, self._passing, self._blank_probe = compiled, graph.passing, blank_probe
-        self._forward, self._backward, self._tapped = forward, backward, tapped
-        self._is_read_out = graph.ends_by_reading_a_number
-        self._places = {check.place for check in (*forward, *backward)}
-        untapped = set(_differentiable(examples)).difference(tapped)
+        self._compiled, self._graph, self._probes = compiled, graph, probes
+        self._forward, self._backward = (rewrite.forward, rewrite.backward) if rewrite else ([], [])
+        self._losses, self._tapped = (rewrite.losses, rewrite.tapped) if rewrite else ([], [])
+        self._places = {check.place for check in (*self._forward, *self._backward)}
+        untapped = set(_differentiable(examples)).difference(self._tapped)
         self._has_untapped = bool(untapped)
+        self._module: str | None = None
         self._untapped_passing = sorted(untapped.intersection(graph.passing))
 
     def run(self, *args: Any) -> Any:
@@ -106,26 +105,29 @@ class _PartOfStep:
             if self._untapped_passing:
                 _follow_inputs(now.step, [args[i] for i in self._untapped_passing])
         first_number = next_sequence_number()
-        if self._blank_probe is None:
-            probe, results = None, self._compiled(*args)
-        else:
-            probe = self._blank_probe.detach().requires_grad_()  # A new leaf, so that no gradient piles up.
-            results = self._compiled(*args, probe)
+        results = self._compiled(*args, *self._probes)
         results, flags = (results[:-1], results[-1]) if self._forward else (results, None)
         if now is None:
             return results
-        step, module = now.step, now.sites.module() if self._places else None
+        step = now.step
+        if self._places and not self._graph.is_whole_run:
+            self._module = now.sites.module()
+        module = self._module
         if flags is not None:
-            step.forward.flags.append(CheckFlags(self._forward, Reading(flags), module))
-        if self._is_read_out:
+            step.note_flags(
+                CheckFlags(self._forward, Reading(flags), module), [results[i] for i in self._losses]
+            )
+        if self._graph.ends_by_reading_a_number:
             step.read_out = [*step.read_out, *(each for each in results if isinstance(each, torch.Tensor))]
-        node = compiled_node([*results, *[args[i] for i in self._passing]], first_number)
+        node = compiled_node(results, first_number)
+        if node is None:  # It may have written its results to its arguments.
+            node = compiled_node([args[i] for i in self._graph.passing], first_number)
         if node is not None:
-            step.follow_graph(node, GraphRun(self._backward, module, *self._leaves(step, node, args, probe)))
+            step.follow_graph(node, GraphRun(self._backward, module, *self._leaves(step, node, args)))
         return results
 
     def _leaves(
-        self, step: GuardedCall, node: Any, args: Sequence[Any], probe: torch.Tensor | None
+        self, step: GuardedCall, node: Any, args: Sequence[Any]
     ) -> tuple[list[object] | None, dict[int, int]]:
         """`tapped` and `untapped` for a `GraphRun`. What an earlier graph has made may yet be masked."""
         tapped: list[object] = [
@@ -133,10 +135,10 @@ class _PartOfStep:
         ]
         untapped = {}
         if self._has_untapped:
-            checked = {id(probe), *tapped}
+            checked = {*map(id, self._probes), *tapped}
             leaves = enumerate(getattr(earlier, "variable", None) for earlier, _ in node.next_functions)
             untapped = {i: id(leaf) for i, leaf in leaves if leaf is not None and id(leaf) not in checked}
-        return None if probe is None else tapped, untapped
+        return tapped if self._probes else None, untapped
 
 
 def _follow_inputs(step: GuardedCall, tensors: Sequence[torch.Tensor]) -> None:

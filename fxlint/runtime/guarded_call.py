@@ -78,6 +78,7 @@ class GuardedCall:
     scaler: Any = None
     """The `GradScaler` that has scaled its loss."""
     has_graphs = has_failed = is_unread = False
+    hooks = 0
     _kept_inputs: Sequence[Survey] = ()
     _kept_seeds: Sequence[Survey] = ()
 
@@ -92,6 +93,8 @@ class GuardedCall:
         self._seeds: dict[str, torch.Tensor] = {}
         self._nodes: dict[Any, dict[str, int]] = {}
         """Until the call ends: for each graph's autograd node, which of its results are outputs."""
+        self._losses: dict[int, tuple[torch.Tensor, int, list[object], int]] = {}
+        """Until the call ends, by id: each result that has a flag, its version, and its name's place."""
         self._handles: list[Any] = []
         self._followed: set[int] = set()
 
@@ -152,6 +155,7 @@ class GuardedCall:
         if handles:
             weakref.finalize(self, _remove, handles)
             self._handles += handles
+            self.hooks += len(handles)
             self._followed.update(map(id, tensors.values()))
 
     def stop_following(self) -> None:
@@ -162,27 +166,50 @@ class GuardedCall:
     def follow_graph(self, node: Any, run: GraphRun) -> None:
         """`node` runs the backward graph. Its gradients are this rank's own: DDP has yet to average them."""
         outputs = self._nodes[node] = {}
+        self.hooks += 1
         node.register_hook(partial(_run_hook, lambda: self, GuardedCall._note_graph, run, outputs))
+
+    def note_flags(self, flags: CheckFlags, losses: Sequence[torch.Tensor]) -> None:
+        """The reading ends with a flag for each of `losses`, which may turn out to be outputs."""
+        self.forward.flags.append(flags)
+        if losses:
+            names: list[object] = [None] * len(losses)
+            self.forward.results.append(Survey(names, flags.reading, len(flags.checks)))
+            for position, loss in enumerate(losses):
+                self._losses[id(loss)] = loss, version_of(loss), names, position
+
+    def survey_outputs(self, outputs: Mapping[str, torch.Tensor]) -> None:
+        others = {}
+        for name, tensor in outputs.items():
+            known = self._losses.get(id(tensor))
+            if known is not None and version_of(tensor) == known[1]:
+                known[2][known[3]] = name
+            else:
+                others[name] = tensor
+        if others:
+            self.forward.results += surveyed(others)
 
     def follow_outputs(self, outputs: Mapping[str, torch.Tensor]) -> bool:
         """Whether a backward pass can follow. The call has ended."""
-        nodes, self._nodes, self.read_out, is_differentiable = self._nodes, {}, (), False
+        nodes, is_differentiable = self._nodes, False
+        self._nodes, self._losses, self.read_out = {}, {}, ()
         for name, tensor in outputs.items():
             if (node := tensor.grad_fn) is not None:
                 is_differentiable = True
                 if node in nodes:
                     nodes[node][name] = tensor.output_nr
                 else:
+                    self.hooks += 1
                     tensor.register_hook(partial(_run_hook, lambda: self, GuardedCall._note_seed, name))  # type: ignore[no-untyped-call,unused-ignore]
         return is_differentiable
 
     def _note_graph(
         self, run: GraphRun, outputs: Mapping[str, int], gradients: Gradients, seeds: Gradients
-    ) -> None:
+    ) -> Gradients | None:
         for name, position in outputs.items():
             self._note_seed(name, seeds[position])
         if run.tapped is not None and (flags := gradients[-1]) is not None:
-            reading = Reading(flags.detach())
+            reading = Reading(flags.detach() if flags.requires_grad else flags)
             self.backward.flags.append(CheckFlags(run.checks, reading, run.module))
             self.backward.results.append(Survey(run.tapped, reading, 2 * len(run.checks)))
         if run.untapped:
@@ -192,6 +219,7 @@ class GuardedCall:
                 if key not in self._followed and (gradient := gradients[position]) is not None
             }
             self.backward.results += surveyed(others, signed=False)
+        return None if run.tapped is None else (*gradients[:-1], None)  # Nothing must pile up in the probe.
 
     def _note_result(self, name: str, gradient: torch.Tensor | None) -> None:
         if gradient is not None:
@@ -203,11 +231,13 @@ class GuardedCall:
 
 
 @untraced
-def _run_hook(find: Callable[[], GuardedCall | None], note: Callable[..., None], *args: Any) -> None:
-    if (step := find()) is not None:
+def _run_hook(find: Callable[[], GuardedCall | None], note: Callable[..., Any], *args: Any) -> Any:
+    if (step := find()) is None:
+        return None
+    with without_modes():
+        gradients = note(step, *args)
         step._on_backward(step)
-        with without_modes():
-            note(step, *args)
+    return gradients
 
 
 def _remove(handles: list[Any]) -> None:

@@ -126,7 +126,9 @@ class Knowledge:
             self.totals.setdefault(path, None)
 
     def _learn_of_source(self, value: Value, name: str, kind: str, sees_all_uses: bool) -> None:
-        users = [user.info.site for user in value.users if user.info.phase == "forward"]
+        # Capture copies an input that carries gradient, at no line.
+        readers = match.consumers([value], lambda each: each.is_movement and not each.info.site.frames)
+        users = [each.info.site for each in readers[1:] if each.info.site.frames or not each.is_movement]
         if site := next((each for each in users if each.frames), None):
             self.first_use.setdefault(name, site)
         if kind in ("parameter", "input") and any(site.origin is None for site in users):

@@ -17,7 +17,7 @@ _M = TypeVar("_M", bound=nn.Module)
 _REPLICAS = "the replicas of `nn.DataParallel`, which run uncompiled; use `DistributedDataParallel`"
 
 
-def guarded_twin(model: _M, compiled: Callable[..., Any], guard: Callable[[_M], _M]) -> _M:
+def guarded_twin(model: _M, compiled: nn.Module, guard: Callable[[_M], _M]) -> _M:
     """A module of the same class that shares all state with `model`, and calls `compiled`.
 
     A wrapper would put its own name before each key of the `state_dict`. `guard` guards a copy alike.
@@ -26,7 +26,7 @@ def guarded_twin(model: _M, compiled: Callable[..., Any], guard: Callable[[_M], 
 
     @torch.compiler.disable  # type: ignore[misc,untyped-decorator,unused-ignore]
     def call(self: _M, *args: Any, **kwargs: Any) -> Any:
-        return compiled(*args, **kwargs)
+        return compiled.forward(*args, **kwargs)  # This calls `model`, with its hooks.
 
     def replicate(self: _M) -> Any:
         """`compiled` would compute with the original's weights, and dynamo cannot run in many threads."""

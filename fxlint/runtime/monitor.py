@@ -103,7 +103,7 @@ class Monitor:
         root = self._modules.get("")
         step.ddp = root if isinstance(root, DistributedDataParallel) else training.running_ddp()
         with without_modes():
-            for name, low, high in self._declared.ranges(inputs):
+            for name, low, high in self._declared.ranges(inputs) if self._declared.has_specs else ():
                 watch = declared_input(name, low, high, self.knowledge.first_use.get(name, Site()))
                 _check_range(step, inputs[name], low, high, watch, Site())
             if self._guard.save_to is not None:
@@ -169,7 +169,7 @@ class Monitor:
         if numbers:
             step.numbers = numbers
             step.read_out_surveys = surveyed(dict(enumerate(step.read_out)))
-        step.forward.results += surveyed(outputs)
+        step.survey_outputs(outputs)
         if written := self._buffers.now():
             # On a GPU the signs would take a kernel for each buffer.
             signed = self.knowledge.has_masks_in_buffers or all(each.is_cpu for each in written.values())
@@ -232,6 +232,8 @@ def _snapshot_of(step: GuardedCall) -> Snapshot:
 
 def _outputs_in(result: Any, step: GuardedCall) -> tuple[dict[str, torch.Tensor], dict[str, float]]:
     """The tensors that are not just inputs handed back, and the Python numbers that are not finite."""
+    if type(result) is torch.Tensor and id(result) not in step.given:
+        return {"": result}, {}
     tensors, numbers = {}, {}
     for name, each in found_in(result, _RESULTS):
         if not isinstance(each, torch.Tensor):

@@ -30,6 +30,11 @@ def is_queued(tensor: torch.Tensor) -> bool:
 
 def read(readings: Iterable[Reading]) -> None:
     """Fill in the values. This waits for each device once."""
+    readings = {each: each.numbers for each in readings if each.numbers is not None}
+    if len(readings) == 1:
+        ((reading, numbers),) = readings.items()
+        reading.numbers, reading.values = None, numbers.tolist()
+        return
     for unread in _by_device(readings):
         vectors = list(unread.values())
         values, start = (torch.cat(vectors) if len(vectors) > 1 else vectors[0]).tolist(), 0
@@ -80,7 +85,7 @@ class Survey(NamedTuple):
 
 
 def surveyed(tensors: Mapping[Any, torch.Tensor], *, signed: bool = True) -> list[Survey]:
-    """One survey for each device. Unless `signed`, -inf may be given as inf, and both as NaN, which is faster."""
+    """One for each device. Unless `signed`, -inf may be given as inf, and both as NaN, which is faster."""
     groups: dict[torch.device, dict[object, torch.Tensor]] = {}
     for name, tensor in tensors.items():
         if (values := _values_of(tensor)) is not None:

@@ -50,12 +50,8 @@ class Responder:
 
     def _state(self, step: GuardedCall) -> dict[str, Any] | None:
         """The `state_dict` from before a call. No one rank has that of a sharded model."""
-        model = self._model
-        if (
-            model is None
-            or self._guard.every > 1
-            or any(mesh_of(each) is not None for each in model.parameters())
-        ):
+        model = self._model if self._guard.every == 1 else None
+        if model is None or any(mesh_of(each) is not None for each in model.parameters()):
             return None
         state, before = model.state_dict(), step.buffers_before()
         state.update({name: before[name] for name in state.keys() & before.keys()})

@@ -51,6 +51,8 @@ class Rewrite:
         self._graphs: dict[fx.GraphModule, fx.Graph] = {}
         self.forward: list[Check] = []
         """In the order of their flags."""
+        self.losses: list[int] = []
+        """The positions of the results that are one float32 number. Each has a flag, after those."""
         self.backward: list[Check] = []
         """Each has two slots in the probe: for the gradient that arrives, and for the one that leaves."""
         self.tapped: list[int] = []
@@ -60,7 +62,7 @@ class Rewrite:
             (each.device for each in tensors if each.device.type != "cpu"), torch.device("cpu")
         )
         self._is_differentiable = any(each.requires_grad for each in tensors)
-        graph = self._rewrite(module, noted)
+        graph = self._rewrite(module, noted, is_outermost=True)
         arguments = graph.graph.find_nodes(op="placeholder")
         tappable = _tappable(graph.graph, [arguments[position] for position in leaves])
         for position in leaves:
@@ -86,7 +88,7 @@ class Rewrite:
                 module.graph = graph
             raise
 
-    def _rewrite(self, module: fx.GraphModule, noted: fx.Graph) -> _Graph:
+    def _rewrite(self, module: fx.GraphModule, noted: fx.Graph, *, is_outermost: bool = False) -> _Graph:
         graph = _Graph(dynamo.copied_graph(module.graph))
         for node, twin in zip(list(graph.graph.nodes), noted.nodes, strict=True):
             site = note_of(twin).site
@@ -95,9 +97,12 @@ class Rewrite:
                 self._enter(graph, node, getattr(module, body.target), note_of(body).attribute)
             elif isinstance(site.origin, Origin) and all(map(dynamo.is_plain_example, _tensors_around(node))):
                 self._check(graph, node, site.origin)
+        output = graph.graph.output_node()
+        results: Any = output.args[0]
+        if graph.flags and is_outermost:  # So that a loss and the flags can be read as one vector.
+            self.losses = [position for position, each in enumerate(results) if _is_loss(example(each))]
+            graph.flags += [graph.before(output, check_flags.unless_finite, results[i]) for i in self.losses]
         if graph.flags:
-            output = graph.graph.output_node()
-            results: Any = output.args[0]
             output.args = ((*results, graph.before(output, check_flags.gathered, graph.flags, self.device)),)
         if graph.flags or graph.probe:
             self._graphs[module] = graph.graph
@@ -163,6 +168,11 @@ def _tensors(argument: Any) -> list[torch.Tensor]:
 
 def _tensors_around(node: fx.Node) -> list[torch.Tensor]:
     return _tensors([node, *node.all_input_nodes])
+
+
+def _is_loss(value: Any) -> bool:
+    is_plain = isinstance(value, torch.Tensor) and dynamo.is_plain_example(value)
+    return is_plain and value.dtype is torch.float32 and not value.dim()
 
 
 def _result(node: fx.Node) -> fx.Node:

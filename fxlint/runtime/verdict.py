@@ -229,7 +229,7 @@ class Judge:
         return [
             _Failure(check, self._knowledge.about(check), flag, flags.module)
             for flags in self._step.forward.flags
-            for check, flag in zip(flags.checks, flags.reading.values, strict=True)
+            for check, flag in zip(flags.checks, flags.reading.values, strict=False)
             if flag
         ]
 

@@ -233,6 +233,10 @@ def break_reason(module: fx.GraphModule) -> str:
     return str(getattr(getattr(module, "compile_subgraph_reason", None), "reason", ""))
 
 
+def ends_at_a_break(module: fx.GraphModule) -> bool:
+    return bool(getattr(getattr(module, "compile_subgraph_reason", None), "graph_break", True))
+
+
 def ends_by_reading_a_number(module: fx.GraphModule) -> bool:
     return any(name in break_reason(module) for name in ("item()", "tolist()", "_local_scalar_dense"))
 

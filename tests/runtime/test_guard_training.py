@@ -349,7 +349,7 @@ def test_the_gradient_of_an_argument_is_checked_however_it_is_used(function):
         warnings.filterwarnings("error", "fxlint could not")
         for _ in range(2):
             torch.testing.assert_close(gradients(checked, rows()), gradients(function, rows()))
-    with pytest.raises(fxlint.NumericalError, match="gradient.* holds NaN"):
+    with pytest.raises(fxlint.NumericalError, match=r"gradient.* holds NaN"):
         gradients(checked, torch.zeros(8, 3))
 
 

@@ -40,9 +40,9 @@ class SiteFinder:
         """The module of `here`, which is faster to find alone."""
         frame: FrameType | None = sys._getframe(1)
         while frame is not None and frame is not self._outermost:
-            if frame.f_code.co_name == _MODULE_CALL:
-                if (path := self._module_paths.get(id(frame.f_locals.get("self")))) is not None:
-                    return path or None
+            module = frame.f_locals.get("self") if frame.f_code.co_name == _MODULE_CALL else None
+            if id(module) in self._module_paths:
+                return self._module_paths[id(module)] or None
             frame = frame.f_back
         return None
 

@@ -97,7 +97,10 @@ class CompiledGraph:
         results = module.graph.output_node().args[0]
         if (test := dynamo.final_test(module)) and isinstance(results, tuple) and test[0] in results:
             self.test = results.index(test[0]), Location(*test[1:])
+        self.ends_at_a_break = dynamo.ends_at_a_break(module)
         self.has_run = False
+        self.is_whole_run = False
+        """Whether a watched run has been this graph and nothing else."""
 
 
 def _copied(module: fx.GraphModule, around: Origin | None = None) -> fx.Graph:

@@ -47,7 +47,8 @@ def entry_point(graph: CompiledGraph, compiled: Function, on_run: OnRun) -> Func
 
     def call(*args: Any) -> Any:
         run = _current.value
-        if (run is None and graph.has_run) or is_tracing():
+        # A warm run is noted only for the analysis of the graphs that may follow.
+        if (graph.is_whole_run and type(run) is Journal) or (run is None and graph.has_run) or is_tracing():
             return compiled(*args)
         if run is None:
             journal = _alone(graph, args)
@@ -98,6 +99,8 @@ class _Runs:
         run, _current.value = _current.value, None
         if isinstance(run, Watcher):
             run.stop()
+            if len(journal.steps) == 1 and isinstance(only := journal.steps[0], GraphCall):
+                only.graph.is_whole_run = only.graph.has_run and not only.graph.ends_at_a_break
         elif journal.has_new_graph:
             # The ops between the graphs went by unseen. The next runs may come the same way.
             self._to_watch = _TRIES_TO_WATCH_A_GRAPH
