@@ -81,23 +81,24 @@ def compare_on_zoo(repeats):
         print(f"{'total':12} {totals[0]:6.2f} {totals[1]:7.2f}   ratio {totals[0] / totals[1]:.2f}")
 
 
-def llama(layers):
+def llama(layers, is_masked=True):
     import transformers
 
     config = transformers.AutoConfig.for_model("llama", num_hidden_layers=layers, **LLAMA_70B)
     model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).train()
     ids = torch.randint(3, config.vocab_size, (1, TOKENS))
-    return model, (), {"input_ids": ids, "labels": ids.clone()}
+    mask = {"attention_mask": (torch.arange(TOKENS) < TOKENS - 96).long()[None]} if is_masked else {}
+    return model, (), {"input_ids": ids, "labels": ids.clone(), **mask}
 
 
-def measure_llama(tool, layers):
+def measure_llama(tool, layers, is_masked):
     """The best of three, after a warm-up. Each figure has a process, and so a peak, of its own."""
     run = check if tool == "check" else export
     with ExitStack() as building_in:
         building_in.enter_context(environment() if run is check else torch.device("meta"))
-        small = llama(1)
+        small = llama(1, is_masked)
         start = time.process_time()
-        call = llama(layers)
+        call = llama(layers, is_masked)
         building = time.process_time() - start
         if run is export:
             building_in.close()
@@ -108,9 +109,9 @@ def measure_llama(tool, layers):
     print(json.dumps({"seconds": seconds, "building": building, "peak": peak, "size": size}))
 
 
-def compare_on_llama():
+def compare_on_llama(flags):
     def measured(tool, layers):
-        command = [sys.executable, __file__, "llama", "--only", tool, "--layers", str(layers)]
+        command = [sys.executable, __file__, "llama", "--only", tool, "--layers", str(layers), *flags]
         found = json.loads(
             subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1]
         )
@@ -132,15 +133,16 @@ def main():
     parser.add_argument("--repeats", type=int, default=2, help="passes over the zoo")
     parser.add_argument("--only", choices=["check", "export"], help="measure one tool on the Llama")
     parser.add_argument("--layers", type=int, default=80, help="with --only")
+    parser.add_argument("--no-mask", action="store_true", help="give the Llama no attention_mask")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     logging.disable(logging.ERROR)
     if arguments.benchmark == "zoo":
         compare_on_zoo(arguments.repeats)
     elif arguments.only:
-        measure_llama(arguments.only, arguments.layers)
+        measure_llama(arguments.only, arguments.layers, not arguments.no_mask)
     else:
-        compare_on_llama()
+        compare_on_llama(["--no-mask"] * arguments.no_mask)
 
 
 if __name__ == "__main__":
