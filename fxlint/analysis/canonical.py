@@ -30,9 +30,11 @@ def canonicalize(value: Value) -> Hashable:
 
     Calls with equal keys give equal results. The value's operands are canonical already.
     """
-    written = value.name, id(value.model), key_of(value.args)
+    args = key_of(value.args)
+    written = value.name, id(value.model), args
     if (
         value.model
+        and not value.has(Trait.VIEW)
         and value.dtype.kind != "complex"
         and value.dtype is not OPAQUE
         and not all(each.fact.is_constant for each in value.inputs)
@@ -40,12 +42,12 @@ def canonicalize(value: Value) -> Hashable:
         for rewrite in _REWRITES:
             if spelling := rewrite(value):
                 value.respell(spelling.name, find_model(spelling.name), spelling.args, spelling.kwargs)
-    args = key_of(value.args)
+                args = key_of(value.args)
     call = value.name, id(value.model), frozenset(args) if _commutes(value) else args
     # Spellings of a maximum can pick different zeros, whose sign a division shows.
     return (
         written if value.has(Trait.CLAMP) else call,
-        key_of(sorted(value.kwargs.items())),
+        key_of(sorted(value.kwargs.items())) if value.kwargs else (),
         tuple(value.results),
     )
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 import sympy
 from torch import fx
 
-from fxlint.analysis.ir import CauseSet, Value, substituted, values_in
+from fxlint.analysis.ir import CauseSet, Value, substituted
+from fxlint.analysis.memo import Evaluation, Memo, key_of_bound
 from fxlint.analysis.relations.registry import Bound, Learned
 from fxlint.config import Options
 from fxlint.domain.arrays import anywhere
@@ -21,7 +22,7 @@ from fxlint.ops.evaluation import evaluate
 from fxlint.source.sites import Spot
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Run:
     """One evaluation of an op model."""
 
@@ -45,6 +46,8 @@ class Context:
     """For a frozen model, the sizes on the example."""
     after_layers: set[Value] = field(default_factory=set, kw_only=True)
     """The values to which those apply."""
+    memo: Memo = field(default_factory=Memo, kw_only=True)
+    _signatures: dict[Value, int | None] = field(default_factory=dict, init=False)
     symbols: dict[sympy.Symbol, Value] = field(default_factory=dict)
     learned: Learned = field(default_factory=Learned)
     _ruled_out: dict[Cause, set[CauseSet]] = field(default_factory=dict)
@@ -76,13 +79,22 @@ class Context:
         may_overflow: bool = True,
         bound: Bound | None = None,
     ) -> Run:
+        if value.model is None or value not in self._signatures:  # It loses a model that has failed.
+            self._signatures[value] = self.memo.signature(value)
+        operands, number = value.operands, self._signatures[value]
+        ranges = [range_of(each) for each in operands]
+        key = number, proving, may_overflow, key_of_bound(bound), *[each.key for each in ranges]
+        if number is not None and (earlier := self.memo.get(key)):
+            return Run(earlier.call, list(earlier.results), dict(zip(operands, earlier.given, strict=True)))
+
         def span_of_symbol(symbol: sympy.Symbol) -> Span:
+            nonlocal number
+            number = None  # The result depends on more than the key holds.
             known = range_of(self.symbols[symbol])
             return known.min, known.max
 
-        operands = values_in([value.args, list(value.kwargs.values())])
         # A copy for each operand, since the model tells them apart by identity.
-        given = {operand: range_of(operand).but(shape=operand.shape) for operand in operands}
+        given = {each: r.but(shape=each.shape) for each, r in zip(operands, ranges, strict=True)}
         call = Call(
             value.name,
             value.results,
@@ -96,6 +108,8 @@ class Context:
         results = evaluate(value.model, call, substituted(value.args, given.__getitem__), kwargs)
         if value.is_total and value.model and value.info.phase == "forward" and (total := results[0]):
             _flag_infinite_terms(call, value, given, total)
+        if number is not None:
+            self.memo.put(key, Evaluation(call, tuple(results), tuple(given.values()), bound))
         return Run(call, results, given)
 
 

@@ -9,7 +9,6 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntFlag
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from fxlint.domain.dtypes import DType
@@ -41,8 +40,10 @@ class Imprecision(IntFlag):
     ALL = SIGN | ENDS | SIZE
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Fact:
+    """Never changed once made. Freezing it would make that three times as slow."""
+
     proven: Range
     likely: Range
     specials: tuple[Special, ...] = ()
@@ -54,7 +55,7 @@ class Fact:
     is_unconstrained: bool = False
     """The likely range comes from an integer input of which nothing is known: evidence for wrapping only."""
 
-    @cached_property
+    @property
     def is_constant(self) -> bool:
         return self.proven.is_constant
 
@@ -77,7 +78,14 @@ class Value:
     inputs: tuple[Value, ...] = field(init=False)
     """The distinct arguments whose values matter."""
     position: int = 0
+    operands: tuple[Value, ...] = field(init=False)
+    """The distinct arguments, with one that only lends its shape."""
+    first: Value | None = field(init=False)
+    """The first argument, if it is a tensor."""
+    dtype: DType = field(init=False)
+    shape: Shape = field(init=False)
     traits: frozenset[Trait] = field(init=False)
+    is_movement: bool = field(init=False)
     is_respelled: bool = False
     """Whether its name and arguments are canonical ones, and not those of its node."""
     fact: Fact = field(init=False)
@@ -103,8 +111,19 @@ class Value:
 
     def __post_init__(self) -> None:
         self.traits = self.model.traits if self.model else frozenset()
-        read = self.args[1:] if self.model and self.model.shape_only else self.args
-        self.inputs = tuple(dict.fromkeys(values_in([read, list(self.kwargs.values())])))
+        self.is_movement = Trait.MOVEMENT in self.traits
+        self.first = self.args[0] if self.args and isinstance(self.args[0], Value) else None
+        arguments = (*self.args, *self.kwargs.values())
+        self.inputs = self.operands = tuple(dict.fromkeys(values_in(arguments)))
+        if self.model and self.model.shape_only:
+            self.inputs = tuple(dict.fromkeys(values_in(arguments[bool(self.args) :])))
+        self.stand_for(self.position)
+
+    def stand_for(self, position: int) -> None:
+        """Be this one of the op's results."""
+        result = self.results[position]
+        assert result is not None
+        self.position, self.dtype, self.shape = position, result.dtype, result.shape
 
     def __repr__(self) -> str:
         return f"%{self.index}:{self.name}"
@@ -120,28 +139,12 @@ class Value:
         return not self.traits.isdisjoint(traits)
 
     @property
-    def dtype(self) -> DType:
-        result = self.results[self.position]
-        assert result is not None
-        return result.dtype
-
-    @property
-    def shape(self) -> Shape:
-        result = self.results[self.position]
-        assert result is not None
-        return result.shape
-
-    @property
     def location(self) -> Location | None:
         return self.info.site.location
 
     @property
     def is_pointwise(self) -> bool:
-        return self.has(Trait.POINTWISE) or (self.has(Trait.ELEMENTWISE_LOSS) and bool(self.shape))
-
-    @property
-    def is_movement(self) -> bool:
-        return self.has(Trait.MOVEMENT)
+        return Trait.POINTWISE in self.traits or (Trait.ELEMENTWISE_LOSS in self.traits and bool(self.shape))
 
     @property
     def is_copy(self) -> bool:
@@ -167,11 +170,6 @@ class Value:
     @property
     def is_cast(self) -> bool:
         return self.has(Trait.CAST)
-
-    @property
-    def first(self) -> Value | None:
-        """The first argument, if it is a tensor."""
-        return self.args[0] if self.args and isinstance(self.args[0], Value) else None
 
     def argument(self, position: int, name: str = "", default: Any = None) -> Any:
         return self.args[position] if position < len(self.args) else self.kwargs.get(name, default)
@@ -264,10 +262,10 @@ def operands_at_fault(value: Value, flag: Flag) -> list[Value]:
 
 
 def values_in(argument: Any) -> Iterator[Value]:
-    if isinstance(argument, Value):
-        yield argument
-    elif isinstance(argument, list | tuple):
-        for item in argument:
+    for item in argument if isinstance(argument, (list, tuple)) else (argument,):
+        if type(item) is Value:
+            yield item
+        elif isinstance(item, (list, tuple)):
             yield from values_in(item)
 
 
@@ -281,9 +279,12 @@ def substituted(argument: Any, replace: Callable[[Value], Any]) -> Any:
 
 def key_of(argument: Any) -> Any:
     """Arguments in a hashable form that tells 1 from 1.0 and True, and 0.0 from -0.0."""
-    if isinstance(argument, list | tuple):
-        return tuple(map(key_of, argument))
-    return argument if type(argument) is Value else repr(argument)
+    if isinstance(argument, (list, tuple)):
+        return tuple([each if type(each) in _OWN_KEYS else key_of(each) for each in argument])
+    return argument if type(argument) in _OWN_KEYS else repr(argument)
+
+
+_OWN_KEYS = (Value, int)
 
 
 def number_in(argument: Any) -> Any | None:

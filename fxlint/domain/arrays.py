@@ -7,7 +7,7 @@ bounds are float64. Integer bounds are Python ints, or int64 arrays, so that the
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,6 +18,18 @@ MAX_POSITIONS = 1 << 16
 """A bound with more positions than this is merged along its longest axes."""
 
 YES, NO = np.True_, np.False_
+
+
+_MAX_POSITIONS_IN_A_KEY = 1 << 12
+
+
+def key_of(array: Array) -> Hashable:
+    """Equal only for equal bounds. That of a large array holds only for as long as the array lives."""
+    if type(array) is not np.ndarray:
+        return array.hex() if isinstance(array, float) else (type(array), array)
+    if array.size > _MAX_POSITIONS_IN_A_KEY or array.dtype == object:
+        return id(array)
+    return array.dtype.char, array.shape, array.tobytes()
 
 
 def varies(array: Array) -> bool:

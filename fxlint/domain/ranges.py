@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,8 +30,11 @@ class Range:
     """
 
     __slots__ = (
+        "_is_constant",
+        "_key",
         "dtype",
         "hi",
+        "is_finite",
         "layout",
         "lo",
         "nan",
@@ -75,6 +78,10 @@ class Range:
         self.nan: Array = nan if type(nan) is np.ndarray else (YES if nan else NO)
         self.pinf: Array = pinf if type(pinf) is np.ndarray else (YES if pinf else NO)
         self.ninf: Array = ninf if type(ninf) is np.ndarray else (YES if ninf else NO)
+        # A flag that is still an array is set somewhere.
+        self.is_finite = self.nan is NO and self.pinf is NO and self.ninf is NO
+        self._is_constant: bool | None = None
+        self._key: Hashable = None
 
     def _compact(self, *fields: Array) -> Sequence[Array]:
         if any(np.size(field) == 0 for field in fields):
@@ -133,15 +140,26 @@ class Range:
             copy.shape = changes.get("shape", self.shape)
             copy.symbolic = changes.get("symbolic", self.symbolic)
             copy.nonzero = changes.get("nonzero", self.nonzero)
+            copy.is_finite, copy._is_constant = self.is_finite, self._is_constant
+            copy._key = self._key if copy.nonzero is self.nonzero and copy.symbolic is self.symbolic else None
             return copy
-        fields = {name: getattr(self, name) for name in Range.__slots__ if name != "layout"}
+        fields = {name: getattr(self, name) for name in _FIELDS}
         return Range(**(fields | changes))
+
+    @property
+    def key(self) -> Hashable:
+        """Equal only for equal ranges, whatever their shapes, for as long as both live."""
+        if self._key is None:
+            fields = map(arrays.key_of, self._fields[: 2 if self.is_finite else None])
+            self._key = (self.dtype.name, self.nonzero, self.whole, self.symbolic, *fields)
+        return self._key
 
     # Flags, one for each position.
 
     @property
     def has_finite(self) -> Array:
-        return (self.lo <= self.hi) & YES
+        found = self.lo <= self.hi
+        return (YES if found else NO) if type(found) is bool else found
 
     @property
     def has_value(self) -> Array:
@@ -149,11 +167,11 @@ class Range:
 
     @property
     def inf(self) -> Array:
-        return self.pinf | self.ninf
+        return NO if self.is_finite else self.pinf | self.ninf
 
     @property
     def has_nonfinite(self) -> Array:
-        return self.nan | self.pinf | self.ninf
+        return NO if self.is_finite else self.nan | self.pinf | self.ninf
 
     @property
     def has_zero(self) -> Array:
@@ -179,7 +197,9 @@ class Range:
 
     def is_only(self, value: float) -> Array:
         if math.isfinite(value):
-            return (self.lo == value) & (self.hi == value) & ~self.has_nonfinite
+            return (self.lo == value) & (self.hi == value) & arrays.negate(self.has_nonfinite)
+        if self.is_finite:
+            return NO
         count = self.nan * 1 + self.pinf * 1 + self.ninf * 1
         return ~self.has_finite & self.contains(value) & (count == 1)
 
@@ -216,10 +236,6 @@ class Range:
         return not anywhere(self.has_value)
 
     @property
-    def is_finite(self) -> bool:
-        return not anywhere(self.has_nonfinite)
-
-    @property
     def is_nonnegative(self) -> bool:
         """Whether nothing but NaN can be less than 0."""
         return not anywhere(self.has_negative)
@@ -227,6 +243,11 @@ class Range:
     @property
     def is_constant(self) -> bool:
         """Whether each position has exactly one value."""
+        if self._is_constant is None:
+            self._is_constant = self._has_single_values()
+        return self._is_constant
+
+    def _has_single_values(self) -> bool:
         if self.dtype.kind == "complex":
             return False
         if self.is_finite:
@@ -293,6 +314,7 @@ class Range:
 
 
 _UNCHECKED_FIELDS = {"shape", "symbolic", "nonzero"}
+_FIELDS = ("dtype", "lo", "hi", "nan", "pinf", "ninf", "whole", *_UNCHECKED_FIELDS)
 
 
 def _crossed(dtype: DType) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fxlint.domain.arrays import Array, anywhere, varies
+from fxlint.domain.arrays import Array, anywhere, negate, varies
 from fxlint.domain.ranges import Range
 
 MAX_SPECIALS = 6
@@ -66,7 +66,7 @@ class Special:
 
 def pinned_positions(r: Range) -> Array:
     """Where a range holds one finite value, or none."""
-    return ((r.lo == r.hi) & ~r.has_nonfinite) | ~r.has_finite
+    return ((r.lo == r.hi) & negate(r.has_nonfinite)) | negate(r.has_finite)
 
 
 def are_compatible(causes: frozenset[Cause]) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy
@@ -21,8 +21,7 @@ AxisMap = tuple[tuple[int, ...] | None, ...]
 """For each axis of an argument, the axes of the result that it lands in; None if it is mixed away."""
 
 
-@dataclass(frozen=True)
-class Result:
+class Result(NamedTuple):
     dtype: DType
     shape: Shape
 

@@ -79,8 +79,8 @@ def model_for_dtypes(model: OpModel | None, name: str, dtypes: Collection[DType]
 
 
 def ranges_in(value: Any) -> Iterator[Range]:
-    if isinstance(value, Range):
-        yield value
-    elif isinstance(value, list | tuple):
-        for item in value:
+    for item in value if isinstance(value, (list, tuple)) else (value,):
+        if type(item) is Range:
+            yield item
+        elif isinstance(item, (list, tuple)):
             yield from ranges_in(item)

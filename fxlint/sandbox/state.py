@@ -46,7 +46,7 @@ class Length:
     items: int
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class _Holder:
     """Something mutable, with what it held."""
 
@@ -57,6 +57,8 @@ class _Holder:
     @property
     def has_changed(self) -> bool:
         now = self.read()
+        if not (now and self.contents):  # As for most of a module's tables of hooks.
+            return bool(now or self.contents)
         return len(now) != len(self.contents) or any(
             a is not b or (i is not j and i != j) for (i, a), (j, b) in zip(now, self.contents, strict=True)
         )

@@ -196,9 +196,11 @@ def tensors_among(*values: Any) -> list[torch.Tensor]:
     """The tensors in an op's arguments or results, which nest only in lists and tuples."""
     found = []
     for value in values:
+        if type(value) is int:  # Most are sizes, and testing for a tensor is slow.
+            continue
         if isinstance(value, torch.Tensor):
             found.append(value)
-        elif isinstance(value, list | tuple):
+        elif isinstance(value, (list, tuple)):
             found += tensors_among(*value)
     return found
 

@@ -16,13 +16,24 @@ class PerThread(threading.local, Generic[_Value]):
     def __init__(self, default: _Value) -> None:
         self.value = default
 
-    @contextmanager
-    def set_to(self, value: _Value) -> Iterator[None]:
-        outer, self.value = self.value, value
-        try:
-            yield
-        finally:
-            self.value = outer
+    def set_to(self, value: _Value) -> AbstractContextManager[None]:
+        return Assigned(self, "value", value)
+
+
+class Assigned:
+    """Gives an attribute another value for a block. It is entered for each op, and a generator is slow."""
+
+    __slots__ = ("_name", "_owner", "_value")
+
+    def __init__(self, owner: object, name: str, value: object) -> None:
+        self._owner, self._name, self._value = owner, name, value
+
+    def __enter__(self) -> None:
+        value, self._value = self._value, getattr(self._owner, self._name)
+        setattr(self._owner, self._name, value)
+
+    def __exit__(self, *error: object) -> None:
+        self.__enter__()
 
 
 class Shared:

@@ -125,7 +125,8 @@ def imprecision_of(
         return kept.fact.imprecision, kept.fact.is_unconstrained
     imprecision, is_unconstrained = Imprecision.NONE, any(each.is_unconstrained for each in sources)
     for each in sources:
-        imprecision |= each.imprecision
+        if each.imprecision is not imprecision:  # Operators on flags are slow.
+            imprecision |= each.imprecision
     if _has_sentinel(value):
         imprecision |= Imprecision.SIGN | Imprecision.ENDS
     if not (imprecision or is_unconstrained):

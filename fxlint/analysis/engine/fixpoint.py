@@ -11,6 +11,7 @@ from torch import fx
 from fxlint.analysis import match
 from fxlint.analysis.engine.interpreter import Interpreter
 from fxlint.analysis.ir import Fact, Imprecision, Value
+from fxlint.analysis.memo import Memo
 from fxlint.analysis.result import Analysis
 from fxlint.analysis.specials.causes import special
 from fxlint.analysis.specials.scenarios import all_within
@@ -30,13 +31,19 @@ _NARROWING_STEPS = 3
 _LIKELY_STEPS = 1 << 20
 
 
-def analyse(recording: Recording, options: Options, carried: Mapping[Key, Fact] | None = None) -> Analysis:
+def analyse(
+    recording: Recording,
+    options: Options,
+    carried: Mapping[Key, Fact] | None = None,
+    memo: Memo | None = None,
+) -> Analysis:
     """Interpret a path, widening the facts on its state until another step cannot leave them.
 
     `carried` has the facts on buffers, by name, with what other paths and steps leave in them.
     """
     given = {node: carried[key] for node, key in _buffers(recording).items() if carried and key in carried}
-    first = Interpreter(recording, options, given).run()
+    memo = memo or Memo()
+    first = Interpreter(recording, options, given, memo).run()
     changing = [node for node in recording.updates if _is_read_again(node, first)]
     start = {node: first.on_entry[node] for node in changing}
     state, analysis, rounds = dict(start), first, 0
@@ -48,7 +55,7 @@ def analyse(recording: Recording, options: Options, carried: Mapping[Key, Fact] 
             state[node] = _widened(first.by_node[node], state[node], _after(analysis, node), rounds, options)
             if _can_grow_geometrically(analysis.by_node[node], analysis.by_node[recording.updates[node]]):
                 state[node] = replace(state[node], proven=_or_infinite(state[node].proven))
-        analysis = Interpreter(recording, options, given | state).run()
+        analysis = Interpreter(recording, options, given | state, memo).run()
     if not rounds:
         return analysis
     # Widening overshoots, as for a pointer that goes round a ring. One more step takes that back.
@@ -60,7 +67,7 @@ def analyse(recording: Recording, options: Options, carried: Mapping[Key, Fact] 
         }
         if step and all(is_within(state[node].proven, narrowed[node].proven) for node in changing):
             break
-        state, analysis = narrowed, Interpreter(recording, options, given | narrowed).run()
+        state, analysis = narrowed, Interpreter(recording, options, given | narrowed, memo).run()
     return analysis
 
 

@@ -19,6 +19,7 @@ from fxlint.analysis.context import Context
 from fxlint.analysis.engine.transfer import Transfer, transfer
 from fxlint.analysis.ir import Alarm, Fact, FactOf, Imprecision, Value
 from fxlint.analysis.match import unmoved
+from fxlint.analysis.memo import Memo
 from fxlint.analysis.priors.hints import find_hints
 from fxlint.analysis.priors.sources import carried_into, source_fact
 from fxlint.analysis.refine.inverse import between, outcome_of, truth
@@ -41,7 +42,11 @@ from fxlint.torch_compat.dispatch import plain_torch
 
 class Interpreter:
     def __init__(
-        self, recording: Recording, options: Options, given: Mapping[fx.Node, Fact] | None = None
+        self,
+        recording: Recording,
+        options: Options,
+        given: Mapping[fx.Node, Fact] | None = None,
+        memo: Memo | None = None,
     ) -> None:
         """`given` replaces the facts on some sources, such as the buffers that each step updates."""
         self._given = given or {}
@@ -49,7 +54,7 @@ class Interpreter:
         self._hints.written.update(recording.updates)
         for tables in self._hints.tables.values() if recording.has_typical_batch else ():
             tables[:] = [replace(table, ignored=None) for table in tables]
-        self._context = Context(options, self._hints.thresholds, peaks=recording.peaks)
+        self._context = Context(options, self._hints.thresholds, peaks=recording.peaks, memo=memo or Memo())
         self._refiner = Refiner(self._reevaluate)
         self._analysis = Analysis(recording, options, self._context)
         self._known: dict[Any, list[Value | None]] = {}
@@ -98,7 +103,9 @@ class Interpreter:
     def _resolved(self, argument: Any) -> Any:
         if isinstance(argument, fx.Node):
             return self._analysis.by_node[argument]
-        return [self._resolved(item) for item in argument] if isinstance(argument, list | tuple) else argument
+        if isinstance(argument, (list, tuple)):
+            return [item if type(item) is int else self._resolved(item) for item in argument]
+        return argument
 
     def _new_origin(self) -> int:
         self._origins += 1
@@ -168,7 +175,7 @@ class Interpreter:
         if value.info.is_derivative and value.info.forward:
             value.derivative_of = self._analysis.by_node.get(value.info.forward)
         step = transfer(value, lambda each: selected.get(each, each.fact), self._context)
-        hidden = frozenset().union(*(each.fact.taint - fact.taint for each, fact in selected.items()))
+        hidden = frozenset().union(*[each.fact.taint - fact.taint for each, fact in selected.items()])
         if step.restarts or value.model is None or value.has(Trait.RANDOM):
             value.origins = self._new_origin()
         else:
@@ -188,7 +195,8 @@ class Interpreter:
                 outputs.append(None)
                 continue
             output = value if position == value.position else copy.copy(value)
-            output.index, output.position, output.users = len(self._analysis.values), position, []
+            output.index, output.users = len(self._analysis.values), []
+            output.stand_for(position)
             output.fact = _unknown(fact) if value.model is None else self._with_own_alarm(value, fact, step)
             self._analysis.values.append(output)
             for operand in value.inputs:

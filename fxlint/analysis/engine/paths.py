@@ -5,15 +5,16 @@ from __future__ import annotations
 import dis
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from fxlint.analysis.engine.fixpoint import Key, analyse, carried_between
 from fxlint.analysis.engine.later_steps import Record, first_paths_of_steps
 from fxlint.analysis.engine.other_sizes import at_larger_lengths, at_other_batches
 from fxlint.analysis.ir import Fact
+from fxlint.analysis.memo import Memo
 from fxlint.analysis.result import Analysis
 from fxlint.capture.core.graph import Branch, Recording, info_of, type_of
 from fxlint.capture.eager.tracer import Tracer
@@ -80,11 +81,12 @@ def explore_branches(tracer: Tracer, options: Options) -> Exploration:
     example = tracer.record_example()
     record = cache(tracer.record)
     carried: dict[Key, Fact] = {}
+    analysed = partial(analyse, options=options, carried=carried, memo=Memo())
     # One step may take one path and the next another, so each must allow for what the others write.
     for rounds in itertools.count():
         found = Exploration()
         for first in first_paths_of_steps(example, found.paths, record, found.unchecked):
-            _explore_step(first, found, record, options, carried)
+            _explore_step(first, found, record, analysed, options)
         if not (wider := carried_between(found.paths, carried, rounds)):
             break
         carried |= wider
@@ -94,10 +96,14 @@ def explore_branches(tracer: Tracer, options: Options) -> Exploration:
 
 
 def _explore_step(
-    first: Recording, found: Exploration, record: Record, options: Options, carried: dict[Key, Fact]
+    first: Recording,
+    found: Exploration,
+    record: Record,
+    analysed: Callable[[Recording], Analysis],
+    options: Options,
 ) -> None:
     """Add the paths of one step."""
-    found.paths.append(path := analyse(first, options, carried))
+    found.paths.append(path := analysed(first))
     seen, pending, taken = set(_sides(first)), list(_turns(path)), 0
     while pending and taken < options.max_paths and _size_of(found) <= _MAX_NODES_IN_ALL:
         wanted = [each for each in pending if each.is_taken_by_nan or each.side not in seen]
@@ -106,7 +112,7 @@ def _explore_step(
         turn = max(wanted or pending, key=lambda each: each.is_taken_by_nan)
         pending.remove(turn)
         taken += 1
-        found.paths.append(path := analyse(record(turn.forced, None, first.step), options, carried))
+        found.paths.append(path := analysed(record(turn.forced, None, first.step)))
         seen.update(_sides(path.recording), [turn.side])
         pending.extend(_turns(path))
         if (problem := _why_unfinished(path, turn)) is not None:

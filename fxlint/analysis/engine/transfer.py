@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from fxlint.analysis.alarms.evidence import Verdict, weigh
 from fxlint.analysis.alarms.imprecision import imprecision_from, imprecision_of, stretched_by
@@ -63,21 +63,24 @@ def transfer(value: Value, fact_of: FactOf, context: Context) -> Transfer:
         imprecision, is_unconstrained = imprecision_of(
             value, given, ordinary, proven_range, own, weight is not None or related
         )
-        imprecision |= stretched_by(likely, alarm)
+        if likely.call.flags or alarm:
+            imprecision |= stretched_by(likely, alarm)
         if value.name == "div" and is_at_kink(value) and not related:
             imprecision |= (
                 Imprecision.ENDS | Imprecision.SIZE
             )  # What multiplies this quotient shrinks with its divisor.
-        fact = Fact(proven_range, ordinary, imprecision=imprecision, is_unconstrained=is_unconstrained)
+        specials: tuple[Special, ...] = ()
         if has_specials:
             specials = _specials(value, position, ordinary, likely, scenarios, fact_of)
             if value.node in context.thresholds and all(each.value != 0 for each in specials):
                 specials += all_within(tested_zero(value, ordinary, context.thresholds[value.node]), ordinary)
-            fact = replace(fact, specials=specials)
         elif not is_constant:
-            fact = replace(fact, specials=all_within(flat_gradient(value), ordinary))
+            specials = all_within(flat_gradient(value), ordinary)
+        fact = Fact(
+            proven_range, ordinary, specials, imprecision=imprecision, is_unconstrained=is_unconstrained
+        )
         step.facts.append(fact := with_taint(value, fact, given))
-        step.absorbed = frozenset().union(*(each.taint for each in given)) - fact.taint - fact.finite_taint
+        step.absorbed = frozenset().union(*[each.taint for each in given]) - fact.taint - fact.finite_taint
     return step
 
 

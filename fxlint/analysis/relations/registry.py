@@ -28,7 +28,7 @@ class Learned:
     not_all_zero: set[Value] = field(default_factory=set)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Known:
     """What a relation may rest on."""
 

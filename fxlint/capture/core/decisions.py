@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import sympy
@@ -20,6 +19,7 @@ from fxlint.source.frames import outwards
 from fxlint.source.sites import caller_of_torch, innermost_user_frame, is_internal
 from fxlint.source.syntax import assigned_name, expression_at, raises_unless, short_text, spells_out_tensor
 from fxlint.torch_compat.dispatch import running_autograd_node
+from fxlint.torch_compat.patches import Assigned
 
 _CONVERSIONS = {
     "__int__": "int()",
@@ -56,14 +56,9 @@ class Decisions:
         self._outcomes: dict[fx.Node, bool] = {}
         self._depth = 0
 
-    @contextmanager
-    def inside_torch(self) -> Iterator[None]:
+    def inside_torch(self) -> Assigned:
         """Questions about sizes are torch's own here, such as whether two shapes fit."""
-        self._depth += 1
-        try:
-            yield
-        finally:
-            self._depth -= 1
+        return Assigned(self, "_depth", self._depth + 1)
 
     def on_value(self, nodes: Sequence[fx.Node], value: Any, is_exact: bool = False) -> Any:
         """Python reads a tensor's one element, or the result of `torch.equal` on two tensors."""

@@ -257,18 +257,18 @@ class GraphBuilder:
     ) -> fx.Node:
         """Add a call. A list of types stands for an op with several results."""
         node = self.graph.create_node(
-            "call_function", target or _target_named(name), tuple(args), dict(kwargs or {}),
-            name=self._name(name.rpartition(":")[2]),
-        )  # fmt: skip
+            "call_function", target or _target_named(name), name=self._name(name.rpartition(":")[2])
+        )
+        node.args = tuple(args)  # `create_node` would walk them as a pytree, which is slow.
+        if kwargs:
+            node.kwargs = dict(kwargs)
         types = type_ if isinstance(type_, list) else [type_]
-        inputs = [info_of(each) for each in node.all_input_nodes]
-        if (
-            more.get("is_made_up")
-            or self.context.get("is_made_up")
-            or any(each.is_made_up for each in inputs)
-        ):
+        is_made_up, varies = more.get("is_made_up") or self.context.get("is_made_up"), False
+        for each in map(info_of, node.all_input_nodes):
+            is_made_up, varies = is_made_up or each.is_made_up, varies or each.varies
+        if is_made_up:
             more["is_made_up"] = more["varies"] = True
-        more.setdefault("varies", any(each.varies for each in inputs))
+        more.setdefault("varies", varies)
         node.meta["fxlint"] = NodeInfo(
             name, overload, types, has_many_results=isinstance(type_, list), **(self.context | more)
         )

@@ -196,32 +196,28 @@ class Recorder(DispatchMode):
         self._claim_sequence_numbers(node)
         return result
 
-    def enter_op(self) -> None:
-        """Note where the next nodes come from."""
+    def enter_op(self, *, may_multiply: bool = True) -> None:
+        """Note where the next nodes come from. Reading the settings for matrix products is slow."""
         if len(self.recording.graph.nodes) > MAX_NODES:
             raise OutOfBudget
         self.decisions.loops.on_op()
-        context: dict[str, Any] = {"matmul_precision": matmul_precision(self.decisions.torch_call)}
-        running = running_autograd_node()
-        if running is None:
-            self.builder.context = context | {
-                "site": self.sites.here(),
-                "called_as": self.decisions.torch_call,
-            }
-            return
-        number, is_custom = running
+        if (running := running_autograd_node()) is None:
+            called_as = self.decisions.torch_call
+            context: dict[str, Any] = {"site": self.sites.here(), "called_as": called_as}
+        else:
+            context = self._in_backward(*running)
+            called_as = context["forward"] and info_of(context["forward"]).called_as
+        if may_multiply:
+            context["matmul_precision"] = matmul_precision(called_as)
+        self.builder.context = context
+
+    def _in_backward(self, number: int, is_custom: bool) -> dict[str, Any]:
         is_custom = is_custom or is_called_back_by_autograd()
         forward = self.forward_node(number)
         site = self.sites.here() if is_custom or forward is None else None
         if forward is not None and not (site and site.frames):
             site = info_of(forward).site
-        self.builder.context = context | {
-            "site": site,
-            "phase": "backward",
-            "forward": forward,
-            "is_derivative": not is_custom,
-            "matmul_precision": matmul_precision(info_of(forward).called_as if forward else None),
-        }
+        return {"site": site, "phase": "backward", "forward": forward, "is_derivative": not is_custom}
 
     def forward_node(self, sequence_number: int) -> fx.Node | None:
         """The op that made an autograd node."""
@@ -245,7 +241,7 @@ class Recorder(DispatchMode):
                 results = [each_op(*row, **kwargs) for row in _rows(args)]
             return None if info.in_place else results
         if not self._decomposing:
-            self.enter_op()
+            self.enter_op(may_multiply=not (info.is_view or info.is_pointwise))
         if info.name == "_assert_async":
             self.decisions.on_assertion(self.node_of(args[0]))
             # On a forced side the example need not pass.
@@ -354,7 +350,7 @@ class Recorder(DispatchMode):
         return result
 
     def _is_made_up(self, result: Any) -> bool:
-        return any(is_made_up(self.symbols.plain(each)) for each in tensors_among(result))
+        return any(map(is_made_up, self.symbols.plain(tensors_among(result))))
 
     def _is_known(self, info: OpInfo) -> bool:
         return (
@@ -445,9 +441,11 @@ class Recorder(DispatchMode):
             self._sequence_number = current
 
     def _argument(self, value: Any) -> Any:
+        if type(value) is int:
+            return value
         if isinstance(value, torch.Tensor):
             return self.node_of(value)
-        if isinstance(value, list | tuple):
+        if isinstance(value, (list, tuple)):
             return [self._argument(item) for item in value]
         return self.symbols.argument(value) if isinstance(value, SYMBOLIC_NUMBERS) else value
 

@@ -125,9 +125,11 @@ class Symbols:
         return self._torch.SymbolTable(self._decide)
 
     def is_symbolic(self, value: Any) -> bool:
+        if not self.in_use:
+            return False
         if isinstance(value, list | tuple):
             return any(map(self.is_symbolic, value))
-        return self.in_use and isinstance(value, (self._torch.Carrier, *SYMBOLIC_NUMBERS))
+        return isinstance(value, (self._torch.Carrier, *SYMBOLIC_NUMBERS))
 
     def plain(self, value: Any) -> Any:
         """Arguments as the real op takes them."""
