@@ -2,6 +2,7 @@
 
 python benchmarks/speed.py zoo      the models of zoo.py; needs transformers and torch_geometric
 python benchmarks/speed.py llama    a 70B Llama at 4,096 tokens, and the same with a tenth of the layers
+python benchmarks/speed.py start    the wall time of `fxlint check` on a small file, against `import torch`
 """
 
 import argparse
@@ -10,12 +11,14 @@ import inspect
 import json
 import logging
 import resource
+import statistics
 import subprocess
 import sys
 import time
 import warnings
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from io import StringIO
+from pathlib import Path
 
 import torch
 
@@ -127,9 +130,25 @@ def compare_on_llama(flags):
     )
 
 
+def compare_start(rounds=15):
+    target = f"{Path(__file__).parents[1] / 'examples' / 'scatter_mean.py'}:VoxelPool"
+    commands = {
+        "import torch": ["-c", "import torch"],
+        "fxlint check": ["-m", "fxlint", "check", target, "--no-cache", "--exit-zero"],
+    }
+    times = {name: [] for name in commands}
+    for _ in range(rounds):
+        for name, command in commands.items():
+            start = time.perf_counter()
+            subprocess.run([sys.executable, *command], capture_output=True, check=True)
+            times[name].append(time.perf_counter() - start)
+    importing, checking = map(statistics.median, times.values())
+    print(f"import torch {importing:.2f} s, fxlint check {checking:.2f} s, ratio {checking / importing:.2f}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("benchmark", choices=["zoo", "llama"])
+    parser.add_argument("benchmark", choices=["zoo", "llama", "start"])
     parser.add_argument("--repeats", type=int, default=2, help="passes over the zoo")
     parser.add_argument("--only", choices=["check", "export"], help="measure one tool on the Llama")
     parser.add_argument("--layers", type=int, default=80, help="with --only")
@@ -139,6 +158,8 @@ def main():
     logging.disable(logging.ERROR)
     if arguments.benchmark == "zoo":
         compare_on_zoo(arguments.repeats)
+    elif arguments.benchmark == "start":
+        compare_start()
     elif arguments.only:
         measure_llama(arguments.only, arguments.layers, not arguments.no_mask)
     else:

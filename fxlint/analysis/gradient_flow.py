@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
-
-import networkx as nx
 
 from fxlint.analysis import match
 from fxlint.analysis.index_maps import reduced_axes
@@ -25,9 +23,9 @@ class GradientFlow:
 
     def __init__(self, recording: Recording, values: Mapping[fx.Node, Value]) -> None:
         self._recording, self._values = recording, values
-        self.data: nx.DiGraph[fx.Node] = nx.DiGraph()
+        self.data = _Edges()
         """An edge for each argument whose values an op reads."""
-        self.slopes: nx.DiGraph[fx.Node] = nx.DiGraph()
+        self.slopes = _Edges()
         """The edges along which a gradient other than 0 can flow back."""
         self.flat: list[fx.Node] = []
         """The ops that autograd differentiates, but whose slope is 0 everywhere."""
@@ -35,22 +33,21 @@ class GradientFlow:
             info = self.info(node)
             if info.phase != "forward":
                 continue
-            self.data.add_node(node)
-            self.slopes.add_node(node)
+            self.slopes.add(node, ())
             is_shape_only = value.model and value.model.shape_only and info.name != "getitem"
             read = [
                 each for each in node.all_input_nodes if not is_shape_only or values.get(each) in value.inputs
             ]
-            self.data.add_edges_from((each, node) for each in read)
+            self.data.add(node, read)
             flowing = [each for each in info.gradient_inputs if each in read]
             is_float = value.dtype.is_float
             if flowing and is_float and (self._is_flat(node, value) or self._cancels(node)):
                 self.flat.append(node)
                 # A layer norm over one element still has a slope for its bias.
                 others = flowing[1:] if value.name == "native_layer_norm" else []
-                self.slopes.add_edges_from((each, node) for each in others)
+                self.slopes.add(node, others)
             elif is_float:
-                self.slopes.add_edges_from((each, node) for each in flowing)
+                self.slopes.add(node, flowing)
 
     @staticmethod
     def info(node: fx.Node) -> NodeInfo:
@@ -111,22 +108,22 @@ class GradientFlow:
     @cached_property
     def carrying(self) -> set[fx.Node]:
         """The nodes that have a slope with respect to something trainable."""
-        return _reachable(self.slopes, self.trainable)
+        return _reachable(self.slopes.successors, self.trainable)
 
     @cached_property
     def receiving(self) -> set[fx.Node]:
         """The nodes with respect to which some output has a slope."""
-        return _reachable(self.slopes.reverse(copy=False), self._recording.differentiable_outputs)
+        return _reachable(self.slopes.predecessors, self._recording.differentiable_outputs)
 
     @cached_property
     def feeding_differentiable_output(self) -> set[fx.Node]:
-        return _reachable(self.data.reverse(copy=False), self._recording.differentiable_outputs)
+        return _reachable(self.data.predecessors, self._recording.differentiable_outputs)
 
     def is_chosen_by_trainable(self, node: fx.Node, depth: int = match.DEPTH) -> bool:
         """Whether an op's argument carries gradient, or is a test on a value that does."""
         if any(each in self._learning for each in self.info(node).gradient_inputs):
             return True
-        tests = (each for each in self.data.predecessors(node) if self._is_test(self._values[each]))
+        tests = (each for each in self.data.predecessors[node] if self._is_test(self._values[each]))
         return bool(depth) and any(self.is_chosen_by_trainable(each, depth - 1) for each in tests)
 
     @staticmethod
@@ -149,13 +146,13 @@ class GradientFlow:
     @cached_property
     def _learning(self) -> set[fx.Node]:
         """The nodes with a slope that matters. Of inputs only assumed to need one, the first counts."""
-        return _reachable(self.slopes, self._declared or list(self._recording.gradients)[:1])
+        return _reachable(self.slopes.successors, self._declared or list(self._recording.gradients)[:1])
 
     @cached_property
     def cuts(self) -> list[fx.Node]:
         """The ops whose argument carries gradient and whose result does not, on the way to a loss."""
         outputs = self._recording.differentiable_outputs or self._lone_loss()
-        feeding = _reachable(self.data.reverse(copy=False), outputs)
+        feeding = _reachable(self.data.predecessors, outputs)
         flat = set(self.flat)
 
         def is_cut(node: fx.Node) -> bool:
@@ -173,7 +170,7 @@ class GradientFlow:
 
         # A step whose slope is 0 tells more than the index that was chosen beside it.
         return sorted(
-            (node for node in self.data if node in feeding and is_cut(node)),
+            (node for node in self.data.successors if node in feeding and is_cut(node)),
             key=lambda node: node not in flat,
         )
 
@@ -181,13 +178,13 @@ class GradientFlow:
         """The addition of a term that is made from learned tensors, all of them without their gradient."""
         cuts = [
             node
-            for node in (self.data if self._declared else ())
+            for node in (self.data.successors if self._declared else ())
             if node not in self.carrying
             and not (self.info(node).gradient_inputs or self.info(node).site.in_custom_function)
             and self._values[node].dtype.is_float
             and any(
                 each in self._learning and not self._values[each].is_weight
-                for each in self.data.predecessors(node)
+                for each in self.data.predecessors[node]
             )
         ]
         term = self.loss_term_behind(*cuts)
@@ -195,13 +192,13 @@ class GradientFlow:
         if term is None or self.info(term).name != "add":
             return None
         # A shift that is taken off inside the other term and added back here is meant to have no slope.
-        fixed = (each for each in self.data.predecessors(term) if each not in self.carrying)
-        readers = {user for each in fixed for user in self.data.successors(each)} - {term}
+        fixed = (each for each in self.data.predecessors[term] if each not in self.carrying)
+        readers = {user for each in fixed for user in self.data.successors[each]} - {term}
         return term if readers.isdisjoint(self.carrying) else None
 
     def draws_without_slope(self) -> Iterator[fx.Node]:
         """Each normal draw around a learned mean that a layer then takes, where no log-density scores it."""
-        for node in self.data if self._declared else ():
+        for node in self.data.successors if self._declared else ():
             draw = self._values[node]
             if (
                 draw.name != "normal"
@@ -238,12 +235,12 @@ class GradientFlow:
     def starved_by(self, cut: fx.Node) -> list[str]:
         """The names of the parameters behind a cut that get no gradient by any other way."""
         starved = [node for node in self._declared if node not in self.receiving]
-        behind = _reachable(self.slopes.reverse(copy=False), self._operands(cut)) if starved else set()
+        behind = _reachable(self.slopes.predecessors, self._operands(cut)) if starved else set()
         return [source.name for node in starved if node in behind and (source := self.info(node).source)]
 
     def loss_term_behind(self, *cuts: fx.Node) -> fx.Node | None:
         """Where a reduced value from a cut, which has no slope, joins the loss or is returned as one."""
-        if any(self._values[user].name == "nonzero" for cut in cuts for user in self.data.successors(cut)):
+        if any(self._values[user].name == "nonzero" for cut in cuts for user in self.data.successors[cut]):
             return None  # That is a finding of its own.
         pending = [(cut, self.info(cut).leaves_autograd or _reduces(self._values[cut])) for cut in cuts]
         seen = set()
@@ -257,7 +254,7 @@ class GradientFlow:
             ):
                 return node
             user: fx.Node
-            for user in self.data.successors(node):
+            for user in self.data.successors[node]:
                 step = self._values[user]
                 if user in self.carrying:
                     if is_reduced and step.has(Trait.ADDITION) and self._is_summed_into_loss(user):
@@ -271,7 +268,7 @@ class GradientFlow:
         value = self._values[node]
         if node in self._recording.differentiable_outputs:
             return not value.shape
-        users = ((user, self._values[user]) for user in self.slopes.successors(node))
+        users = ((user, self._values[user]) for user in self.slopes.successors[node])
         return any(
             self._is_summed_into_loss(user)
             for user, step in users
@@ -279,10 +276,28 @@ class GradientFlow:
         )
 
 
-def _reachable(graph: nx.DiGraph[fx.Node], starts: Iterable[fx.Node]) -> set[fx.Node]:
-    return {
-        node for layer in nx.bfs_layers(graph, [each for each in starts if each in graph]) for node in layer
-    }
+class _Edges:
+    """A directed graph. Importing networkx for it would take longer than a small check does."""
+
+    def __init__(self) -> None:
+        self.predecessors: dict[fx.Node, dict[fx.Node, None]] = {}
+        self.successors: dict[fx.Node, dict[fx.Node, None]] = {}
+
+    def add(self, node: fx.Node, operands: Sequence[fx.Node]) -> None:
+        for each in (node, *operands):
+            self.predecessors.setdefault(each, {})
+            self.successors.setdefault(each, {})
+        for each in operands:
+            self.predecessors[node][each] = self.successors[each][node] = None
+
+
+def _reachable(neighbours: Mapping[fx.Node, Iterable[fx.Node]], starts: Iterable[fx.Node]) -> set[fx.Node]:
+    found, pending = set(), [each for each in starts if each in neighbours]
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += neighbours[node]
+    return found
 
 
 def _normalized_by(value: Value) -> tuple[Value, Value] | None:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
+import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -13,11 +16,24 @@ from fxlint.releases import take_notice
 from fxlint.report.text import render_error
 
 _INTERRUPTED = 130  # what a shell reports for SIGINT
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000  # Python's 700 has it walk sympy's modules many times as they load
 
 
 def run() -> NoReturn:
     """The `fxlint` command."""
-    status = main(sys.argv[1:])
+    status = 2
+
+    @atexit.register  # After the handlers that the command's imports add.
+    def leave() -> None:
+        """Tearing torch's modules down takes longer than a small check does."""
+        close_standard_output()
+        os._exit(status)
+
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        status = main(sys.argv[1:])
+    except SystemExit as stop:  # As for --help.
+        status = int(stop.code or 0)
     close_standard_output()
     sys.exit(status)
 

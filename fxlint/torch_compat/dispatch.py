@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import torch
 from torch.utils import _pytree
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes, _get_current_dispatch_mode
 
 Op: TypeAlias = torch._ops.OpOverload
 
@@ -31,6 +31,19 @@ class DispatchMode(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False
+
+
+@contextmanager
+def stepping_aside(mode: TorchDispatchMode | None) -> Iterator[None]:
+    """Take a mode off the stack for a while, unless another has been put on top."""
+    if mode is None or _get_current_dispatch_mode() is not mode:
+        yield
+        return
+    mode.__exit__(None, None, None)  # type: ignore[no-untyped-call,unused-ignore]
+    try:
+        yield
+    finally:
+        mode.__enter__()  # type: ignore[no-untyped-call,unused-ignore]
 
 
 class PassiveMode(DispatchMode):

@@ -22,7 +22,7 @@ from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._guards import CompileContext, TracingContext
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
-from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from fxlint.source.frames import outwards, within_torch
 from fxlint.torch_compat.recompiles import isolated_compile
@@ -285,15 +285,3 @@ class PassiveDynamoMode(TorchDispatchMode):
     @classmethod
     def ignore_compile_internals(cls) -> bool:
         return True
-
-    @contextmanager
-    def stepping_aside(self) -> Iterator[None]:
-        """Leave the stack of modes for a while, unless another mode has been put on top."""
-        if _get_current_dispatch_mode() is not self:
-            yield
-            return
-        self.__exit__(None, None, None)  # type: ignore[no-untyped-call,unused-ignore]
-        try:
-            yield
-        finally:
-            self.__enter__()  # type: ignore[no-untyped-call,unused-ignore]

@@ -28,6 +28,7 @@ from fxlint.torch_compat.dispatch import (
     leaves_with_paths,
     map_leaves,
     running_autograd_node,
+    stepping_aside,
     without_modes,
 )
 from fxlint.torch_compat.dynamo import (
@@ -90,7 +91,7 @@ class Watcher(PassiveDynamoMode):
     def call(self, graph: CompiledGraph, compiled: Callable[..., Any], args: Sequence[Any]) -> Any:
         self._in_graph = True
         try:
-            with self.stepping_aside():
+            with stepping_aside(self):
                 self._keep_examples(args)
                 position = len(self._journal.steps)
                 results = self._journal.call(graph, compiled, args)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import multiprocessing
 import os
@@ -72,7 +73,16 @@ def can_fork() -> bool:
 
 
 def preload() -> None:
-    """Import what every check needs."""
+    """Import what every check needs, and hide it from the collector, which would walk it again and again."""
+    gc.disable()
+    try:
+        _import_libraries()
+    finally:
+        gc.freeze()  # A forked worker's collector would also touch, and so copy, every page.
+        gc.enable()
+
+
+def _import_libraries() -> None:
     try:
         importlib.import_module("torch")
     except (ImportError, OSError) as error:

@@ -108,7 +108,6 @@ class Pool:
             self._reaper = Reaper()
             if self._method == "fork":
                 preload()
-                gc.freeze()  # Or a worker's collector would touch, and so copy, every page.
         with interrupts_deferred():
             worker = Worker(
                 self._method,

@@ -36,6 +36,7 @@ from fxlint.torch_compat.dispatch import (
     map_leaves,
     run_composite,
     running_autograd_node,
+    stepping_aside,
     storage_id,
     without_modes,
     written_by,
@@ -76,7 +77,7 @@ class Sparing(DispatchMode):
         """Take over from any outer one. `undoing` leaves the tensors that it writes to marked as before."""
         self._marks_before = [] if undoing else None
         try:
-            with _innermost.set_to(self), self:
+            with stepping_aside(_innermost.value), _innermost.set_to(self), self:
                 yield self
         finally:
             for tensor, mark in reversed(self._marks_before or ()):

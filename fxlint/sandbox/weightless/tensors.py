@@ -76,7 +76,9 @@ def made_up(layout: Layout, sample: torch.Tensor) -> torch.Tensor:
 
 
 def repeated(sample: torch.Tensor, count: int) -> torch.Tensor:
-    return (sample if count <= len(sample) else sample.repeat(-(-count // len(sample))))[:count]
+    if count == len(sample):
+        return sample
+    return (sample if count < len(sample) else sample.repeat(-(-count // len(sample))))[:count]
 
 
 def whole_of(tensor: torch.Tensor) -> torch.Tensor:
