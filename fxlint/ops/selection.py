@@ -75,7 +75,7 @@ def _distinct(op: Call, x: Range, dim: int | None, *, is_sorted: bool) -> list[R
         if len(values) == groups:
             exact = [
                 Range.exactly(x.dtype, values),
-                Range.exactly(INT64, inverse),
+                Range.exactly(INT64, inverse.reshape(np.shape(constant))),  # NumPy 1 gives it flat.
                 Range.exactly(INT64, counts),
             ]
             # The results that were not asked for are empty.

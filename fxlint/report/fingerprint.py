@@ -11,6 +11,7 @@ import hashlib
 import json
 import linecache
 import os
+import sys
 from pathlib import Path
 
 from fxlint.finding import Finding, Location
@@ -71,7 +72,8 @@ def _holds(node: ast.stmt | ast.ExceptHandler | ast.match_case, location: Locati
     first, last = (node.pattern, node.body[-1]) if isinstance(node, ast.match_case) else (node, node)
     if not first.lineno <= location.line <= (last.end_lineno or last.lineno):
         return False
-    if location.line > first.lineno or location.column is None:
+    # The baselines written under Python 3.10 know no columns.
+    if location.line > first.lineno or location.column is None or sys.version_info < (3, 11):
         return True
     # One line may hold several statements, as in `if flag: y = x.log()`.
     before = linecache.getline(location.file, location.line)[: location.column - 1]

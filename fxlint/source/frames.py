@@ -5,16 +5,16 @@ from __future__ import annotations
 import linecache
 import os
 import site
-import sys
 import sysconfig
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache
 from itertools import takewhile
 from pathlib import Path
 from types import CodeType, FrameType, TracebackType
 
 from fxlint.finding import Location
+from fxlint.source.positions import span_of
 from fxlint.source.syntax import character_column
 
 FXLINT = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -86,17 +86,9 @@ def location_of(frame: FrameType) -> Location:
 
 def locate(code: CodeType, instruction: int) -> Location:
     file, name = code.co_filename, getattr(code, "co_qualname", code.co_name)
-    if sys.version_info >= (3, 11):
-        bare = code.replace(co_consts=())  # Dynamo's code can hold constants that cannot be hashed.
-        line, end_line, column, end_column = _positions(bare, file)[instruction // 2]
-        if line and end_line and column is not None and end_column is not None:
-            start, end = character_column(file, line, column), character_column(file, end_line, end_column)
-            return Location(file, line, start, end_line, end, name)
+    line, end_line, column, end_column = span_of(code, instruction)
+    if line and end_line and column is not None and end_column is not None:
+        start, end = character_column(file, line, column), character_column(file, end_line, end_column)
+        return Location(file, line, start, end_line, end, name)
     lines = (line for start, end, line in code.co_lines() if start <= instruction < end and line)
     return Location(file, next(lines, code.co_firstlineno), function=name)
-
-
-@lru_cache(maxsize=512)
-def _positions(code: CodeType, file: str) -> list[tuple[int | None, ...]]:
-    # The file is part of the key because equal code objects can come from different files.
-    return list(code.co_positions())  # type: ignore[attr-defined,unused-ignore]

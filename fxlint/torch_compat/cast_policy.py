@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from fxlint.torch_compat.dispatch import describe, map_leaves, plain_torch
-from fxlint.torch_compat.half_kernels import half_dtypes_in, half_pools, half_spectra, rounded, widened
+from fxlint.torch_compat.half_kernels import half_dtypes_in, half_spectra, half_totals, rounded, widened
 from fxlint.torch_compat.kernels import Intercepted, Kernel, intercepting, registered_for, without_onednn
 from fxlint.torch_compat.patches import PerThread, Shared
 
@@ -193,7 +193,7 @@ def _installing() -> Iterator[None]:
     with (
         intercepting("AutocastCPU", _kernels()),
         intercepting("AutocastCUDA", {_BANNED: partial(_for_users, _banned)}),
-        half_pools(),
+        half_totals(),
         without_onednn(),  # Not every CPU has oneDNN's float16 kernels, and its LSTM raises without them.
     ):
         yield

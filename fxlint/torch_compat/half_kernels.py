@@ -13,7 +13,7 @@ from fxlint.torch_compat.kernels import Intercepted, intercepting
 from fxlint.torch_compat.patches import Shared
 
 _WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.complex32: torch.complex64}
-_POOLS = "avg_pool3d avg_pool3d_backward"
+_TOTALS = "avg_pool3d avg_pool3d_backward trace"
 _ON_SPECTRA = "angle cos div.Tensor exp log pow.Tensor_Scalar rsqrt sigmoid sin sqrt sum.dim_IntList tanh"
 
 
@@ -36,7 +36,7 @@ def rounded(result: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return result.to(dtype.to_real())
 
 
-def _pool(call: Intercepted) -> Any:
+def _total(call: Intercepted) -> Any:
     if not (dtypes := half_dtypes_in(call)):
         return call.as_before()
     return rounded(call.op(*widened(call.args), **call.kwargs), dtypes[0])
@@ -62,6 +62,6 @@ def _on_spectrum(call: Intercepted) -> Any:
     return rounded(result, dtype) if dtype in _WIDER else result
 
 
-half_pools = Shared(partial(intercepting, "CPU", dict.fromkeys(_POOLS.split(), _pool)))
+half_totals = Shared(partial(intercepting, "CPU", dict.fromkeys(_TOTALS.split(), _total)))
 half_spectra = Shared(partial(intercepting, "CPU", dict.fromkeys(_ON_SPECTRA.split(), _on_spectrum)))
 """Arithmetic on complex32, which is what an FFT of float16 gives."""

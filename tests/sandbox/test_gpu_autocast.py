@@ -24,7 +24,8 @@ from tests.checking import line_of, warnings_in
 pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf")
 
 HALVES = (torch.float16, torch.bfloat16)
-AUTOCAST_OPS = sorted(registered_for("AutocastCPU") | registered_for("AutocastCUDA"))
+# A CUDA build also has `_cudnn_rnn`, which no CPU tensor reaches, and whose autocast kernel needs a driver.
+AUTOCAST_OPS = sorted((registered_for("AutocastCPU") | registered_for("AutocastCUDA")) - {"_cudnn_rnn"})
 PLACEHOLDERS = {"int": 1, "float": 1.0, "number": 1, "bool": False, "str": "fro", "List[int]": [1]}
 
 

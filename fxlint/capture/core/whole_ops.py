@@ -10,6 +10,7 @@ import torch
 
 from fxlint.capture.core.recorder import active_recorder
 from fxlint.capture.core.recurrences import recurrent_kernels
+from fxlint.sandbox.weightless.tensors import is_made_up
 from fxlint.torch_compat.dispatch import overriding, run_composite
 from fxlint.torch_compat.patches import Shared
 from fxlint.torch_compat.wrappers import is_transforming
@@ -46,9 +47,13 @@ def _one_hot(labels: torch.Tensor, num_classes: int = -1) -> Any:
     if isinstance(num_classes, int) and num_classes < 0 and labels.numel():
         num_classes = labels.max().item() + 1  # type: ignore[assignment]
     shape = (*labels.shape, num_classes)
-    return recorder.record_whole(
-        "fxlint::one_hot", (labels, num_classes), partial(run_composite, _ONE_HOT), [shape]
-    )
+    return recorder.record_whole("fxlint::one_hot", (labels, num_classes), _run_one_hot, [shape])
+
+
+def _run_one_hot(labels: torch.Tensor, num_classes: int) -> Any:
+    # Some releases of torch test the labels' range, which made-up values need not keep to.
+    is_guessed = is_made_up(labels) and num_classes > 0
+    return run_composite(_ONE_HOT, labels.clamp(0, num_classes - 1) if is_guessed else labels, num_classes)
 
 
 _KERNELS: dict[str, Callable[..., Any]] = {

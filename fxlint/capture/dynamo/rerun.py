@@ -28,7 +28,7 @@ from fxlint.capture.dynamo.journal import (
     Seen,
 )
 from fxlint.capture.dynamo.replay import Number, Replay, ReplayedSites
-from fxlint.capture.dynamo.sites import as_written
+from fxlint.capture.dynamo.sites import as_written, at_call_of
 from fxlint.capture.dynamo.stand_ins import StandIns
 from fxlint.domain.dtypes import BOOL
 from fxlint.sandbox.isolation import sandboxed
@@ -36,10 +36,11 @@ from fxlint.sandbox.lock import on_fresh_thread
 from fxlint.sandbox.structure import tensors_in
 from fxlint.source.sites import Site
 from fxlint.source.syntax import function_around
-from fxlint.torch_compat.dispatch import leaves_with_paths, map_leaves, without_modes
+from fxlint.torch_compat.dispatch import describe, leaves_with_paths, map_leaves, without_modes
 from fxlint.torch_compat.fakes import Fakes
 
 _aten = torch.ops.aten
+_CALLEES = {"index": "getitem", "_unique2": "unique"}
 
 
 def record_run(
@@ -173,7 +174,8 @@ class _Rerun:
             if isinstance(sighting, Seen) and isinstance(stand_in, torch.Tensor):
                 stand_ins.bind(sighting, stand_in)
                 if torch.Tag.dynamic_output_shape in getattr(step.op, "tags", ()):
-                    self._conditions.sizes_made(stand_in, site)
+                    name = describe(step.op).name
+                    self._conditions.sizes_made(stand_in, at_call_of(_CALLEES.get(name, name), site))
         return None
 
     def _note_custom_function(self, site: Site) -> None:
@@ -203,7 +205,7 @@ class _Rerun:
         if step.is_truth_test:
             self._conditions.branch(node, bool(step.result), site)
         else:
-            self._conditions.number_read(node, step.result, site)
+            self._conditions.number_read(node, step.result, at_call_of("item", site))
 
     def _finish(self) -> None:
         recording, stand_ins = self._recording, self._stand_ins

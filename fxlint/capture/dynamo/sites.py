@@ -81,6 +81,14 @@ def as_written(site: Site) -> Site:
     return replace(site, frames=tuple(frames))
 
 
+def at_call_of(callee: str, site: Site) -> Site:
+    """On Python 3.10, the code that dynamo makes for a break has no columns."""
+    if (location := site.location) is None or location.column is not None:
+        return site
+    found = _span_without_column(location.file, location.line, callee, 0, 1, location.function)
+    return replace(site, frames=(found, *site.frames[1:]))
+
+
 def _unresumed(function: str) -> str:
     return _RESUMED.sub(r"\1", function).replace(RESUME_PREFIX, "")
 
