@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fxlint.rules._comments import every_rule
 
-PAGE = Path(__file__).with_name("rules.md")
+PAGE = Path(__file__).parent / "reference" / "rules.md"
 INTRODUCTION = """\
 <!-- Generated from the docstrings in fxlint/rules. Edit those, then run `python docs/make_rules.py`. -->
 

@@ -1,6 +1,6 @@
 """The values of a graph, the fact on each, and the alarms at which a fault can start.
 
-docs/architecture.md lists the invariants of a fact.
+docs/development/architecture.md lists the invariants of a fact.
 """
 
 from __future__ import annotations

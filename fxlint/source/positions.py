@@ -23,6 +23,7 @@ _Key = tuple[tuple[int, int], int]
 """An instruction's line and opcode, and how many such it makes so far."""
 
 _NOWHERE: Span = (None,) * 4
+_COMPUTING = ("CALL", "BINARY", "INPLACE", "UNARY", "COMPARE")
 _AT_THE_LAST_LINE = ("LOAD_ATTR", "LOAD_METHOD", "CALL_METHOD", "STORE_ATTR")
 
 
@@ -59,8 +60,13 @@ def _recovered(code: CodeType, text: _Text) -> dict[int, Span]:
     # Two lambdas may start on one line.
     spans = max(twins, key=lambda each: len(each.keys() & own.keys()) - len(each.keys() - own.keys()))
     # Dynamo and pytest rewrite some lines, and there the order of the instructions says nothing.
-    rewritten = {kind for kind, _ in own.keys() ^ spans.keys()}
-    return {offset: spans[key] for key, (offset, _) in own.items() if key[0] not in rewritten}
+    differing = {kind for kind, _ in own.keys() ^ spans.keys()}
+    rewritten = {line for line, opcode in differing if dis.opname[opcode].startswith(_COMPUTING)}
+    return {
+        offset: spans[kind, count]
+        for (kind, count), (offset, line) in own.items()
+        if kind not in differing and line not in rewritten
+    }
 
 
 @lru_cache(maxsize=64)

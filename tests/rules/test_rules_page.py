@@ -1,4 +1,4 @@
-"""docs/rules.md is generated from the rules' docstrings."""
+"""docs/reference/rules.md is generated from the rules' docstrings."""
 
 import runpy
 
@@ -10,7 +10,7 @@ SCRIPT = runpy.run_path(str(ROOT / "docs" / "make_rules.py"))
 
 def test_the_page_is_current():
     assert SCRIPT["PAGE"].read_text(encoding="utf-8") == SCRIPT["rules_page"](), (
-        "docs/rules.md is out of date; run `python docs/make_rules.py`"
+        "docs/reference/rules.md is out of date; run `python docs/make_rules.py`"
     )
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 import threading
 from unittest import mock
 
@@ -24,8 +25,12 @@ from tests.checking import line_of, warnings_in
 pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf")
 
 HALVES = (torch.float16, torch.bfloat16)
-# A CUDA build also has `_cudnn_rnn`, which no CPU tensor reaches, and whose autocast kernel needs a driver.
-AUTOCAST_OPS = sorted((registered_for("AutocastCPU") | registered_for("AutocastCUDA")) - {"_cudnn_rnn"})
+# No CPU tensor reaches `_cudnn_rnn`, and fake tensors have no named axes.
+AUTOCAST_OPS = sorted(
+    name
+    for name in registered_for("AutocastCPU") | registered_for("AutocastCUDA")
+    if name != "_cudnn_rnn" and not re.search("dimname|names", name, re.IGNORECASE)
+)
 PLACEHOLDERS = {"int": 1, "float": 1.0, "number": 1, "bool": False, "str": "fro", "List[int]": [1]}
 
 
