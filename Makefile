@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test snapshots soundness lint format docs
+.PHONY: demo test test-cuda snapshots soundness lint format docs
 
 demo: $(INSTALLED)
 	$(BIN)/fxlint check examples/scatter_mean.py:VoxelPool --exit-zero
@@ -11,6 +11,9 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/python -m compileall -q fxlint
 	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+test-cuda: $(INSTALLED)
+	$(BIN)/pytest -q -n auto --maxprocesses 4 tests/cuda
 
 snapshots: $(INSTALLED)
 	UPDATE_SNAPSHOTS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 tests/test_snapshots.py

@@ -26,7 +26,7 @@ _MAX_POSITIONS_IN_A_KEY = 1 << 12
 def key_of(array: Array) -> Hashable:
     """Equal only for equal bounds. That of a large array holds only for as long as the array lives."""
     if type(array) is not np.ndarray:
-        return array.hex() if isinstance(array, float) else (type(array), array)
+        return array.hex() if isinstance(array, float) else repr(array)
     if array.size > _MAX_POSITIONS_IN_A_KEY or array.dtype == object:
         return id(array)
     return array.dtype.char, array.shape, array.tobytes()

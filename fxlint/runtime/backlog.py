@@ -29,7 +29,7 @@ class Backlog:
     def __init__(
         self, every: int, judge: Callable[[GuardedCall], Fault | None], responder: Responder
     ) -> None:
-        self._every, self._judge, self._responder = every, judge, responder
+        self._every, self._judge, self.responder = every, judge, responder
         self.shards: list[ranks.Group] = []
         self.snapshot: Snapshot | None = None
         """The buffers from before the earliest of these calls."""
@@ -56,9 +56,9 @@ class Backlog:
             self._expects_backward = False
             if not ranks.is_distributed():
                 return _settle([self], ())
-            read(self._readings())
+            read(self.readings())
             # The other ranks would wait for this one's gradients for ever.
-            for each in self._faults():
+            for each in self.take_faults():
                 notices.log.error("fxlint will report this when the backward pass ends: %s", each.error)
                 self._held.append((each, weakref.ref(step)))
             self.snapshot = self.snapshot if self._held else None
@@ -76,11 +76,12 @@ class Backlog:
     def after_exception(self, step: GuardedCall, fault: Fault, cause: Exception) -> None:
         self._add(step)
         del self._unread[step]
-        _act([self], [self._responder.news(step, fault)], self, cause)
+        _act([self], [self.responder.news(step, fault)], self, cause)
 
     def join_backward_pass(self, step: GuardedCall) -> None:
         """One of the call's hooks has run."""
         if self._is_settled_at_once(step):
+            step.stop_following()
             step.forget_backward()
             step.release()
             return
@@ -119,10 +120,10 @@ class Backlog:
         if step.snapshot is not None and (self.snapshot is None or step.number < self.snapshot.step):
             self.snapshot = step.snapshot
 
-    def _readings(self) -> list[Reading]:
+    def readings(self) -> list[Reading]:
         return [reading for step in self._unread for reading in step.readings()]
 
-    def _doubts(self, device: torch.device) -> torch.Tensor:
+    def doubts(self, device: torch.device) -> torch.Tensor:
         """On the device: a count that is 0 if this rank has no fault to tell of."""
         count = torch.full((1,), bool(self._held), dtype=torch.int32, device=device)
         for step in self._unread:
@@ -134,12 +135,16 @@ class Backlog:
             count += bool(step.numbers)
         return count
 
-    def _faults(self) -> list[News]:
+    def take_held(self) -> list[News]:
+        held, self._held = self._held, []
+        return [news for news, _ in held]
+
+    def take_faults(self) -> list[News]:
         """Of the steps so far, once they are read. Later faults come of the first."""
         steps, self._unread = self._unread, {}
         for step in steps:
             fault = None if step.has_failed or step.looks_clean() else self._judge(step)
-            news = None if fault is None else self._responder.news(step, fault)
+            news = None if fault is None else self.responder.news(step, fault)
             step.forget_backward()
             if news is not None:
                 step.has_failed = True
@@ -157,18 +162,16 @@ def _unread(readings: Iterable[Reading]) -> list[torch.Tensor]:
 
 def _settle(backlogs: Sequence[Backlog], groups: Sequence[ranks.Group], *, with_held: bool = True) -> None:
     """Read all flags, and with them whether another rank may have a fault. Then act on the first."""
-    readings = [reading for each in backlogs for reading in each._readings()]
+    readings = [reading for each in backlogs for reading in each.readings()]
     if groups:
-        doubts = sum(each._doubts(groups[0].device) for each in backlogs)
+        doubts = sum(each.doubts(groups[0].device) for each in backlogs)
         assert isinstance(doubts, torch.Tensor)
         readings.append(Reading(ranks.total(doubts, groups)))
     read(readings)
-    news, teller = [], backlogs[0]
+    news: list[News] = []
+    teller = backlogs[0]
     for backlog in reversed(backlogs):
-        found = backlog._faults()
-        if with_held and backlog._held:
-            found, backlog._held = [each for each, _ in backlog._held] + found, []
-        if found:
+        if found := (backlog.take_held() if with_held else []) + backlog.take_faults():
             news, teller = found + news, backlog
     _act(backlogs, ranks.shared(news, groups) if groups and readings[-1].values[0] else news, teller)
 
@@ -179,7 +182,7 @@ def _act(
     """A step that raises leaves the buffers as it found them."""
     try:
         if news:
-            teller._responder.act(news, cause)
+            teller.responder.act(news, cause)
     except BaseException:
         for snapshot in filter(None, (each.snapshot for each in backlogs)):
             snapshot.restore()
@@ -224,6 +227,6 @@ def _log_unread_faults() -> None:
     """A program that tests its loss may stop before the backward pass that would have raised."""
     for backlog in list(_backlogs):
         with suppress(RuntimeError):  # The device is beyond reading.
-            read(backlog._readings())
-            for each in backlog._faults():
+            read(backlog.readings())
+            for each in backlog.take_faults():
                 notices.log.error("the program has ended before fxlint could raise this: %s", each.error)

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
 from fxlint.finding import Unchecked
 from fxlint.runtime import notices
-from fxlint.torch_compat.dispatch import copies_of, version_of
+from fxlint.runtime.check_flags import is_float
+from fxlint.runtime.readings import Pool, Survey, surveyed
+from fxlint.torch_compat.dispatch import members_of, version_of
 from fxlint.torch_compat.dynamo import has_plain_values
 
 _MAX_ELEMENTS = 1 << 20
 """For a call without gradient, whose buffers may be a cache of keys, and for those not known to change."""
+_MAX_ELEMENTS_POOLED = 1 << 14
 
 
-class Slot(NamedTuple):
+@dataclass(frozen=True)
+class Slot:
     """A module's attribute that holds a buffer, or a parameter that is not trained."""
 
     name: str
@@ -34,24 +40,32 @@ class Snapshot:
 
     def __init__(self, step: int) -> None:
         self.step = step
-        self.copies: dict[Slot, torch.Tensor] = {}
-        self._originals: dict[Slot, torch.Tensor] = {}
+        self._kept: list[tuple[Group, Pool]] = []
 
-    def add(self, tensors: Mapping[Slot, torch.Tensor]) -> None:
-        self._originals.update(tensors)
-        self.copies.update(zip(tensors, copies_of(list(tensors.values())), strict=True))
+    def add(self, groups: Iterable[Group]) -> None:
+        self._kept += [(group, Pool.of(group.slots, group.tensors)) for group in groups]
+
+    def copies(self) -> dict[Slot, torch.Tensor]:
+        return {slot: copy for _, pool in self._kept for slot, copy in pool.parts().items()}
 
     def restore(self) -> None:
-        for slot, copy in self.copies.items():
-            original = self._originals[slot]
-            # Through `data`, since a graph that has saved the buffer may still be differentiated.
-            with torch.inference_mode(original.is_inference()):
-                if original.shape == copy.shape:
-                    original.data.copy_(copy)
-                else:
-                    original.data = copy
-            if slot.tensor is not original:
-                setattr(slot.module, slot.attribute, original)
+        for group, pool in self._kept:
+            for slot, original, copy in zip(*group, pool.parts().values(), strict=True):
+                # Through `data`, since a graph that has saved the buffer may still be differentiated.
+                with torch.inference_mode(original.is_inference()):
+                    if original.shape == copy.shape:
+                        original.data.copy_(copy)
+                    else:
+                        original.data = copy.clone()
+                if slot.tensor is not original:
+                    setattr(slot.module, slot.attribute, original)
+
+
+class Group(NamedTuple):
+    """Buffers that one kernel can copy: small ones of one dtype and device, or a large one."""
+
+    slots: list[Slot]
+    tensors: list[torch.Tensor]
 
 
 class WrittenBuffers:
@@ -60,35 +74,65 @@ class WrittenBuffers:
     def __init__(self) -> None:
         self._slots: dict[Slot, None] = {}
         self._on_trial: dict[Slot, tuple[torch.Tensor, int]] | None = None
+        self._members: list[tuple[Mapping[str, Any], str]] = []
+        self._last: tuple[list[Any], list[Group]] = [], []
+        """Whether gradient was on and what the slots held when the groups were last made, and those."""
 
-    def now(self) -> dict[Slot, torch.Tensor]:
+    def now(self) -> list[Group]:
         """Those that are worth a copy and a check in this call."""
-        found = dict(_tensors(self._slots)) if self._slots else {}
-        if not found or torch.is_grad_enabled():
-            return found
-        small = _smallest(found)
-        if len(small) < len(found):
-            detail = f"buffers past {_MAX_ELEMENTS:,} elements, in a call without gradient"
-            notices.log_gaps("unguarded", [Unchecked("op", detail)])
-        return small
+        if not self._slots:
+            return []
+        state = [torch.is_grad_enabled(), *[each.get(name) for each, name in self._members]]
+        last, groups = self._last
+        if len(last) != len(state) or not all(map(operator.is_, last, state)):
+            found = dict(_tensors(self._slots))
+            chosen = found if torch.is_grad_enabled() else _smallest(found)
+            if len(chosen) < len(found):
+                detail = f"buffers past {_MAX_ELEMENTS:,} elements, in a call without gradient"
+                notices.log_gaps("unguarded", [Unchecked("op", detail)])
+            self._last = state, (groups := _grouped(chosen))
+        return groups
+
+    def surveys(self) -> list[Survey]:
+        found: list[Survey] = []
+        for slots, tensors in self.now():
+            if len(slots) == 1:
+                found += surveyed({slots[0]: tensors[0]})
+            elif is_float(tensors[0]):
+                found += Pool.of(slots, tensors).surveys()
+        return found
 
     def start_trial(self, modules: Mapping[str, nn.Module], snapshot: Snapshot) -> None:
         """New code is about to run, which may write to any buffer."""
         if self._on_trial is None:
-            others = dict(_tensors(slot for slot in _slots(modules) if slot not in self._slots))
+            others = self._others(modules)
             self._on_trial = {slot: (tensor, version_of(tensor)) for slot, tensor in others.items()}
-            snapshot.add(_smallest(others))
+            snapshot.add(_grouped(_smallest(others)))
 
     def end_trial(self, modules: Mapping[str, nn.Module], snapshot: Snapshot | None) -> None:
         if self._on_trial is None:
             return
-        before, self._on_trial = self._on_trial, None
-        for slot, tensor in _tensors(slot for slot in _slots(modules) if slot not in self._slots):
+        before, self._on_trial, copies = self._on_trial, None, snapshot.copies() if snapshot else {}
+        for slot, tensor in self._others(modules).items():
             original, version = before.get(slot, (None, 0))
-            copy = snapshot.copies.get(slot) if snapshot else None
             # Neither batch norm nor a write through `data` changes the version.
-            if tensor is not original or version_of(tensor) != version or _differs(tensor, copy):
+            if tensor is not original or version_of(tensor) != version or _differs(tensor, copies.get(slot)):
                 self._slots[slot] = None
+                self._members.append((members_of(slot.module, slot.attribute), slot.attribute))
+
+    def _others(self, modules: Mapping[str, nn.Module]) -> dict[Slot, torch.Tensor]:
+        return dict(_tensors(slot for slot in _slots(modules) if slot not in self._slots))
+
+
+def _grouped(tensors: Mapping[Slot, torch.Tensor]) -> list[Group]:
+    groups: dict[object, Group] = {}
+    for slot, tensor in tensors.items():
+        # `Module.to` changes a parameter's dtype and device in place.
+        is_alone = tensor.numel() > _MAX_ELEMENTS_POOLED or isinstance(tensor, nn.Parameter)
+        group = groups.setdefault(slot if is_alone else (tensor.device, tensor.dtype), Group([], []))
+        group.slots.append(slot)
+        group.tensors.append(tensor)
+    return list(groups.values())
 
 
 def _slots(modules: Mapping[str, nn.Module]) -> Iterator[Slot]:

@@ -37,7 +37,7 @@ class Pass:
         """The outputs and written buffers, or the gradients of the inputs and parameters."""
 
     def readings(self) -> list[Reading]:
-        return [each.reading for each in (*self.flags, *self.results)]
+        return [each.reading for each in self.flags] + [each.reading for each in self.results]
 
 
 class Sources(NamedTuple):
@@ -103,7 +103,7 @@ class GuardedCall:
         return {name: each for name, each, version in self.given.values() if version_of(each) == version}
 
     def buffers_before(self) -> dict[str, torch.Tensor]:
-        return {slot.name: copy for slot, copy in self.snapshot.copies.items()} if self.snapshot else {}
+        return {slot.name: copy for slot, copy in self.snapshot.copies().items()} if self.snapshot else {}
 
     def input_surveys(self) -> list[Survey]:
         return list(self._kept_inputs) or surveyed(self.inputs())

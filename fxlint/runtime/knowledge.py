@@ -47,7 +47,6 @@ class Knowledge:
         self.unguarded: dict[object, Finding] = {}
         self.meant: dict[str, set[str]] = {}
         """By output or buffer: which of `nan`, `inf` and `-inf` the program puts there on purpose."""
-        self.has_masks_in_buffers = False
         self.totals: dict[str, Site | None] = {}
         """The outputs that are sums, and so no masks. With the place, if a mask's infinity is a term."""
         self.handled: set[str] = set()
@@ -104,7 +103,6 @@ class Knowledge:
         for buffer, node in analysis.recording.updates.items():
             if meant := _meant_in(analysis.by_node[node]):
                 self.meant.setdefault(str(source_name(buffer)), set()).update(meant)
-                self.has_masks_in_buffers = True
         for value in analysis.values:
             if (source := value.info.source) is not None:
                 self._learn_of_source(value, source.name, source.kind, journal.is_complete)

@@ -170,10 +170,7 @@ class Monitor:
             step.numbers = numbers
             step.read_out_surveys = surveyed(dict(enumerate(step.read_out)))
         step.survey_outputs(outputs)
-        if written := self._buffers.now():
-            # On a GPU the signs would take a kernel for each buffer.
-            signed = self.knowledge.has_masks_in_buffers or all(each.is_cpu for each in written.values())
-            step.forward.results += surveyed(written, signed=signed)
+        step.forward.results += self._buffers.surveys()
         has_backward = step.follow_outputs(outputs)
         if outputs and not step.has_graphs:
             notices.log_gaps(

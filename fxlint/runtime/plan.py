@@ -16,6 +16,7 @@ from fxlint.domain.hazards import Hazard
 from fxlint.finding import Finding
 from fxlint.linter import selected
 from fxlint.ops.traits import Trait
+from fxlint.repairs.choosing import with_advice
 from fxlint.rules._findings import Flagged, flagged_in
 from fxlint.rules._places import is_absorbed, places_of
 from fxlint.rules._words import op_name
@@ -72,7 +73,7 @@ def watches_in(
     flagged = [
         each._replace(finding=kept[0])
         for each in flagged_in(analysis)
-        if (kept := selected([each.finding], options))
+        if (kept := selected([with_advice(each, analysis)], options))
     ]
     shown = [each for each in flagged if each.finding.severity != "note"]
     found = [pair for each in shown for pair in _of_finding(each)]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from fxlint.runtime.check_flags import is_float
+from fxlint.torch_compat.dispatch import flattened
 from fxlint.torch_compat.dynamo import has_plain_values
 from fxlint.torch_compat.training import greatest_magnitudes, local_part
 
@@ -67,6 +68,8 @@ class Survey(NamedTuple):
     """None for a tensor that does not count."""
     reading: Reading
     start: int = 0
+    pool: Pool | None = None
+    """Set if the reading is of all the tensors together. They are told apart only if it is not finite."""
 
     def found(self, *, with_masks: bool = True) -> Iterator[tuple[object, set[str]]]:
         """Once read: each tensor that is not finite, with which of `nan`, `inf` and `-inf` it holds.
@@ -76,12 +79,36 @@ class Survey(NamedTuple):
         values = self.reading.values[self.start :]
         if all(map(math.isfinite, values)):
             return
+        if self.pool is not None:
+            parts = surveyed(self.pool.parts())
+            read(each.reading for each in parts)
+            yield from non_finite_in(parts, with_masks=with_masks)
+            return
         count = len(values) // len(self.names)
         for position, name in enumerate(self.names):
             ends = values[count * position : count * (position + 1)]
             held = {str(end) for end in ends if not math.isfinite(end)}
             if held and name is not None and (with_masks or ends != [-math.inf, 0]):
                 yield name, held
+
+
+class Pool(NamedTuple):
+    """A copy of many small tensors in one vector, as a kernel for each would slow a step."""
+
+    names: Sequence[Any]
+    shapes: Sequence[torch.Size]
+    vector: torch.Tensor
+
+    @staticmethod
+    def of(names: Sequence[Any], tensors: Sequence[torch.Tensor]) -> Pool:
+        return Pool(names, [each.shape for each in tensors], flattened(tensors))
+
+    def parts(self) -> dict[Any, torch.Tensor]:
+        parts = self.vector.split_with_sizes([shape.numel() for shape in self.shapes])
+        return dict(zip(self.names, map(torch.reshape, parts, self.shapes), strict=True))
+
+    def surveys(self) -> list[Survey]:
+        return [each._replace(pool=self) for each in surveyed({"": self.vector})]
 
 
 def surveyed(tensors: Mapping[Any, torch.Tensor], *, signed: bool = True) -> list[Survey]:
@@ -93,7 +120,7 @@ def surveyed(tensors: Mapping[Any, torch.Tensor], *, signed: bool = True) -> lis
     return [Survey(list(group), Reading(_ends(list(group.values()), signed))) for group in groups.values()]
 
 
-def found_in(surveys: Iterable[Survey], *, with_masks: bool = True) -> Iterator[tuple[object, set[str]]]:
+def non_finite_in(surveys: Iterable[Survey], *, with_masks: bool = True) -> Iterator[tuple[object, set[str]]]:
     return (each for survey in surveys for each in survey.found(with_masks=with_masks))
 
 

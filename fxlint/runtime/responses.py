@@ -54,7 +54,7 @@ class Responder:
         if model is None or any(mesh_of(each) is not None for each in model.parameters()):
             return None
         state, before = model.state_dict(), step.buffers_before()
-        state.update({name: before[name] for name in state.keys() & before.keys()})
+        state.update({name: before[name].clone() for name in state.keys() & before.keys()})
         return state
 
     def act(self, news: Sequence[News], cause: Exception | None = None) -> None:

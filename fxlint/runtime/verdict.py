@@ -14,7 +14,7 @@ from fxlint.runtime.buffers import Slot
 from fxlint.runtime.guarded_call import CheckFlags, GuardedCall, Sources
 from fxlint.runtime.knowledge import Knowledge
 from fxlint.runtime.plan import Kind, Watch
-from fxlint.runtime.readings import found_in, read
+from fxlint.runtime.readings import non_finite_in, read
 from fxlint.runtime.rewrite import Check
 from fxlint.source.sites import Site
 
@@ -103,7 +103,7 @@ class Judge:
     def _bad_results(self, live: list[_Failure]) -> Iterator[tuple[object, set[str]]]:
         """The outputs and buffers that hold NaN or inf, other than on purpose."""
         spoiling = [each for each in live if each.watch.may_reach_output]
-        for key, held in found_in(self._step.forward.results):
+        for key, held in non_finite_in(self._step.forward.results):
             name = key.name if isinstance(key, Slot) else str(key)
             unmeant = held - self._knowledge.meant.get(name, set())
             # -inf is a mask, unless it is a sum or something has gone wrong on the way.
@@ -112,18 +112,18 @@ class Judge:
                 continue
             if isinstance(key, Slot):
                 sources = self._sources()
-                if any(name == each for each, _ in found_in(sources.buffers + sources.parameters)):
+                if any(name == each for each, _ in non_finite_in(sources.buffers + sources.parameters)):
                     continue  # It is not this call's doing.
             yield key, unmeant
         # A program may return `float("nan")` for a metric that it has no data for.
         read(each.reading for each in self._step.read_out_surveys)
-        is_read_out = any(found_in(self._step.read_out_surveys))
+        is_read_out = any(non_finite_in(self._step.read_out_surveys))
         if self._step.numbers and (spoiling or is_read_out or self._source("forward", "")):
             yield from ((name, {str(number)}) for name, number in self._step.numbers.items())
 
     def _in_backward(self) -> Fault | None:
         backward = self._step.backward
-        bad = next(found_in(backward.results), None)
+        bad = next(non_finite_in(backward.results), None)
         if bad is None:
             return None
         failures = [each for flags in backward.flags for each in self._failed_backward(flags)]
@@ -134,7 +134,7 @@ class Judge:
         where = f"the gradient of `{name}`" if (name := self._name_of(bad[0])) else "a gradient"
         seeds = [] if failures else self._step.seed_surveys()
         read(each.reading for each in seeds)
-        if seed := next(found_in(seeds), None):
+        if seed := next(non_finite_in(seeds), None):
             message = f"the gradient of {_output(seed[0])} held {_spoken(seed[1])} when it arrived"
             finding = Finding(
                 "non-finite-input", "error", message, "guard the loss as well", None, "backward"
@@ -184,9 +184,9 @@ class Judge:
         """An input or a weight that was not finite to begin with."""
         sources, handled = self._sources(), self._knowledge.handled
         inputs, buffers = (
-            list(found_in(each, with_masks=False)) for each in (sources.inputs, sources.buffers)
+            list(non_finite_in(each, with_masks=False)) for each in (sources.inputs, sources.buffers)
         )
-        suspects = [("weight", *each) for each in found_in(sources.parameters)]
+        suspects = [("weight", *each) for each in non_finite_in(sources.parameters)]
         suspects += [
             ("input", name, held) for name, held in inputs if held != {"-inf"} and name not in handled
         ]

@@ -228,15 +228,16 @@ def version_of(tensor: torch.Tensor) -> int:
     return 0 if tensor.is_inference() else int(tensor._version)
 
 
-def copies_of(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
-    """Clones without gradient, from one kernel for each dtype."""
+def flattened(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+    """A copy of all their elements in one vector, without gradient, from one kernel."""
     with torch.no_grad():
-        copies = list(map(torch.empty_like, tensors))
-        for dtype in {each.dtype for each in tensors}:
-            torch._foreach_copy_(
-                *([each for each in part if each.dtype is dtype] for part in (copies, tensors))
-            )
-    return copies
+        vector: torch.Tensor = torch._C._nn.flatten_dense_tensors(list(tensors))
+        return vector if len(tensors) > 1 else vector.clone()
+
+
+def members_of(module: torch.nn.Module, attribute: str) -> Mapping[str, Any]:
+    """Where a module keeps a buffer or a parameter. `getattr` takes ten times as long."""
+    return module._buffers if attribute in module._buffers else module._parameters
 
 
 def next_sequence_number() -> int:

@@ -18,10 +18,12 @@ class Centre(nn.Module):
     def __init__(self, write):
         super().__init__()
         self.layer, self.write = nn.Linear(3, 3), write
+        self.register_buffer("seen", torch.zeros(2, 2))
         self.register_buffer("centre", torch.zeros(3))
 
     def forward(self, x, mask):
         hidden = self.layer(x)
+        self.seen += 1
         if self.training:
             self.write(self, (hidden.detach() * mask).sum(0) / mask.sum())
         return hidden
