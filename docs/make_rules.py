@@ -11,6 +11,10 @@ INTRODUCTION = """\
 
 # Rules
 
+```sh
+fxlint explain div-by-zero
+```
+
 `fxlint explain RULE` prints a rule's section of this page. The names are those that `--select`, `--ignore`
 and `# fxlint: ignore[RULE]` take.
 
