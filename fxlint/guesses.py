@@ -85,7 +85,8 @@ def _both_ways(
             dict.fromkeys([*more.assumptions, *(e for e in report.assumptions if "not passed" not in e)])
         ),
         suppressed=max(report.suppressed, more.suppressed),
-        baselined=max(report.baselined, more.baselined),
+        baselined=len(report.accepted | more.accepted),
+        accepted=report.accepted | more.accepted,
         comment_use=CommentUse(ours.files | theirs.files, ours.used | theirs.used, ours.tried | theirs.tried),
         reached=report.reached | more.reached,
     )

@@ -121,3 +121,8 @@ def test_the_edits_between_two_texts_lead_from_one_to_the_other(new):
 def test_no_line_is_put_before_a_statement_that_follows_a_colon(function):
     f, x = function("if len(x): return x / x.relu().sum()")
     assert body_after(tried(f, x).fix) == "if len(x): return x / x.relu().sum().clamp(min=1e-12)"
+
+
+def test_advice_shows_the_statement_before_a_semicolon(function):
+    f, x = function("y = x / (x > 0).sum(); return y")
+    assert "`y = x / (x > 0).sum().clamp(min=1)`" in fxlint.check(f, (x,)).shown[0].help

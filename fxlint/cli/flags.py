@@ -11,7 +11,7 @@ from fxlint.errors import UsageError
 from fxlint.report.formats import FORMATS
 from fxlint.rules import all_rules
 from fxlint.settings import Project, find_project, read_project
-from fxlint.settings.project import DEFAULT_TIMEOUT
+from fxlint.settings.project import DEFAULT_TIMEOUT, TIMEOUT_IF_FOUND
 from fxlint.settings.reading import default_project
 
 TARGETS_HELP = """\
@@ -158,7 +158,8 @@ def add_worker_flags(parser: Parser, *, with_jobs: bool) -> None:
         "--timeout": {
             "type": float,
             "metavar": "SECONDS",
-            "help": f"give up on a target after this long; 0 for never (default: {DEFAULT_TIMEOUT:g})",
+            "help": "give up on a target after this long; 0 for never "
+            f"(default: {DEFAULT_TIMEOUT:g}, or {TIMEOUT_IF_FOUND:g} for one found in a sweep)",
         }
     }
     if with_jobs:

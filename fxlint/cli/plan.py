@@ -20,16 +20,13 @@ from fxlint.report.result import Report
 from fxlint.report.source import display_path, project_path
 from fxlint.rules import all_rules
 from fxlint.settings import Entry, Project
-from fxlint.settings.project import DEFAULT_TIMEOUT, merged_inputs, with_used_dims
+from fxlint.settings.project import DEFAULT_TIMEOUT, TIMEOUT_IF_FOUND, merged_inputs, with_used_dims
 from fxlint.settings.reading import place_of_text
 from fxlint.settings.tables import seconds
 from fxlint.targets.address import Address, locate
 from fxlint.targets.recipes import from_toml, parse_argument
 from fxlint.targets.request import Dialect, InitRequest, InputRequest, make_request
 from fxlint.targets.specs import assignments, parse_specs
-
-_TIMEOUT_IF_FOUND = 60.0
-"""A guess can make a loop endless, and nobody asked for this target by name."""
 
 Planned = Job | Report
 """A report stands for a target that has failed already."""
@@ -106,7 +103,7 @@ class Planner:
         init = InitRequest(values, frozenset(values if is_found else values.keys() - own.keys()))
         timeout = entry.timeout if entry else project.timeout
         if is_found and timeout == DEFAULT_TIMEOUT:
-            timeout = _TIMEOUT_IF_FOUND
+            timeout = TIMEOUT_IF_FOUND
         return Job(
             label=target + variant,
             key=key_of(address, self._project.root) + variant,

@@ -208,6 +208,10 @@ def _statements_at(text: str, edits: Sequence[Edit]) -> list[str]:
     for edit in edits:
         for line in range(edit.line, max(edit.line, edit.end_line - (edit.end_column == 1)) + 1):
             around = [each for each in statements if each.lineno <= line <= (each.end_lineno or 0)]
+            if line == edit.line and around:  # Not what follows it after a `;`.
+                before = len(lines[line - 1][: edit.column - 1].encode())
+                start = max(before, len(lines[line - 1]) - len(lines[line - 1].lstrip()))
+                around = [each for each in around if (each.lineno, each.col_offset) <= (line, start)]
             found[around[-1].lineno if around else 0] = around[-1] if around else None
     shown, done = [], 0
     for first, node in sorted(found.items()):

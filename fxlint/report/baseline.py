@@ -50,14 +50,14 @@ class Baseline:
         warnings, notes = self._allowance(is_note=False), self._allowance(is_note=True)
         known = warnings | notes
         keys = [fingerprint(finding, root) for finding in report.findings]
-        new, baselined = {}, 0
+        new, accepted = {}, Counter[str]()
         # An accepted warning covers the note that it becomes, but not the other way round.
         for index in sorted(range(len(keys)), key=lambda index: report.findings[index].severity == "note"):
             finding, key = report.findings[index], keys[index]
             allowance = notes if finding.severity == "note" and notes[key] else warnings
             if allowance[key]:
                 allowance[key] -= 1
-                baselined += report.strict or finding.severity != "note"
+                accepted[key] += report.strict or finding.severity != "note"
             elif known[key] and keys.count(key) > known[key]:
                 note = (
                     f"the baseline holds {known[key]} of the {keys.count(key)} findings on statements "
@@ -66,7 +66,12 @@ class Baseline:
                 new[index] = replace(finding, notes=(*finding.notes, note))
             else:
                 new[index] = finding
-        return replace(report, findings=tuple(new[index] for index in sorted(new)), baselined=baselined)
+        return replace(
+            report,
+            findings=tuple(new[index] for index in sorted(new)),
+            baselined=accepted.total(),
+            accepted=frozenset((key, copy) for key, count in accepted.items() for copy in range(count)),
+        )
 
     def count_gone(self, target: str, report: Report, root: Path, rules: Collection[str]) -> int:
         """How many of a target's accepted findings of these rules it no longer has."""

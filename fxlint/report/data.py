@@ -39,6 +39,8 @@ class ReportData:
     """What the coverage calls the target, if not by its own name."""
     called_by: str = field(default="", repr=False)
     """The test whose call was the example, if any was."""
+    accepted: frozenset[tuple[str, int]] = field(default=frozenset(), repr=False, compare=False)
+    """The fingerprint of each of the `baselined` findings, and which copy it is."""
     is_swept: bool = field(default=False, repr=False)
     """Whether it was found in a file or directory, and not named."""
     skipped: str | None = None

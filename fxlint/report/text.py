@@ -224,6 +224,12 @@ def _coverage(reports: Sequence[ReportData]) -> list[Text]:
     return lines
 
 
+def count_baselined(reports: Sequence[ReportData]) -> int:
+    """A finding that several targets reach counts once."""
+    distinct = frozenset().union(*(report.accepted for report in reports))
+    return len(distinct) + sum(report.baselined - len(report.accepted) for report in reports)
+
+
 def tally(reports: Sequence[ReportData]) -> Text:
     """Such as "1 warning, 2 notes (--strict shows them), 5 risky operations proven safe"."""
     # A finding that several targets reach counts once.
@@ -234,7 +240,7 @@ def tally(reports: Sequence[ReportData]) -> Text:
             times[key := _identity(finding)] += 1
             distinct[key, times[key]] = finding
     counts = Counter(finding.severity for finding in distinct.values())
-    baselined = sum(report.baselined for report in reports)
+    baselined = count_baselined(reports)
     gaps = sum(len(report.unchecked) for report in reports)
     safe = sum(report.proven_safe for report in reports)
 

@@ -111,7 +111,9 @@ def _of_causes(cause_set: CauseSet, analysis: Analysis) -> Condition:
     causes = sorted(cause_set.causes, key=lambda each: (each.origin, each.text))
     parts = [_of_cause(each, cause_set.extent, analysis) for each in causes]
     first, *others = dict.fromkeys(each.text or "" for each in parts)
-    text = " and ".join([first, *(each.partition(" ")[2] for each in others[:2])])
+    text = (", and " if "," in first else " and ").join(
+        [first, *(each.partition(" ")[2] for each in others[:2])]
+    )
     return Condition("weights" if any(each.trigger == "weights" for each in parts) else "input", text)
 
 

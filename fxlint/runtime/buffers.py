@@ -14,7 +14,7 @@ from fxlint.finding import Unchecked
 from fxlint.runtime import notices
 from fxlint.runtime.check_flags import is_float
 from fxlint.runtime.readings import Pool, Survey, surveyed
-from fxlint.torch_compat.dispatch import members_of, version_of
+from fxlint.torch_compat.dispatch import buffers_of, members_of, version_of
 from fxlint.torch_compat.dynamo import has_plain_values
 
 _MAX_ELEMENTS = 1 << 20
@@ -40,25 +40,42 @@ class Snapshot:
 
     def __init__(self, step: int) -> None:
         self.step = step
+        self.absent: list[Slot] = []
+        """The buffers that were None."""
         self._kept: list[tuple[Group, Pool]] = []
 
     def add(self, groups: Iterable[Group]) -> None:
         self._kept += [(group, Pool.of(group.slots, group.tensors)) for group in groups]
 
+    def add_missing(self, groups: Iterable[Group]) -> None:
+        kept = {slot.name for group, _ in self._kept for slot in group.slots}
+        self.add([group for group in groups if not all(slot.name in kept for slot in group.slots)])
+
     def copies(self) -> dict[Slot, torch.Tensor]:
-        return {slot: copy for _, pool in self._kept for slot, copy in pool.parts().items()}
+        """The earliest of each."""
+        return {slot: copy for _, pool in reversed(self._kept) for slot, copy in pool.parts().items()}
 
     def restore(self) -> None:
-        for group, pool in self._kept:
+        for group, pool in reversed(self._kept):
             for slot, original, copy in zip(*group, pool.parts().values(), strict=True):
+                if _is_regrown(slot.tensor, copy):
+                    continue
                 # Through `data`, since a graph that has saved the buffer may still be differentiated.
                 with torch.inference_mode(original.is_inference()):
-                    if original.shape == copy.shape:
-                        original.data.copy_(copy)
-                    else:
+                    if original.shape != copy.shape:
                         original.data = copy.clone()
+                    elif _differs(original, copy):
+                        original.data.copy_(copy)
                 if slot.tensor is not original:
                     setattr(slot.module, slot.attribute, original)
+        for slot in self.absent:
+            if not _is_regrown(slot.tensor, None):
+                setattr(slot.module, slot.attribute, None)
+
+
+def _is_regrown(now: torch.Tensor | None, before: torch.Tensor | None) -> bool:
+    """A cache that has been made anew stays, since the module keeps its size in Python."""
+    return now is not None and (before is None or now.shape != before.shape) and not now.isnan().any()
 
 
 class Group(NamedTuple):
@@ -108,6 +125,7 @@ class WrittenBuffers:
             others = self._others(modules)
             self._on_trial = {slot: (tensor, version_of(tensor)) for slot, tensor in others.items()}
             snapshot.add(_grouped(_smallest(others)))
+            snapshot.absent = [slot for slot in _slots(modules) if slot.tensor is None]
 
     def end_trial(self, modules: Mapping[str, nn.Module], snapshot: Snapshot | None) -> None:
         if self._on_trial is None:
@@ -138,16 +156,19 @@ def _grouped(tensors: Mapping[Slot, torch.Tensor]) -> list[Group]:
 def _slots(modules: Mapping[str, nn.Module]) -> Iterator[Slot]:
     for path, module in modules.items():
         frozen = (pair for pair in module.named_parameters(recurse=False) if not pair[1].requires_grad)
-        for attribute, _ in (*module.named_buffers(recurse=False), *frozen):
+        for attribute in (*buffers_of(module), *dict(frozen)):
             yield Slot(f"{path}.{attribute}" if path else attribute, module, attribute)
 
 
 def _tensors(slots: Iterable[Slot]) -> Iterator[tuple[Slot, torch.Tensor]]:
     for slot in slots:
-        tensor = slot.tensor
-        is_dense = tensor is not None and tensor.layout is torch.strided and not tensor.is_quantized
-        if tensor is not None and is_dense and not nn.parameter.is_lazy(tensor) and has_plain_values(tensor):
+        if (tensor := slot.tensor) is not None and not nn.parameter.is_lazy(tensor) and _is_ordinary(tensor):
             yield slot, tensor
+
+
+def _is_ordinary(tensor: torch.Tensor) -> bool:
+    is_packed = tensor.is_quantized or (tensor.is_floating_point() and tensor.itemsize == 1)
+    return tensor.layout is torch.strided and not is_packed and has_plain_values(tensor)
 
 
 def _smallest(tensors: Mapping[Slot, torch.Tensor]) -> dict[Slot, torch.Tensor]:
@@ -160,4 +181,6 @@ def _smallest(tensors: Mapping[Slot, torch.Tensor]) -> dict[Slot, torch.Tensor]:
 
 
 def _differs(tensor: torch.Tensor, copy: torch.Tensor | None) -> bool:
-    return copy is not None and not (tensor.device == copy.device and torch.equal(tensor, copy))
+    if copy is None or (tensor.device, tensor.shape) != (copy.device, copy.shape):
+        return copy is not None
+    return bool(((tensor != copy) & ~(tensor.isnan() & copy.isnan())).any())

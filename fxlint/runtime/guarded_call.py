@@ -9,12 +9,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+from torch import nn
 
 from fxlint.runtime.buffers import Snapshot
 from fxlint.runtime.readings import Reading, Survey, keep, surveyed
 from fxlint.runtime.rewrite import Check
-from fxlint.torch_compat.dispatch import version_of, without_modes
-from fxlint.torch_compat.dynamo import untraced
+from fxlint.torch_compat.dispatch import base_of, version_of, without_modes
+from fxlint.torch_compat.dynamo import has_plain_values, untraced
 
 Gradients = Sequence[torch.Tensor | None]
 
@@ -59,6 +60,15 @@ class GraphRun(NamedTuple):
     """The ids of the other leaves, by position among the gradients."""
 
 
+class _Loss(NamedTuple):
+    """A result that its graph has checked. It gets a name in that survey if it turns out to be an output."""
+
+    tensor: torch.Tensor
+    version: int
+    names: list[object]
+    position: int
+
+
 class GuardedCall:
     """The check flags and readings of one call, from its forward pass to the end of its backward pass."""
 
@@ -93,8 +103,8 @@ class GuardedCall:
         self._seeds: dict[str, torch.Tensor] = {}
         self._nodes: dict[Any, dict[str, int]] = {}
         """Until the call ends: for each graph's autograd node, which of its results are outputs."""
-        self._losses: dict[int, tuple[torch.Tensor, int, list[object], int]] = {}
-        """Until the call ends, by id: each result that has a flag, its version, and its name's place."""
+        self._losses: dict[int, _Loss] = {}
+        """By id, until the call ends."""
         self._handles: list[Any] = []
         self._followed: set[int] = set()
 
@@ -144,7 +154,7 @@ class GuardedCall:
         if self.is_unread:
             self.is_unread, self.snapshot = False, None
 
-    def follow_gradients(self, tensors: Mapping[str, torch.Tensor]) -> None:
+    def follow_gradients(self, tensors: Mapping[Any, torch.Tensor]) -> None:
         """Check the gradients of tensors that outlive the step, and so must not keep it alive."""
         step = weakref.ref(self)
         handles = [
@@ -176,14 +186,14 @@ class GuardedCall:
             names: list[object] = [None] * len(losses)
             self.forward.results.append(Survey(names, flags.reading, len(flags.checks)))
             for position, loss in enumerate(losses):
-                self._losses[id(loss)] = loss, version_of(loss), names, position
+                self._losses[id(loss)] = _Loss(loss, version_of(loss), names, position)
 
     def survey_outputs(self, outputs: Mapping[str, torch.Tensor]) -> None:
         others = {}
         for name, tensor in outputs.items():
-            known = self._losses.get(id(tensor))
-            if known is not None and version_of(tensor) == known[1]:
-                known[2][known[3]] = name
+            loss = self._losses.get(id(tensor))
+            if loss is not None and version_of(tensor) == loss.version:
+                loss.names[loss.position] = name
             else:
                 others[name] = tensor
         if others:
@@ -194,6 +204,10 @@ class GuardedCall:
         nodes, is_differentiable = self._nodes, False
         self._nodes, self._losses, self.read_out = {}, {}, ()
         for name, tensor in outputs.items():
+            # Such as a policy's `log_std.expand(...)`, whose gradient passes through no graph.
+            if tensor.grad_fn not in nodes and isinstance(weight := base_of(tensor), nn.Parameter):
+                self.follow_gradients({id(weight): weight} if torch.is_grad_enabled() else {})
+                is_differentiable |= tensor.requires_grad and torch.is_grad_enabled()
             if (node := tensor.grad_fn) is not None:
                 is_differentiable = True
                 if node in nodes:
@@ -208,7 +222,7 @@ class GuardedCall:
     ) -> Gradients | None:
         for name, position in outputs.items():
             self._note_seed(name, seeds[position])
-        if run.tapped is not None and (flags := gradients[-1]) is not None:
+        if run.tapped is not None and (flags := gradients[-1]) is not None and has_plain_values(flags):
             reading = Reading(flags.detach() if flags.requires_grad else flags)
             self.backward.flags.append(CheckFlags(run.checks, reading, run.module))
             self.backward.results.append(Survey(run.tapped, reading, 2 * len(run.checks)))

@@ -71,6 +71,7 @@ class Monitor:
         self._graphs: dict[int, set[Place]] = {}
         self._buffers = WrittenBuffers()
         self._backlog = Backlog(guard.every, self._fault_in, Responder(guard, self._root))
+        self._modes: set[object] = set()
         self._calls = 0
         self._scaling: object = None
         LossScaling.notice()
@@ -108,17 +109,25 @@ class Monitor:
                 _check_range(step, inputs[name], low, high, watch, Site())
             if self._guard.save_to is not None:
                 step.batch = batches.kept(args, kwargs)
-            # With `every`, a fault takes the buffers back to the last read.
-            if (self._guard.every == 1 or self._backlog.snapshot is None) and (kept := self._buffers.now()):
-                _snapshot_of(step).add(kept)
-            if self._calls <= 1:
-                self._buffers.start_trial(self._modules, _snapshot_of(step))
+            self._keep_buffers(step)
             if self._guard.every > 1:
                 step.sources = self._survey_sources(step)
                 keep(each.reading for surveys in step.sources for each in surveys)
         if torch.is_grad_enabled():
             self._follow_gradients_outside_graphs(step, inputs)
         _current.value = Running(self, step, SiteFinder(self._paths, frame), _current.value)
+
+    def _keep_buffers(self, step: GuardedCall) -> None:
+        written = self._buffers.now()
+        if self._guard.every > 1 and (since_last_read := self._backlog.snapshot) is not None:
+            since_last_read.add_missing(written)
+        elif written:
+            _snapshot_of(step).add(written)
+        # Code that runs only in training may write to buffers before any graph does.
+        mode = torch.is_grad_enabled(), getattr(next(iter(self._modules.values()), None), "training", None)
+        if mode not in self._modes:
+            self._modes.add(mode)
+            self._buffers.start_trial(self._modules, _snapshot_of(step))
 
     def note_graph(self, step: GuardedCall, places: set[Place]) -> None:
         """A graph with these checks is about to run."""

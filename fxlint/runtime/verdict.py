@@ -112,7 +112,8 @@ class Judge:
                 continue
             if isinstance(key, Slot):
                 sources = self._sources()
-                if any(name == each for each, _ in non_finite_in(sources.buffers + sources.parameters)):
+                before = dict(non_finite_in(sources.buffers + sources.parameters)).get(name, set())
+                if "nan" in before or not (unmeant := unmeant - before):
                     continue  # It is not this call's doing.
             yield key, unmeant
         # A program may return `float("nan")` for a metric that it has no data for.

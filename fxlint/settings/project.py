@@ -14,6 +14,8 @@ from typing import Any
 from fxlint.config import Options, with_sizes
 
 DEFAULT_TIMEOUT = 600.0
+TIMEOUT_IF_FOUND = 60.0
+"""A guess can make a loop endless, and nobody asked for this target by name."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ import site
 import sysconfig
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
 from itertools import takewhile
 from pathlib import Path
 from types import CodeType, FrameType, TracebackType
@@ -68,16 +67,18 @@ def is_users_file(file: str) -> bool:
 def is_installed(path: str | Path) -> bool:
     """Whether a path is in the standard library or among the installed packages."""
     resolved = Path(path).resolve()
-    return any(resolved.is_relative_to(directory) for directory in _library_directories())
+    return any(resolved.is_relative_to(directory) for directory in _LIBRARY_DIRECTORIES)
 
 
-@cache
 def _library_directories() -> set[Path]:
     paths = sysconfig.get_paths()
     directories = [paths[key] for key in ("stdlib", "purelib", "platlib")]
     return {
         Path(path).resolve() for path in (*directories, *site.getsitepackages(), site.getusersitepackages())
     }
+
+
+_LIBRARY_DIRECTORIES = _library_directories()  # Now, since it imports, and a sweep's import hook asks for it.
 
 
 def location_of(frame: FrameType) -> Location:

@@ -69,10 +69,16 @@ def innermost_user_frame() -> FrameType | None:
     return next((each for each in outwards(sys._getframe(1)) if not is_internal(file_of(each))), None)
 
 
+_HANDS_A_TEST_BACK = ("_all_true_or_runtime_assert",)
+"""By this, torch 2.16 validates the arguments of a distribution."""
+
+
 def caller_of_torch() -> Location | None:
     """The Python code that called into torch's kernels or symbols, even if it is torch's own."""
-    frames = (each for each in outwards(sys._getframe(1)) if not file_of(each).startswith(_PLUMBING))
-    return next(map(location_of, frames), None)
+    for frame in outwards(sys._getframe(1)):
+        if not file_of(frame).startswith(_PLUMBING) and frame.f_code.co_name not in _HANDS_A_TEST_BACK:
+            return location_of(frame)
+    return None
 
 
 def raised_at(traceback: TracebackType | None) -> Location | None:

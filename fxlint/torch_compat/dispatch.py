@@ -235,6 +235,11 @@ def flattened(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
         return vector if len(tensors) > 1 else vector.clone()
 
 
+def buffers_of(module: torch.nn.Module) -> Mapping[str, torch.Tensor | None]:
+    """Its own buffers, with those that are None."""
+    return module._buffers
+
+
 def members_of(module: torch.nn.Module, attribute: str) -> Mapping[str, Any]:
     """Where a module keeps a buffer or a parameter. `getattr` takes ten times as long."""
     return module._buffers if attribute in module._buffers else module._parameters

@@ -264,7 +264,9 @@ def has_plain_values(tensor: torch.Tensor) -> bool:
             tensor.is_meta or tensor.is_nested or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
         )
         and (
-            tensor.layout is not torch.strided or not tensor.numel() or tensor.untyped_storage().nbytes() > 0
+            tensor.layout is not torch.strided
+            or not tensor.numel()
+            or (torch._C._has_storage(tensor) and tensor.untyped_storage().nbytes() > 0)
         )
     )
 

@@ -135,8 +135,9 @@ def test_the_sign_of_a_subnormal_number_is_not_proven_finite(x):
     def sign(x):
         return torch.view_as_real(torch.complex(x, -x).sgn())
 
-    assert not sign(torch.full((4,), 1e-44)).isfinite().all()
     assert proven(sign, x).nan
+    if torch.__version__ < (2, 14):  # Later releases may mend it.
+        assert not sign(torch.full((4,), 1e-44)).isfinite().all()
 
 
 def test_an_op_whose_model_is_for_real_numbers_is_listed(x):

@@ -14,6 +14,7 @@ from torch._higher_order_ops import associative_scan, scan
 from torch._higher_order_ops import map as map_rows
 from torch._higher_order_ops.out_dtype import out_dtype
 from torch.autograd import forward_ad
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.utils.checkpoint import checkpoint
 
@@ -102,6 +103,17 @@ def ensemble(step, x):
     return func.vmap(lambda each: step(func.functional_call(LAYER, {"weight": each}, (x,))))(weights)
 
 
+def twice_differentiable_attention(x):
+    with sdpa_kernel(SDPBackend.MATH):
+        return F.scaled_dot_product_attention(x, x, x).sum()
+
+
+def scripted(function):
+    if not hasattr(torch.jit, "script"):
+        pytest.skip("this torch has no TorchScript")
+    return torch.jit.script(function)
+
+
 LAYER = nn.Linear(4, 4)
 FOLLOWED = {
     "while_loop": lambda step, x: torch.while_loop(
@@ -124,14 +136,12 @@ FOLLOWED = {
     "grad": lambda step, x: func.grad(lambda y: (y * step(y)).sum())(x),
     "jacrev": lambda step, x: func.jacrev(lambda y: y * step(y))(x[0]),
     "jacfwd": lambda step, x: func.jacfwd(lambda y: y * step(y))(x[0]),
-    "attention under grad": lambda step, x: step(
-        func.grad(lambda y: F.scaled_dot_product_attention(y, y, y).sum())(x[None])
-    ),
+    "attention under grad": lambda step, x: step(func.grad(twice_differentiable_attention)(x[None])),
     "functional_call": ensemble,
     "forward AD": with_tangent,
     "sparse product": lambda step, x: step(torch.sparse.mm(torch.eye(4).to_sparse(), x)),
     "subclass": lambda step, x: step(x.as_subclass(Labelled)),
-    "script": lambda step, x: torch.jit.script(step)(x),
+    "script": lambda step, x: scripted(step)(x),
     "checkpoint": lambda step, x: checkpoint(step, x, use_reentrant=False),
     "inference_mode": lambda step, x: torch.inference_mode()(step)(x * 2),
     "compile": lambda step, x: torch.compile(step, backend="aot_eager")(x),
@@ -327,7 +337,7 @@ def test_what_has_no_model_is_listed(name, x):
     ("function", "detail"),
     [
         (in_thread, "what runs in another thread"),
-        (lambda x: torch.jit.script(from_list)(x), "`tolist` in TorchScript"),
+        (lambda x: scripted(from_list)(x), "`tolist` in TorchScript"),
         (
             lambda x: torch.from_dlpack(torch.utils.dlpack.to_dlpack(x.detach())),
             "a tensor that came in through DLPack",
@@ -398,7 +408,7 @@ def test_a_fused_script_is_still_seen(x):
         needed_llvm = torch._C._jit_get_te_must_use_llvm_cpu()
         torch._C._jit_set_te_must_use_llvm_cpu(False)
         try:
-            script = torch.jit.script(scaled)
+            script = scripted(scaled)
             for _ in range(4):
                 script(x)
             assert warnings_in(script, x.abs()) == ["domain"]

@@ -23,7 +23,8 @@ assert __name__ == "__main__" and sys.argv[1:] == ["--format", "own", "--", "-x"
 print("from the script")
 atexit.register(lambda: open("checkpoint", "w").close())
 model = torch.compile(Net().cuda())
-loader = torch.utils.data.DataLoader([(torch.randn(3), 1.0)] * 8, batch_size=4, num_workers=1)
+data = [(torch.randn(3), 1.0)] * 8
+loader = torch.utils.data.DataLoader(data, batch_size=4, num_workers=1, multiprocessing_context="fork")
 with torch.no_grad():
     model(torch.randn(4, 3)).log()
 try:

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from fxlint.cli import execution
 from fxlint.cli.cache import DIRECTORY
@@ -191,8 +192,9 @@ def test_a_sweep_changes_nothing(project):
     assert tree() == before
     assert coverage["analysed"] == ["m.py:reads", "train.py:Net", "user.py:f"]
     reasons = {each["target"][5:]: each["reason"].partition(",")[0] for each in coverage["skipped"]}
+    assert ("writes a file" if hasattr(torch.jit, "trace") else "has no attribute") in reasons.pop("scripts")
     assert reasons == {
-        **dict.fromkeys(["saves", "scripts", "writes", "hides", "moves"], "it writes a file"),
+        **dict.fromkeys(["saves", "writes", "hides", "moves"], "it writes a file"),
         "deletes": "it deletes a file",
         "starts": "it starts a process",
         "connects": "it opens a connection",

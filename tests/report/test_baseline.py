@@ -113,3 +113,9 @@ def test_broken_baseline_is_named_and_kept(project, flags, text, cause):
     assert (status, out, Path("b.json").read_text()) == (2, "", text)
     assert "cannot read the baseline `b.json`" in err
     assert cause in err
+
+
+def test_a_finding_that_two_targets_reach_counts_once(project):
+    project.write("m.py", MODEL + "\ndef twice(x):\n    return 2 * unit(x)\n")
+    _, out, err = project.check("m.py:unit", "m.py:twice", *WRITE)
+    assert ("wrote 1 finding" in err, "1 in the baseline" in out.splitlines()[-1]) == (True, True)

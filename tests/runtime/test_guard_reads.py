@@ -20,6 +20,9 @@ pytestmark = [pytest.mark.usefixtures("backend"), pytest.mark.filterwarnings("ig
 @pytest.fixture(autouse=True)
 def _queued(monkeypatch):
     monkeypatch.setattr(backlog, "is_queued", lambda tensor: True)
+    yield
+    for each in backlog._waiting.besides([]):  # Or a later test's optimizer would read it.
+        backlog._waiting.discard(each)
 
 
 class NoScalars(TorchDispatchMode):
@@ -89,6 +92,33 @@ def test_a_backward_pass_that_never_comes_is_given_up_on():
     model(rows(), BAD)
     with pytest.raises(fxlint.NumericalError, match="step 2, "):
         [model(rows(), GOOD) for _ in range(20)]
+
+
+@pytest.mark.parametrize("wrap", [guarded, lambda critic: critic], ids=["guarded", "plain"])
+def test_no_optimizer_steps_on_an_output_that_is_unread(wrap):
+    generator, critic = guarded(Pooled()), wrap(torch.nn.Linear(1, 1))
+    optimizer = torch.optim.SGD(critic.parameters(), 0.1)
+
+    def train(slot):
+        fake = generator(rows(), slot)
+        step(critic, fake.detach())
+        optimizer.step()
+        step(critic, fake)
+
+    train(GOOD)
+    train(GOOD)
+    with pytest.raises(fxlint.NumericalError) as caught:
+        train(BAD)
+    assert (told(caught.value), critic.weight.isfinite().all()) == (DIVISION, True)
+
+
+def test_a_call_that_no_backward_pass_came_for_is_not_undone():
+    model = guarded(torch.nn.BatchNorm1d(3))
+    step(model, rows())
+    model(rows())
+    model.running_mean.fill_(7)
+    error_of(model, rows() * torch.nan)
+    assert model.running_mean.tolist() == [7] * 3
 
 
 def test_flags_that_the_next_run_overwrites_are_kept(backend, monkeypatch):

@@ -149,3 +149,58 @@ def test_a_replica_computes_with_its_own_weights_and_is_said_to_be_unguarded(cap
     replica.weight, replica.bias = torch.full((1, 1), 5.0), None
     assert replica(torch.ones(1, 1)) == 5
     assert "unguarded: the replicas of `nn.DataParallel`" in caplog.text
+
+
+class Cached(nn.Module):
+    """A table that grows with the input, one that is a broadcast constant, and a mean that starts as None."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer, self.length = nn.Linear(3, 3), 0
+        self.register_buffer("table", torch.zeros(0, 1))
+        self.register_buffer("fixed", torch.ones(3).expand(2, 3))
+        self.register_buffer("mean", None)
+
+    def forward(self, x):
+        if len(x) > self.length:
+            self.length, self.table = len(x), torch.ones(len(x), 1)
+        self.mean = x.mean(0) if self.mean is None else self.mean.lerp(x.mean(0), 0.1)
+        return self.layer(x - self.mean) + self.table[: len(x)] + self.fixed[0]
+
+
+def test_a_cache_that_a_failing_step_has_grown_stays_and_training_goes_on():
+    model = guarded(Cached())
+    for count in (4, 8):
+        error_of(model, rows(count) * torch.nan)
+        assert step(model, rows(count)).isfinite().all()
+
+
+def test_a_buffer_that_uncompiled_code_writes_only_in_training_is_learnt():
+    class Early(nn.Linear):
+        @torch.compiler.disable
+        def update(self, x):
+            self.centre.lerp_(x.mean(0), 0.1)
+
+        def forward(self, x):
+            if self.training:
+                self.update(x)
+            return super().forward(x - self.centre)
+
+    (model := Early(3, 3)).register_buffer("centre", torch.zeros(3))
+    model = guarded(model)
+    model.eval()(rows())
+    step(model.train(), rows())
+    error_of(model, rows() * torch.nan)
+    assert model.centre.isfinite().all()
+
+
+def test_a_parameter_that_is_returned_as_it_is_has_its_gradient_checked():
+    class Policy(nn.Linear):
+        def forward(self, x):
+            return x @ self.weight, self.bias
+
+    model = guarded(Policy(3, 3))
+    nn.init.zeros_(model.bias)
+    mean, variance = model(rows())
+    with pytest.raises(fxlint.NumericalError, match="the gradient of `bias`"):
+        (mean + variance.sqrt()).sum().backward()

@@ -110,7 +110,7 @@ _INLINED: dict[str, Function] = {
     "cond": _cond,
     "while_loop": _while_loop,
     "scan": _scan,
-    "map_impl": lambda function, xs, extra: _scan(function, [], xs, extra),
+    "map_impl": lambda function, xs, extra, mutated_arg_indices="": _scan(function, [], xs, extra),
     "associative_scan": _associative_scan,
     "flex_attention": flex_attention,
     "invoke_subgraph": lambda function, _, *operands: function(*operands),

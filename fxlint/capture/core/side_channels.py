@@ -14,9 +14,11 @@ import torch
 from fxlint.capture.core.graph import Source
 from fxlint.capture.core.python_calls import PythonCalls
 from fxlint.capture.core.recorder import Recorder, active_recorder
-from fxlint.torch_compat.dispatch import running_autograd_node
+from fxlint.torch_compat.dispatch import running_autograd_node, without_modes
 from fxlint.torch_compat.interop import DLPACK_IMPORT
 from fxlint.torch_compat.patches import Shared, replaced
+
+_FROM_DATA = ("tensor", "as_tensor", "asarray", "new_tensor")
 
 Handler = Callable[..., Any]
 """Called with the active recorder, the function that it stands in for, and that function's arguments."""
@@ -42,7 +44,14 @@ def _export(recorder: Recorder, export: Callable[..., Any], args: Any, kwargs: d
 
 def _import(recorder: Recorder, import_: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     tensor = import_(*args, **kwargs)
-    if not recorder.is_live:  # For that one, it is an input.
+    if recorder.is_live:  # For that one, it is an input.
+        return tensor
+    if recorder.decisions.torch_call in _FROM_DATA:  # Newer releases take NumPy's data this way.
+        recorder.enter_op()
+        with without_modes():
+            copy = tensor.clone()
+        recorder.add_source(tensor, recorder.decisions.source_of_literal(copy))
+    else:
         recorder.leave_unchecked("scalar", detail := "a tensor that came in through DLPack")
         recorder.add_source(tensor, Source("unknown", detail))
     return tensor

@@ -31,6 +31,7 @@ from fxlint.capture.dynamo.replay import Number, Replay, ReplayedSites
 from fxlint.capture.dynamo.sites import as_written, at_call_of
 from fxlint.capture.dynamo.stand_ins import StandIns
 from fxlint.domain.dtypes import BOOL
+from fxlint.finding import Location
 from fxlint.sandbox.isolation import sandboxed
 from fxlint.sandbox.lock import on_fresh_thread
 from fxlint.sandbox.structure import tensors_in
@@ -77,6 +78,8 @@ class _Rerun:
         self._replay = Replay(self._recorder, self._stand_ins, self._conditions)
         self._roots: list[torch.Tensor] = []
         self._is_past_backward = False
+        self._test: Location | None = None
+        """The `if` at which the last graph has ended, until its test has come."""
 
     def record(self) -> Recording:
         recording = self._recording
@@ -134,6 +137,7 @@ class _Rerun:
                 stand_ins.bind(sighting, result)
                 stand_ins.expect_version(sighting, sighting.version)
         if self._journal.is_complete:
+            self._test = graph.test and graph.test[1]
             return
         if graph.test is not None and step.condition is not None:
             position, location = graph.test
@@ -203,6 +207,12 @@ class _Rerun:
             self._recorder.builder.context = {"site": site}
             node = self._recorder.builder.call("fxlint::unknown", (node, *others), (BOOL, ()))
         if step.is_truth_test:
+            # On Python 3.15, the jump that dynamo makes for an `if` has the line of the `def`.
+            if (test := self._test) and site.location and site.location.line < test.line:
+                site = replace(
+                    site, frames=(replace(test, function=site.location.function), *site.frames[1:])
+                )
+            self._test = None
             self._conditions.branch(node, bool(step.result), site)
         else:
             self._conditions.number_read(node, step.result, at_call_of("item", site))

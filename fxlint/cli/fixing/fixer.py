@@ -84,7 +84,9 @@ class Fixer:
             summary = counted(len(self._applied), "repair") if self._applied else "no repair"
             summary = f"{summary} to apply" if self._is_dry else f"applied {summary}"
             summary += f" in {counted(len(self._files.texts), 'file')}" * bool(self._applied)
-            more = f"; --unsafe-fixes has {len(self._unsafe)} more" * bool(self._unsafe)
+            more = f"; --unsafe-fixes has {len(self._unsafe)}{' more' * bool(self._applied)}" * bool(
+                self._unsafe
+            )
             show(Text("\n").join([Text(), *lines, Text(summary + more, "bold")]), sys.stderr)
 
     def _chosen(self, checked: Sequence[Checked], targets: Targets) -> Iterator[Finding]:

@@ -20,7 +20,7 @@ from fxlint.report.html.graph import draw_graph, nodes_of
 from fxlint.report.html.markup import Content, Html, joined, prose, tag
 from fxlint.report.result import Report
 from fxlint.report.source import portable_position
-from fxlint.report.text import tally
+from fxlint.report.text import count_baselined, tally
 from fxlint.rules._comments import every_rule
 from fxlint.source.edits import lines_of
 from fxlint.source.syntax import own_location
@@ -87,7 +87,7 @@ def _tiles(reports: Sequence[Report]) -> Iterator[Html]:
     ]
     hidden = [
         (sum(report.suppressed for report in reports), "finding", " suppressed", ""),
-        (sum(report.baselined for report in reports), "finding", " in the baseline", ""),
+        (count_baselined(reports), "finding", " in the baseline", ""),
     ]
     for count, noun, rest, mood in tiles + hidden:
         if count or (mood not in ("error", "") and any(report.error is None for report in reports)):
