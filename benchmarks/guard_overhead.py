@@ -1,6 +1,6 @@
 """Time a guarded training step against a plain `torch.compile` step, in interleaved runs.
 
-Usage: python benchmarks/guard_overhead.py [NAME]... [--rounds N] [--device DEVICE] [--cpu-time]
+Usage: python benchmarks/guard_overhead.py [NAME]... [--seconds N] [--others] [--device DEVICE] [--cpu-time]
 """
 
 import argparse
@@ -127,17 +127,20 @@ MODELS = {
 }
 
 
-def variants(model):
+def variants(model, with_others):
     """Each way to run the model, with whether anomaly detection is on."""
     plain = torch.compile(model)
-    return {
+    ways = {
         "torch.compile": (plain, False),
         "the same again": (plain, False),
         "guard": (fxlint.guard(model), False),
+    }
+    others = {
         "guard, unproven": (fxlint.guard(model, checks="unproven"), False),
         "nan_asserts": (torch.compile(model, options={"nan_asserts": True}), False),
         "detect_anomaly": (plain, True),
     }
+    return ways | others if with_others else ways
 
 
 def step(function, detects_anomalies, batch, leaves):
@@ -160,7 +163,8 @@ def measure(kind, arguments):
     flagged = [each.rule for each in fxlint.check(model, batch).shown]
     assert flagged
     print(f"  flagged: {', '.join(flagged)}")
-    ways, clock = variants(model), time.process_time if arguments.cpu_time else time.perf_counter
+    ways = variants(model, arguments.others)
+    clock = time.process_time if arguments.cpu_time else time.perf_counter
     expected = step(*ways["torch.compile"], batch, leaves)
     for name, way in list(ways.items()):
         try:
@@ -172,7 +176,8 @@ def measure(kind, arguments):
         else:
             torch.testing.assert_close(results, expected)
     times = {name: [] for name in ways}
-    for _ in range(arguments.rounds):
+    end = clock() + arguments.seconds
+    while clock() < end:
         for name in random.sample(list(ways), len(ways)):
             start = clock()
             step(*ways[name], batch, leaves)
@@ -186,7 +191,8 @@ def measure(kind, arguments):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"some of {', '.join(MODELS)}")
-    parser.add_argument("--rounds", type=int, default=100)
+    parser.add_argument("--seconds", type=float, default=45, help="how long to time each model")
+    parser.add_argument("--others", action="store_true", help="also time other ways to catch a NaN")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--cpu-time", action="store_true", help="for a busy machine, with OMP_NUM_THREADS=1")
     arguments = parser.parse_args()

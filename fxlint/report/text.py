@@ -131,7 +131,8 @@ def render_error(message: str, location: Location | None = None) -> Text:
 def render_unchecked(gaps: Iterable[Unchecked]) -> Text:
     lines = []
     for gap in gaps:
-        lines += hanging(Text.assemble((f"unchecked[{gap.kind}]", _UNCHECKED), ": "), gap.detail)
+        kind = "" if gap.detail.startswith("all of ") else f"[{gap.kind}]"  # A whole target is of no kind.
+        lines += hanging(Text.assemble((f"unchecked{kind}", _UNCHECKED), ": "), gap.detail)
         if gap.file is not None:
             where = display_path(gap.file) + (f":{gap.line}" if gap.line else "")
             lines.append(Text.assemble("  ", ("-->", FRAME), " ", printable(where)))

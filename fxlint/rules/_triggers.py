@@ -71,6 +71,8 @@ def _past_a_limit(alarm: Alarm, analysis: Analysis) -> Condition:
 def _growing(op: Value, limit: float, analysis: Analysis) -> Condition:
     """The condition that an op's argument passes a limit, told of the variable that it is a multiple of."""
     operand, code = op.args[0], operand_code(op)
+    if operand.is_cast and operand.location == op.location:  # Autocast's, which has the name of the result.
+        operand = operand.args[0]
     while (multiple := match.multiple_of(operand)) and (inner := _scaled_code(operand)):
         operand, code, limit = multiple[0], inner, limit / multiple[1]
     who = subject(code, _name(operand))

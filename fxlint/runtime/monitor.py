@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -30,7 +30,7 @@ from fxlint.runtime.readings import Reading, keep, read, surveyed
 from fxlint.runtime.responses import Responder
 from fxlint.runtime.rewrite import Check
 from fxlint.runtime.settings import GuardOptions
-from fxlint.runtime.verdict import Fault, Judge
+from fxlint.runtime.verdict import Certainty, Judge
 from fxlint.sandbox.structure import found_in, modules_of, owned_tensors
 from fxlint.source.frames import entries_of, file_of
 from fxlint.source.sites import Site
@@ -70,7 +70,9 @@ class Monitor:
         self._paths: dict[int, str] = {}
         self._graphs: dict[int, set[Place]] = {}
         self._buffers = WrittenBuffers()
-        self._backlog = Backlog(guard.every, self._fault_in, Responder(guard, self._root))
+        self._backlog = Backlog(
+            guard.every, lambda call: self._judge(call).fault(), Responder(guard, self._root)
+        )
         self._modes: set[object] = set()
         self._calls = 0
         self._scaling: object = None
@@ -198,20 +200,26 @@ class Monitor:
         lines = [(file_of(each.tb_frame), each.tb_lineno) for each in entries_of(error.__traceback__)]
         try:
             read(step.forward.readings())
-            fault = self._fault_in(step, lines)
+            judge = self._judge(step)
+            fault = judge.fault(lines)
+            # Such as `assert not h.isnan().any()`, or a distribution's check. Its error stays as it is.
+            is_test = fault is None and isinstance(error, AssertionError | ValueError)
+            suspect = judge.suspect(error) if is_test else None
         except RuntimeError:  # The device is beyond reading, and the call's own error says why.
             return
         if fault is not None:
             self._backlog.after_exception(step, fault, error)
+        elif suspect and (suspect.certainty is not Certainty.SYMPTOM or self._guard.save_to):
+            notices.log.error("%s", self._backlog.responder.news(step, suspect).error)
 
-    def _fault_in(self, step: GuardedCall, raised_at: Iterable[tuple[str, int]] = ()) -> Fault | None:
+    def _judge(self, step: GuardedCall) -> Judge:
         @cache
         def sources() -> Sources:
             found = step.sources or self._survey_sources(step)
             read(each.reading for surveys in found for each in surveys)
             return found
 
-        return Judge(step, self.knowledge, sources, partial(self._name_of, step)).fault(raised_at)
+        return Judge(step, self.knowledge, sources, partial(self._name_of, step))
 
     def _survey_sources(self, step: GuardedCall) -> Sources:
         owned, before = owned_tensors(self._function), step.buffers_before()

@@ -75,6 +75,17 @@ class Judge:
         """`raised_at` has the lines that an exception of the call's own has passed through."""
         return self._in_forward(set(raised_at)) or self._in_backward()
 
+    def suspect(self, error: Exception) -> Fault:
+        """For a call that has failed a test of its own, which may be one for NaN."""
+        failures = [each for each in self._failed_forward() if each.check.kind is Kind.NON_FINITE]
+        symptom = f"the call raised {type(error).__name__}"
+        if source := self._source("forward", symptom):
+            return source
+        if failures:
+            return self._at(failures[0], "forward", f", and then {symptom}")
+        finding = Finding(Kind.NON_FINITE.value, "note", f"{symptom}, and no check had failed", _WIDEN, None)
+        return Fault(symptom, finding, self._step.number, Certainty.SYMPTOM)
+
     def _in_forward(self, raised_at: set[tuple[str, int]]) -> Fault | None:
         failures = self._failed_forward()
         live = [each for each in failures if not each.watch.is_discarded]

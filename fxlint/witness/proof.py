@@ -99,9 +99,8 @@ def _is_in_its_pass(incident: Incident, suspect: Suspect) -> bool:
 
 def _visible(outcome: Outcome, sign: Sign) -> Symptom | None:
     if (error := outcome.error) is not None:
-        return Symptom(
-            sign, f"it raises {type(error).__name__}: {str(error).partition(chr(10))[0].partition('. ')[0]}"
-        )
+        reason = str(error).partition("\n")[0].partition(". ")[0]
+        return Symptom(sign, f"it raises {type(error).__name__}{f': {reason}' * bool(reason)}")
     spoilt = [(name, each) for name, each in outcome.outputs.items() if count_non_finite(each)]
     # A mask's -inf may stand in an earlier output than the fault does.
     spoilt.sort(key=lambda pair: _held(pair[1]) == "-inf")

@@ -220,6 +220,20 @@ def test_a_nan_that_python_made_raises_nothing():
     assert guarded(lambda x: (x.sum().item(), float("nan")))(torch.ones(3))[0] == 3
 
 
+def test_a_models_own_test_for_nan_keeps_its_error_and_gets_a_cause_and_a_batch(tmp_path, caplog):
+    def checked(x):
+        if (y := x.tanh()).isnan().any().item():
+            raise ValueError("NaN")
+        return y
+
+    function = guarded(checked, save_to=tmp_path)
+    function(rows())
+    with pytest.raises(ValueError, match="NaN"):
+        function(rows() * torch.nan)
+    assert "the input `x` already held NaN" in caplog.text
+    assert torch.load(tmp_path / "step2-rank0.pt")["args"][0].isnan().all()
+
+
 def test_a_log_of_zero_in_the_output_is_no_mask():
     def log_counts(x):
         return x.relu().log()
