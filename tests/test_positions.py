@@ -6,6 +6,8 @@ import sys
 from fxlint.source.frames import location_of
 
 SOURCE = """
+from __future__ import annotations
+
 def run(x):
     y = x / (x + 1) / x.log()
     y *= (lambda: x[0])() + (lambda: -x)()

@@ -31,7 +31,8 @@ def span_of(code: CodeType, instruction: int) -> Span:
     bare = code.replace(co_consts=())  # Dynamo's code can hold constants that cannot be hashed.
     if sys.version_info >= (3, 11):
         return _recorded(bare, code.co_filename)[instruction // 2]
-    return _recovered(bare, _Text(linecache.getlines(code.co_filename))).get(instruction, _NOWHERE)
+    lines = linecache.getlines(code.co_filename)
+    return _recovered(bare, _Text(lines)).get(instruction, _NOWHERE) if lines else _NOWHERE
 
 
 @lru_cache(maxsize=512)
@@ -74,19 +75,19 @@ def _compiled_by_node(text: _Text) -> dict[tuple[str, int], list[dict[_Key, Span
     """By the name and first line of each function, the spans of its instructions."""
     try:
         tree = ast.parse("".join(text.lines))
-    except (SyntaxError, ValueError):
+        nodes: list[Any] = [each for each in ast.walk(tree) if hasattr(each, "end_lineno")]
+        spans = [_NOWHERE, *((n.lineno, n.end_lineno, n.col_offset, n.end_col_offset) for n in nodes)]
+        for number, node in enumerate(nodes, 1):
+            node.lineno = node.end_lineno = number
+        pending = [compile(tree, "", "exec", dont_inherit=True)] if nodes else []
+    except (SyntaxError, ValueError):  # The file has changed, or it is a notebook's cell.
         return {}
-    nodes: list[Any] = [each for each in ast.walk(tree) if hasattr(each, "end_lineno")]
-    spans = [_NOWHERE, *((n.lineno, n.end_lineno, n.col_offset, n.end_col_offset) for n in nodes)]
-    for number, node in enumerate(nodes, 1):
-        node.lineno = node.end_lineno = number
     calls = {node.func.lineno: node.lineno for node in nodes if isinstance(node, ast.Call)}
 
     def line_of(number: int, name: str) -> Any:
         return spans[number][name in _AT_THE_LAST_LINE]
 
     found: dict[tuple[str, int], list[dict[_Key, Span]]] = defaultdict(list)
-    pending = [compile(tree, "", "exec", dont_inherit=True)]
     for code in pending:
         pending += [each for each in code.co_consts if isinstance(each, CodeType)]
         by_key = {}

@@ -1,5 +1,6 @@
 """What changes a finding's fingerprint, and what does not."""
 
+import sys
 from dataclasses import replace
 
 import pytest
@@ -42,7 +43,11 @@ def test_the_value_is_pinned_since_baselines_store_it(tmp_path):
         (SOURCE.replace("    ", "\t"), "utf-8"),
         ("# coding: latin-1\n# caf\xe9\n" + SOURCE, "latin-1"),
         (SOURCE.replace("scale(x / n, mode='a')", 'scale(  # why\n  (x / n),\n  mode="a",\n)'), "utf-8"),
-        (SOURCE.replace("'a')\n        return y", "'a'); return y"), "utf-8"),
+        pytest.param(
+            SOURCE.replace("'a')\n        return y", "'a'); return y"),
+            "utf-8",
+            marks=pytest.mark.xfail(sys.version_info < (3, 11), reason="its baselines know no columns"),
+        ),
         (SOURCE.replace("y = ", "é = 'éééé'; y = "), "utf-8"),
         (SOURCE.replace("y = ", "if n: y = "), "utf-8"),
         (SOURCE.replace("y = ", "try: pass\n        except E:\n            y = "), "utf-8"),
