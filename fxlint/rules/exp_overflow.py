@@ -56,7 +56,7 @@ def diagnose(alarm: Alarm, analysis: Analysis) -> Diagnosis | None:
     message = f"{who} {can(alarm, 'pass')} {limit:.1f}, where {name} overflows {dtype}"
     if not (alarm.reaches_output or alarm.raises_at) and alarm.reaches_gradient:
         message += "; the output stays finite, but the gradient is NaN"
-    help = "subtract the maximum first, work with logarithms, or clamp the argument well below that limit"
+    help = "subtract the maximum first, work with logarithms, or keep the argument well below that limit"
     users = [user for user in value.users if user.info.phase == "forward"]
     if any(user.has(Trait.LINEAR, Trait.SCATTER) and user.name != "mean" for user in users):
         help = "subtract the maximum first, or use `softmax` or `logsumexp`"
