@@ -87,8 +87,11 @@ class GuardedCall:
     """The latest loss scaling when the call began."""
     scaler: Any = None
     """The `GradScaler` that has scaled its loss."""
-    has_graphs = has_failed = is_unread = False
+    has_graphs = has_failed = False
+    is_unread = False
+    """Whether its backward pass has ended without a read."""
     hooks = 0
+    """How many autograd hooks it has registered."""
     _kept_inputs: Sequence[Survey] = ()
     _kept_seeds: Sequence[Survey] = ()
 
